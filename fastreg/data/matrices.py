@@ -1,0 +1,246 @@
+"""X as the user holds it, behind one operation: give me these rows, laid out for kernels."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastreg.data.block import Index, from_scipy, frozen, make_csr, readable_dtype
+from fastreg.kernels.layout import (
+    copy_by_columns,
+    first_at_or_after,
+    has_duplicates,
+    strictly_sorted,
+)
+from fastreg.kernels.rows import Rows
+
+
+class Matrix(ABC):
+    """Rows that can be read in any order, and by several threads at once."""
+
+    values: Any  # what the user passed
+    shape: tuple[int, int]
+    feature_names: np.ndarray | None = None
+    is_sparse = False
+
+    @property
+    def row_size(self) -> float:
+        """The values stored in an average row."""
+        return self.shape[1]
+
+    @abstractmethod
+    def rows(self, index: Index) -> Rows:
+        """A view where the layout allows it, otherwise a converted copy of these rows alone."""
+
+    def columns(self, index: Index) -> np.ndarray:
+        """Whole columns as a dense (n, columns) array in any order, not to be written to."""
+        step = max(1, 2**20 // self.shape[1])
+        runs = (slice(start, start + step) for start in range(0, self.shape[0], step))
+        return np.concatenate([np.array(np.asarray(self.rows(run))[:, index]) for run in runs])
+
+
+def as_numbers(values: np.ndarray, name: str) -> np.ndarray:
+    """`values` as float32 or float64, or an error that names what is not a number."""
+    if values.dtype.kind == "c":
+        raise ValueError(
+            f"Complex data not supported in {name}. Pass its real and imaginary parts."
+        )
+    if values.dtype.kind in "mM":
+        raise ValueError(f"{name} holds dates or durations. Convert them to numbers first.")
+    try:
+        return np.asarray(values, readable_dtype(values.dtype))
+    except (TypeError, ValueError) as error:
+        message = f"{name} must hold numbers ({error}). Encode text, and fill or drop blanks."
+        raise type(error)(message) from None
+
+
+def _row_major(values: np.ndarray) -> np.ndarray:
+    values = as_numbers(values, "X")
+    if values.flags.c_contiguous or values.strides[0] != values.itemsize or values.size < 2**15:
+        return frozen(values)
+    out = np.empty(values.shape, values.dtype)
+    source = values.view()
+    source.setflags(write=False)
+    copy_by_columns(source, out)  # several times faster than NumPy's transposing copy
+    return frozen(out)
+
+
+class DenseMatrix(Matrix):
+    """An array or memory map, or anything sliced like one (an HDF5 or Zarr dataset)."""
+
+    def __init__(self, values: Any) -> None:
+        self.values, self.shape = values, values.shape
+
+    def rows(self, index: Index) -> Rows:
+        return _row_major(np.asarray(self.values[index]))
+
+    def columns(self, index: Index) -> np.ndarray:
+        return as_numbers(np.asarray(self.values[:, index]), "X")
+
+
+class FrameMatrix(Matrix):
+    """A pandas or Polars DataFrame, whose columns may differ in type."""
+
+    def __init__(self, frame: Any) -> None:
+        self.values, self.shape = frame, frame.shape
+        names = list(frame.columns)
+        if all(isinstance(name, str) for name in names):
+            self.feature_names = np.array(names, dtype=object)
+        self._is_pandas = hasattr(frame, "iloc")
+        types = list(frame.dtypes)
+        self._dtype = np.float32 if {str(t).lower() for t in types} == {"float32"} else np.float64
+        for position, kind in enumerate(types):
+            if getattr(kind, "kind", "") in ("c", "m", "M") or (
+                not self._is_pandas and kind.is_temporal()
+            ):
+                self._refuse(position)
+
+    def _refuse(self, position: int) -> None:
+        raise ValueError(
+            f"Column {self.values.columns[position]!r} of X holds "
+            f"{list(self.values.dtypes)[position]}, not real numbers. Encode or drop that column."
+        ) from None
+
+    def _cells(self, rows: Index, columns: Index | None = None) -> np.ndarray:
+        if not self._is_pandas:
+            part = self.values[rows] if columns is None else self.values[rows, columns]
+            return as_numbers(part.to_numpy(), "X")
+        part = self.values.iloc[rows] if columns is None else self.values.iloc[rows, columns]
+        return np.asarray(part.to_numpy(self._dtype))
+
+    def _read(self, rows: Index, columns: Index | None = None) -> np.ndarray:
+        try:
+            return self._cells(rows, columns)
+        except (TypeError, ValueError):
+            for position in range(self.shape[1]):
+                try:
+                    self._cells(rows, slice(position, position + 1))
+                except (TypeError, ValueError):
+                    self._refuse(position)
+            raise
+
+    def rows(self, index: Index) -> Rows:
+        return _row_major(self._read(index))
+
+    def columns(self, index: Index) -> np.ndarray:
+        return self._read(slice(None), index)
+
+
+class SparseMatrix(Matrix):
+    """A SciPy matrix. `values` is CSR, or CSC with sorted columns; both are read in place."""
+
+    is_sparse = True
+
+    def __init__(self, values: Any) -> None:
+        as_numbers(np.empty(0, values.dtype), "X")
+        if values.shape[1] >= 2**32:
+            raise ValueError(f"X has {values.shape[1]:,} columns; keep fewer than 2**32 of them.")
+        if values.format == "coo":
+            _require_within(values.row, values.shape[0], "row")
+            _require_within(values.col, values.shape[1], "column")
+        if values.format not in ("csr", "csc"):
+            values = values.tocsr()
+        _require_sound(values)
+        structure = frozen(values.indices), frozen(values.indptr)
+        ordered = strictly_sorted(*structure)
+        if values.format == "csc" and not ordered:
+            values = values.tocsr()
+            structure = frozen(values.indices), frozen(values.indptr)
+        self.values, self.shape = values, values.shape
+        self.has_duplicates = not ordered and has_duplicates(
+            *structure, np.zeros(values.shape[1], np.int64)
+        )
+
+    @property
+    def row_size(self) -> float:
+        return max(1.0, self.values.nnz / max(1, self.shape[0]))
+
+    def rows(self, index: Index) -> Rows:
+        matrix = self.values
+        if not isinstance(index, slice):
+            part = matrix[index].tocsr()
+        elif matrix.format == "csc":
+            part = self._rows_of_columns(*index.indices(self.shape[0])[:2])
+        elif self.has_duplicates:
+            part = matrix[index].copy()
+        else:
+            start, stop, _ = index.indices(self.shape[0])
+            entries = slice(matrix.indptr[start], matrix.indptr[stop])
+            indptr = matrix.indptr[start : stop + 1] - entries.start
+            return make_csr(matrix.data[entries], matrix.indices[entries], indptr, self.shape[1])
+        if self.has_duplicates:
+            part = part.astype(np.float64)
+            part.sum_duplicates()
+        return from_scipy(part)
+
+    def _rows_of_columns(self, start: int, stop: int) -> Any:
+        """SciPy's slice would scan every entry for each block; sorted columns can be bisected."""
+        matrix = self.values
+        first, last = np.empty((2, self.shape[1]), np.int64)
+        for row, found in (start, first), (stop, last):
+            first_at_or_after(frozen(matrix.indices), frozen(matrix.indptr), row, found)
+        indptr = np.concatenate([[0], np.cumsum(last - first)])
+        entries = np.arange(indptr[-1]) + np.repeat(first - indptr[:-1], last - first)
+        parts = matrix.data[entries], matrix.indices[entries] - start, indptr
+        return sp.csc_array(parts, (stop - start, self.shape[1])).tocsr()
+
+    def columns(self, index: Index) -> np.ndarray:
+        return as_numbers(self.values[:, index].toarray(), "X")
+
+
+def _require_within(indices: np.ndarray, size: int, axis: str) -> None:
+    if len(indices) and indices.view(f"u{indices.itemsize}").max() >= size:  # negatives wrap around
+        raise ValueError(
+            f"Sparse X has a {axis} index out of range: its shape allows 0 to {size - 1}. "
+            "Rebuild it with the right shape."
+        )
+
+
+def _require_sound(matrix: Any) -> None:
+    by_rows = matrix.format == "csr"
+    major, minor = matrix.shape if by_rows else matrix.shape[::-1]
+    indptr = matrix.indptr
+    if (
+        len(indptr) != major + 1
+        or indptr[0] != 0
+        or indptr[-1] > min(len(matrix.indices), len(matrix.data))
+        or (indptr[1:] < indptr[:-1]).any()
+    ):
+        raise ValueError(
+            "Sparse X has an indptr out of range: it must rise from 0 to the number of entries. "
+            "Rebuild the matrix."
+        )
+    _require_within(matrix.indices[: indptr[-1]], minor, "column" if by_rows else "row")
+
+
+def as_array(values: Any, name: str) -> Any:
+    """An array that stays where it is, on disk too. Masked entries are refused, not unmasked."""
+    if np.ma.is_masked(values):
+        raise ValueError(f"{name} has masked entries. Fill them, or drop their rows.")
+    on_disk = hasattr(values, "chunks") and hasattr(values, "dtype")
+    return values if on_disk else np.asarray(values)
+
+
+def as_matrix(X: Any) -> Matrix:
+    if isinstance(X, Matrix):
+        return X
+    if hasattr(X, "__next__") or callable(X):
+        raise TypeError(
+            "X is a generator or a function. To fit a stream, pass fastreg.chunks(function), "
+            "with a function that returns a new iterator of (X, y) each time it is called."
+        )
+    is_frame = hasattr(X, "columns") and hasattr(X, "dtypes")
+    values = X if is_frame or sp.issparse(X) else as_array(X, "X")
+    if len(values.shape) != 2:
+        raise ValueError(
+            f"X must be a 2D array of (rows, features), not of shape {values.shape}. Reshape your "
+            "data: X.reshape(-1, 1) for a single feature, X.reshape(1, -1) for a single row."
+        )
+    if values.shape[1] == 0:
+        raise ValueError(
+            f"X has 0 feature(s) (shape={values.shape}) while a minimum of 1 is required."
+        )
+    if is_frame:
+        return FrameMatrix(values)
+    return SparseMatrix(values) if sp.issparse(values) else DenseMatrix(values)

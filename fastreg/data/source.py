@@ -1,0 +1,120 @@
+"""Source: rows of (X, y, weight), handed out in blocks.
+
+A subclass says how to load its blocks. Loading and the work on a block run on a thread, and results
+merge in block order. Block boundaries depend on the data's shape alone, so results are
+bit-identical on any number of threads.
+"""
+
+import math
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from fastreg.data.block import Block, Index
+from fastreg.data.matrices import as_numbers
+from fastreg.data.threads import map_in_order, serial_blas
+
+Result = TypeVar("Result")
+Loader = Callable[[], Block]
+Encoder = Callable[[np.ndarray], np.ndarray]
+
+BLOCK_SIZE = 2**20  # values: enough to hide Python's overhead, few enough for the last-level cache
+NO_ROWS = "X has 0 sample(s) while a minimum of 1 is required. Pass at least one row."
+
+
+class Source(ABC):
+    """Rows that can be read any number of times. A Source is never changed, only viewed."""
+
+    n_rows: int | None = None  # None for a stream of unknown length
+    n_features: int
+    n_targets: int  # 0 where there is no y
+    row_size: float  # values stored in an average row of X
+    feature_names: np.ndarray | None = None
+    is_sparse = False
+    flat_target = True  # whether y came as a vector
+    seekable = False  # whether `read` works
+    n_jobs: int | None = None
+    verbose = False
+    encode: Encoder = staticmethod(partial(as_numbers, name="y"))
+
+    def loaders(self, block_rows: int) -> Iterator[Loader]:
+        """One pass: for each block in order, a function that any thread may call to load it."""
+        assert self.n_rows is not None
+        count = math.ceil(self.n_rows / block_rows)
+        count += count % 2 if 1 < count < self.n_rows else 0  # equal shares for pairs of threads
+        for b in range(count):
+            yield partial(
+                self.read, slice(b * self.n_rows // count, (b + 1) * self.n_rows // count)
+            )
+
+    @abstractmethod
+    def read(self, index: Index) -> Block:
+        """A run of rows or the rows with the given numbers, if the source is `seekable`."""
+
+    @property
+    def block_rows(self) -> int:
+        """Rows in a block by default. Smaller data gets smaller blocks, to occupy the threads."""
+        width = self.row_size + self.n_targets
+        size = BLOCK_SIZE if self.n_rows is None else self.n_rows * width / 8
+        return max(1, int(min(max(size, BLOCK_SIZE / 4), BLOCK_SIZE) / width))
+
+    def blocks(self, block_rows: int | None = None) -> Iterator[Block]:
+        """One pass in order, on the calling thread."""
+        return (load() for load in self.loaders(block_rows or self.block_rows))
+
+    def map(
+        self, function: Callable[[Block], Result], block_rows: int | None = None
+    ) -> Iterator[Result]:
+        """One pass: `function` of each block, computed on the threads and yielded in order."""
+
+        def work(load: Loader) -> tuple[int, Result]:
+            block = load()
+            return block.n_rows, function(block)
+
+        done = map_in_order(work, self.loaders(block_rows or self.block_rows), self.n_jobs)
+        with serial_blas:
+            if not self.verbose:
+                yield from (result for _, result in done)
+                return
+            from tqdm.auto import tqdm
+
+            with tqdm(total=self.n_rows, unit=" rows", unit_scale=True, leave=False) as progress:
+                for rows, result in done:
+                    progress.update(rows)
+                    yield result
+
+    def reduce(
+        self,
+        function: Callable[[Block], Result],
+        merge: Callable[[Result, Result], Result] = operator.add,
+        block_rows: int | None = None,
+    ) -> Result:
+        """One pass: merge `function` of each block in order. `merge` may reuse its first argument.
+
+        A cluster runs `function` elsewhere: give it no side effects, and keep the source out of it.
+        """
+        results = self.map(function, block_rows)
+        try:
+            merged = next(results)
+        except StopIteration:
+            raise ValueError(NO_ROWS) from None
+        for result in results:
+            merged = merge(merged, result)
+        return merged
+
+    def configured(self, n_jobs: int | None = None, verbose: bool = False) -> Self:
+        """The same rows, read on `n_jobs` threads, with or without a progress bar."""
+        return self._changed(n_jobs=n_jobs, verbose=bool(verbose))
+
+    def recoded(self, encode: Encoder) -> Self:
+        """The same rows, with `encode` turning each block's (n, k) labels into its y."""
+        return self._changed(encode=encode)
+
+    def _changed(self, **attributes: Any) -> Self:
+        changed = object.__new__(type(self))
+        vars(changed).update(self.__dict__, **attributes)
+        return changed

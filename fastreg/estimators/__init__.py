@@ -1,0 +1,1 @@
+"""Thin scikit-learn-style classes: check the parameters, call a solver, name the results."""

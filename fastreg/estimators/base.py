@@ -1,0 +1,168 @@
+"""What every linear estimator shares: reading its input, keeping its columns, and predicting.
+
+A fit computes first and assigns last, so a failure leaves the model as it was.
+"""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning, NotFittedError, UndefinedMetricWarning
+
+from fastreg.data.arrays import as_source, require_same_columns
+from fastreg.data.block import Block, frozen
+from fastreg.data.predictions import Finish, block_margins, predict
+from fastreg.data.source import Source
+from fastreg.data.threads import count_threads
+from fastreg.solvers.columns import NO_WEIGHT, ColumnStats, block_stats
+from fastreg.solvers.moments import Moments
+from fastreg.solvers.solution import Solution
+
+
+class LinearModel(BaseEstimator):
+    n_jobs: int | None
+    verbose: int
+    coef_: np.ndarray
+    intercept_: Any
+    solution_: Solution
+    n_features_in_: int
+    feature_names_in_: np.ndarray
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _source(self, X: Any, y: Any = None, sample_weight: Any = None) -> Source:
+        if isinstance(X, Moments):
+            raise TypeError(f"{type(self).__name__} needs rows here, not Moments. Pass X itself.")
+        count_threads(self.n_jobs)
+        source = as_source(X, y, sample_weight)
+        n_jobs = source.n_jobs if self.n_jobs is None else self.n_jobs
+        return source.configured(n_jobs, bool(self.verbose) or source.verbose)
+
+    def _training_source(self, X: Any, y: Any, sample_weight: Any) -> Source:
+        source = self._source(X, y, sample_weight)
+        if not source.n_targets:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None. "
+                "Pass y, or a Source that carries one."
+            )
+        return source
+
+    def _training_data(self, X: Any, y: Any, sample_weight: Any) -> Source | Moments:
+        """As `_training_source`, for the models that can be fitted from Moments too."""
+        if not isinstance(X, Moments):
+            return self._training_source(X, y, sample_weight)
+        if y is not None or sample_weight is not None or not X.n_targets:
+            raise ValueError(
+                "Moments carry their own y and weights. Build them with "
+                "Moments.from_data(X, y, sample_weight), and pass them alone."
+            )
+        return X
+
+    def _require_known_columns(self, data: Source | Moments) -> None:
+        names = self.__dict__.get("feature_names_in_")
+        require_same_columns(names, data.feature_names, "X")
+        name = type(self).__name__
+        if data.n_features != self.n_features_in_:
+            raise ValueError(
+                f"X has {data.n_features} features, but {name} is expecting {self.n_features_in_} "
+                "features as input. Pass the columns that it was fitted on."
+            )
+        if names is not None and data.feature_names is None:
+            message = (
+                f"X does not have valid feature names, but {name} was fitted with feature names"
+            )
+            warnings.warn(message, stacklevel=4)
+        elif names is None and data.feature_names is not None:
+            message = f"X has feature names, but {name} was fitted without feature names"
+            warnings.warn(message, stacklevel=4)
+
+    def _require_fitted(self) -> None:
+        if not hasattr(self, "coef_"):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+
+    def _replace_fit(self, data: Source | Moments, **attributes: Any) -> Self:
+        """Drop the earlier fit, and keep these attributes and the columns of `data`."""
+        state = self.__dict__
+        for name in [name for name in state if name.endswith("_") and not name.startswith("__")]:
+            del state[name]
+        state.update(attributes, n_features_in_=data.n_features)
+        if data.feature_names is not None:
+            self.feature_names_in_ = data.feature_names
+        return self
+
+    def _warn_unless_converged(self, solution: Solution) -> None:
+        """Call it before keeping the fit, in case warnings are errors."""
+        if not solution.converged:
+            warnings.warn(
+                f"{type(self).__name__} stopped after {solution.n_iter} iterations with a relative "
+                f"gap of {solution.gap:.1e}. Raise max_iter or tol, or set standardize=True.",
+                ConvergenceWarning,
+                stacklevel=4,
+            )
+
+    def _coefficients(self) -> tuple[np.ndarray, np.ndarray]:
+        """`coef_` as (k, p) and `intercept_` as (k,). Users may have assigned either."""
+        self._require_fitted()
+        coef = frozen(np.atleast_2d(self.coef_), np.float64)
+        if not (np.isfinite(coef).all() and np.isfinite(self.intercept_).all()):
+            raise ValueError("coef_ or intercept_ holds NaN or infinity. Fit the model again.")
+        return coef, frozen(np.zeros(len(coef)) + self.intercept_)
+
+    def _test_source(self, X: Any, y: Any = None, sample_weight: Any = None) -> Source:
+        self._require_fitted()
+        source = self._source(X, y, sample_weight)
+        if "n_features_in_" in self.__dict__:
+            self._require_known_columns(source)
+        return source
+
+    def _margins(self, X: Any, finish: Finish = np.asarray) -> Any:
+        return predict(self._test_source(X), *self._coefficients(), finish)
+
+
+def regression_attributes(solution: Solution, flat_target: bool) -> dict[str, Any]:
+    """`coef_`, `intercept_` and `solution_`, shaped as scikit-learn shapes them."""
+    coef, intercept = solution.coef.copy(), solution.intercept.copy()
+    if flat_target:
+        coef, intercept = coef[0], intercept[0]
+    return {"coef_": coef, "intercept_": intercept, "solution_": solution}
+
+
+class LinearRegressor(RegressorMixin, LinearModel):
+    def predict(self, X: Any) -> Any:
+        """`X @ coef_.T + intercept_`, computed a block at a time. X may be a Source."""
+        self._require_fitted()
+        return self._margins(X, np.ravel if np.ndim(self.coef_) == 1 else np.asarray)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """R², averaged over the targets, in one pass and constant memory. X may be a Source."""
+        source = self._test_source(X, y, sample_weight)
+        coef, intercept = self._coefficients()
+        if (source.n_targets, source.n_features) != coef.shape:
+            raise ValueError(
+                f"The model has {len(coef)} targets and {coef.shape[1]} features, but the data has "
+                f"{source.n_targets} and {source.n_features}. Pass X and y as in fit."
+            )
+
+        def of_block(block: Block) -> ColumnStats:
+            residuals = frozen(block.y - block_margins(block, coef, intercept))
+            return block_stats(block._replace(X=residuals))
+
+        stats = source.reduce(of_block, ColumnStats.merged)
+        if stats.weight == 0:
+            raise ValueError(NO_WEIGHT)
+        if stats.n_rows < 2:
+            message = "R^2 score is not well-defined with less than two samples."
+            warnings.warn(message, UndefinedMetricWarning, stacklevel=2)
+            return float("nan")
+        k = len(coef)
+        return r_squared(stats.variance[:k] + stats.mean[:k] ** 2, stats.variance[k:])
+
+
+def r_squared(error: np.ndarray, variance: np.ndarray) -> float:
+    """The mean over targets. As in scikit-learn, a constant one scores 1 if met and otherwise 0."""
+    unexplained = np.divide(error, variance, out=(error > 0) * 1.0, where=variance > 0)
+    return float(1 - unexplained.mean())

@@ -1,0 +1,101 @@
+"""What the classifiers share: labels, class weights, and predictions from margins."""
+
+import warnings
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.exceptions import DataConversionWarning
+
+from fastreg.data.block import Block
+from fastreg.data.labels import ClassCounts, count_classes, with_class_numbers
+from fastreg.data.predictions import block_margins
+from fastreg.data.source import Source
+from fastreg.estimators.base import LinearModel
+from fastreg.solvers.columns import NO_WEIGHT
+
+
+def _winners(classes: np.ndarray, margins: np.ndarray) -> np.ndarray:
+    best = (margins[:, 0] > 0).astype(np.intp) if margins.shape[1] == 1 else margins.argmax(axis=1)
+    return classes[best]
+
+
+def _flat_if_binary(margins: np.ndarray) -> np.ndarray:
+    return margins[:, 0] if margins.shape[1] == 1 else margins
+
+
+class LinearClassifier(ClassifierMixin, LinearModel):
+    classes_: np.ndarray
+    class_weight: Any
+
+    def _training_source(self, X: Any, y: Any, sample_weight: Any) -> Source:
+        source = super()._training_source(X, y, sample_weight)
+        if source.n_targets > 1:
+            raise ValueError(
+                f"y should be a 1d array of labels, but has {source.n_targets} columns. "
+                "For one-hot y, pass y.argmax(axis=1)."
+            )
+        if not source.flat_target:
+            message = "A column-vector y was passed when a 1d array was expected. Pass y.ravel()."
+            warnings.warn(message, DataConversionWarning, stacklevel=3)
+        return source
+
+    def _labelled(self, source: Source) -> tuple[Source, ClassCounts]:
+        """A view with class numbers for y and class weights applied, and each class's weight."""
+        classes, weights = count_classes(source)
+        if not weights.any():
+            raise ValueError(NO_WEIGHT)
+        factors = self._class_factors(classes, weights)
+        weights = weights if factors is None else weights * factors
+        if np.count_nonzero(weights) < 2:
+            raise ValueError(
+                f"y has only one class with any weight, {classes[weights > 0].tolist()}. "
+                "A classifier needs rows of at least two classes."
+            )
+        return with_class_numbers(source, classes, factors), ClassCounts(classes, weights)
+
+    def _class_factors(self, classes: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
+        wanted = self.class_weight
+        if wanted is None:
+            return None
+        if isinstance(wanted, str) and wanted == "balanced":
+            share = weights.sum() / np.count_nonzero(weights)
+            return np.divide(share, weights, out=np.ones(len(weights)), where=weights > 0)
+        if isinstance(wanted, Mapping):
+            labels = classes.tolist()
+            factors = np.array([wanted.get(label, 1.0) for label in labels], np.float64)
+            # A key beyond the classes is a slip, unless all are covered, as in a fold without it.
+            slip = {*wanted} - {*labels} and {*labels} - {*wanted}
+            if not slip and (np.isfinite(factors) & (factors >= 0)).all():
+                return factors
+        raise ValueError(
+            "class_weight must be None, 'balanced', or a dict from the classes "
+            f"{classes.tolist()} to finite weights of at least 0, not {wanted!r}."
+        )
+
+    def decision_function(self, X: Any) -> Any:
+        """The margins: a vector for two classes, otherwise a column for each class."""
+        return self._margins(X, _flat_if_binary)
+
+    def predict(self, X: Any) -> Any:
+        """The class with the largest margin, computed a block at a time. X may be a Source."""
+        self._require_fitted()
+        return self._margins(X, partial(_winners, self.classes_))
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Accuracy, in one pass and constant memory. X may be a Source."""
+        source = self._test_source(X, y, sample_weight)
+        (coef, intercept), classes = self._coefficients(), self.classes_
+        if (source.n_targets, source.n_features) != (1, coef.shape[1]):
+            raise ValueError(f"score needs {coef.shape[1]} features and one label for each row.")
+
+        def of_block(block: Block) -> np.ndarray:
+            right = _winners(classes, block_margins(block, coef, intercept)) == block.y[:, 0]
+            return np.array([block.full_weight() @ right, block.total_weight])
+
+        right, total = source.recoded(np.asarray).reduce(of_block)
+        if total == 0:
+            raise ValueError(NO_WEIGHT)
+        return float(right / total)

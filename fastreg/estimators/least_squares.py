@@ -1,0 +1,252 @@
+"""LinearRegression and Ridge."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.linalg import svdvals
+
+from fastreg.data.source import Source
+from fastreg.data.threads import serial_blas
+from fastreg.estimators import parameters as check
+from fastreg.estimators.base import regression_attributes
+from fastreg.estimators.streaming import MomentsRegressor, Solved
+from fastreg.solvers.least_squares import METHODS, TOLERANCE, Fit, fit_least_squares
+from fastreg.solvers.moments import Moments
+from fastreg.solvers.normal_equations import factorise
+from fastreg.solvers.objective import Objective
+from fastreg.solvers.solution import Solution
+
+# scikit-learn's iterative solvers aim at the same optimum, so the fastest way there serves.
+_SOLVERS = {name: name for name in METHODS} | dict.fromkeys(
+    ("lsqr", "sparse_cg", "sag", "saga", "lbfgs"), "auto"
+)
+
+
+class _LeastSquares(MomentsRegressor):
+    max_iter: int | None
+
+    def _alphas(self, n_targets: int) -> np.ndarray:
+        """One strength for all targets, or one for each."""
+        raise NotImplementedError
+
+    def _attributes(self, fit: Fit, flat_target: bool) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _solver(self, data: Source | Moments) -> Callable[[Source | Moments, bool], Solved]:
+        # A loss weight of 2 makes the objective RSS + alpha * sum(coef**2).
+        objective = Objective(loss_weight=2.0, **check.shared_terms(self))
+        objective.factors_for(data.n_features)
+        if check.flag(self, "positive"):
+            raise ValueError("positive=True is not supported. Leave it False.")
+        alphas = self._alphas(data.n_targets)
+        method = _SOLVERS[check.choice(self, "solver", _SOLVERS)]
+        tol = check.number(self, "tol")
+        max_iter = None if self.max_iter is None else check.count(self, "max_iter")
+
+        def solve(data: Source | Moments, flat_target: bool) -> Solved:
+            if len(set(alphas)) == 1:
+                fit = fit_least_squares(data, replace(objective, l2=2 * alphas[0]), *settings)
+            else:
+                fit = _fit_each_target(data, objective, alphas, settings)
+            self._warn_unless_converged(fit.solution)
+            return Solved(self._attributes(fit, flat_target), fit.moments)
+
+        settings = method, tol, max_iter
+        return solve
+
+
+def _fit_each_target(
+    data: Source | Moments, objective: Objective, alphas: np.ndarray, settings: tuple[Any, ...]
+) -> Fit:
+    """The smallest alpha goes first: moments that are accurate enough for it serve the rest."""
+    fits: dict[int, Solution] = {}
+    moments = None
+    for t in np.argsort(alphas):
+        one = data if moments is None else moments
+        fit = fit_least_squares(one, replace(objective, l2=2 * alphas[t]), *settings)
+        fits[t], moments = fit.solution, fit.moments
+    parts = [fits[t] for t in range(len(alphas))]
+    solution = replace(
+        parts[0],
+        coef=np.array([part.coef[t] for t, part in enumerate(parts)]),
+        intercept=np.array([part.intercept[t] for t, part in enumerate(parts)]),
+        objectives=np.array([part.objectives[t] for t, part in enumerate(parts)]),
+        gap=max(part.gap for part in parts),
+        converged=all(part.converged for part in parts),
+        n_iter=max(part.n_iter for part in parts),
+        n_passes=sum(part.n_passes for part in parts),
+    )
+    return Fit(solution, moments)
+
+
+class LinearRegression(_LeastSquares):
+    """Least squares: minimise `sum(weight * (y - X @ coef - intercept)**2)`.
+
+    Where several `coef` do that, it is the one of least norm. X is never copied or changed,
+    whatever `copy_X` says.
+
+    Parameters
+    ----------
+    solver : "auto", "cholesky", "svd", "dual" or "cg"
+        The normal equations, the pseudo-inverse, the n x n form for wide arrays, or conjugate
+        gradients for any size.
+    tol, max_iter
+        The relative gap at which "cg" stops, and its most steps. The others are direct.
+    standardize : bool
+        Measure the least norm on columns of unit variance.
+    penalty_factor : array of shape (n_features,), optional
+        Checked, and without effect, since there is no penalty to multiply.
+    n_jobs : int, optional
+        Threads; by default every usable core. Results do not depend on it.
+    verbose : bool
+        Show a progress bar for each pass.
+
+    Attributes
+    ----------
+    coef_, intercept_, solution_, n_iter_, n_features_in_, feature_names_in_
+    rank_ : int
+        Judged after centring and scaling the columns. Absent under "cg".
+    singular_ : array of shape (min(n_rows, n_features),)
+        Of the weighted X, centred if there is an intercept. Computed when read.
+    """
+
+    _results = (*MomentsRegressor._results, "rank_", "_spectrum_")
+
+    def __init__(
+        self,
+        *,
+        fit_intercept: bool = True,
+        copy_X: bool = True,
+        tol: float = TOLERANCE,
+        n_jobs: int | None = None,
+        positive: bool = False,
+        solver: str = "auto",
+        max_iter: int | None = None,
+        standardize: bool = False,
+        penalty_factor: Any = None,
+        verbose: int = False,
+    ) -> None:
+        self.fit_intercept = fit_intercept
+        self.copy_X = copy_X
+        self.tol = tol
+        self.n_jobs = n_jobs
+        self.positive = positive
+        self.solver = solver
+        self.max_iter = max_iter
+        self.standardize = standardize
+        self.penalty_factor = penalty_factor
+        self.verbose = verbose
+
+    def _alphas(self, n_targets: int) -> np.ndarray:
+        return np.zeros(1)
+
+    def _attributes(self, fit: Fit, flat_target: bool) -> dict[str, Any]:
+        attributes = regression_attributes(fit.solution, flat_target)
+        attributes["n_iter_"] = fit.solution.n_iter
+        if not self.fit_intercept:
+            attributes["intercept_"] = 0.0
+        if fit.solution.rank is not None:
+            attributes["rank_"] = fit.solution.rank
+        attributes["_spectrum_"] = (
+            (fit.root if fit.moments is None else fit.moments),
+            self.fit_intercept,
+        )
+        return attributes
+
+    _spectrum_: tuple[Moments | np.ndarray | None, bool]  # what has X's singular values; centred?
+
+    @property
+    def singular_(self) -> np.ndarray:
+        held, centred = self._spectrum_
+        if held is None:
+            raise AttributeError("singular_ is not known for this fit. Use solver='svd'.")
+        with serial_blas:
+            if isinstance(held, Moments):
+                size = min(held.n_rows, held.n_features)
+                held = factorise(held, Objective(fit_intercept=centred)).root()
+            else:
+                size = min(held.shape[1], self.n_features_in_)
+            values = np.zeros(size)
+            if self.rank_:
+                values[: self.rank_] = svdvals(held)[: self.rank_]
+        return values
+
+
+class Ridge(_LeastSquares):
+    """Minimise `sum(weight * (y - X @ coef - intercept)**2) + alpha * sum(factor * coef**2)`.
+
+    X is never copied or changed, whatever `copy_X` says. No solver is random, so `random_state`
+    has nothing to seed.
+
+    Parameters
+    ----------
+    alpha : float, or array of shape (n_targets,)
+    solver : "auto", "cholesky", "svd", "dual" or "cg"
+        As in `LinearRegression`. scikit-learn's other names mean "auto".
+    tol, max_iter
+        The relative gap at which "cg" stops, and its most steps. The others are direct.
+    standardize : bool
+        Penalise the coefficients of unit-variance columns. `coef_` stays in the original units.
+    penalty_factor : array of shape (n_features,), optional
+        Multiplies each feature's penalty; 0 leaves it unpenalised.
+    n_jobs : int, optional
+        Threads; by default every usable core. Results do not depend on it.
+    verbose : bool
+        Show a progress bar for each pass.
+
+    Attributes
+    ----------
+    coef_, intercept_, solution_, solver_, n_iter_, n_features_in_, feature_names_in_
+    """
+
+    _results = (*MomentsRegressor._results, "solver_")
+
+    def __init__(
+        self,
+        alpha: Any = 1.0,
+        *,
+        fit_intercept: bool = True,
+        copy_X: bool = True,
+        max_iter: int | None = None,
+        tol: float = TOLERANCE,
+        solver: str = "auto",
+        positive: bool = False,
+        random_state: Any = None,
+        standardize: bool = False,
+        penalty_factor: Any = None,
+        n_jobs: int | None = None,
+        verbose: int = False,
+    ) -> None:
+        self.alpha = alpha
+        self.fit_intercept = fit_intercept
+        self.copy_X = copy_X
+        self.max_iter = max_iter
+        self.tol = tol
+        self.solver = solver
+        self.positive = positive
+        self.random_state = random_state
+        self.standardize = standardize
+        self.penalty_factor = penalty_factor
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def _alphas(self, n_targets: int) -> np.ndarray:
+        alphas = check.numbers(self, "alpha")
+        if len(alphas) not in (1, n_targets):
+            raise ValueError(
+                f"alpha has {len(alphas)} entries, but y has {n_targets} targets. "
+                "Give one alpha, or one for each target."
+            )
+        return alphas
+
+    def _attributes(self, fit: Fit, flat_target: bool) -> dict[str, Any]:
+        solution = fit.solution
+        attributes = regression_attributes(solution, flat_target)
+        if len(solution.coef) == 1:  # scikit-learn's Ridge flattens a single column of y
+            attributes["coef_"] = attributes["coef_"].ravel()
+        if not self.fit_intercept:
+            attributes["intercept_"] = 0.0
+        n_iter = np.full(len(solution.coef), solution.n_iter)
+        return attributes | {"solver_": solution.solver, "n_iter_": n_iter}

@@ -1,0 +1,66 @@
+"""Checks of an estimator's parameters. Each returns the value, or raises with its name."""
+
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+
+def _refuse(owner: object, name: str, wanted: str) -> ValueError:
+    value = getattr(owner, name)
+    return ValueError(f"{name} of {type(owner).__name__} must be {wanted}, not {value!r}.")
+
+
+def number(
+    owner: object, name: str, low: float = 0.0, high: float = np.inf, *, above: bool = False
+) -> float:
+    """A finite number from `low` (or `above` it) to `high`."""
+    value = getattr(owner, name)
+    found = float(value) if isinstance(value, Real) else np.nan
+    if (low < found if above else low <= found) and found <= high and found < np.inf:
+        return found
+    upper = f" and at most {high:g}" if high < np.inf else ""
+    raise _refuse(
+        owner, name, f"a finite number {'above' if above else 'of at least'} {low:g}{upper}"
+    )
+
+
+def count(owner: object, name: str, low: int = 1) -> int:
+    value = getattr(owner, name)
+    if not isinstance(value, Integral) or int(value) < low:
+        raise _refuse(owner, name, f"a whole number of at least {low}")
+    return int(value)
+
+
+def flag(owner: object, name: str) -> bool:
+    value = getattr(owner, name)
+    if not isinstance(value, Integral | np.bool_) or value not in (0, 1):
+        raise _refuse(owner, name, "True or False")
+    return bool(value)
+
+
+def choice(owner: object, name: str, options: Collection[Any]) -> Any:
+    value = getattr(owner, name)
+    if not (value is None or np.isscalar(value)) or value not in options:
+        raise _refuse(owner, name, "one of " + ", ".join(map(repr, options)))
+    return value
+
+
+def numbers(owner: object, name: str, high: float = np.inf) -> np.ndarray:
+    """A number or a flat sequence of them, each finite and from 0 to `high`, as a vector."""
+    values = np.array(getattr(owner, name), ndmin=1)
+    valid = values.ndim == 1 and len(values) > 0 and values.dtype.kind in "fiub"
+    if not (valid and (np.isfinite(values) & (values >= 0) & (values <= high)).all()):
+        upper = f" and at most {high:g}" if high < np.inf else ""
+        raise _refuse(owner, name, f"one or more finite numbers of at least 0{upper}")
+    return values.astype(np.float64)
+
+
+def shared_terms(model: Any) -> dict[str, Any]:
+    """The arguments of `Objective` that every estimator spells the same way."""
+    return {
+        "fit_intercept": flag(model, "fit_intercept"),
+        "standardize": flag(model, "standardize"),
+        "factors": None if model.penalty_factor is None else numbers(model, "penalty_factor"),
+    }

@@ -1,0 +1,60 @@
+"""Turn other layouts into blocks of rows, and vet sparse structure before anything trusts it."""
+
+import numpy as np
+from numba import uint64
+
+from fastreg.kernels.jit import kernel
+
+
+@kernel
+def copy_by_columns(source: np.ndarray, out: np.ndarray) -> None:
+    """`out[:] = source`, for a source whose columns are contiguous, in patches that stay in L1."""
+    n, p = source.shape
+    for top in range(0, n, 256):
+        rows = range(uint64(top), uint64(min(top + 256, n)))
+        for left in range(0, p - 3, 4):
+            a, b, c, d = uint64(left), uint64(left + 1), uint64(left + 2), uint64(left + 3)
+            for i in rows:
+                out[i, a], out[i, b] = source[i, a], source[i, b]
+                out[i, c], out[i, d] = source[i, c], source[i, d]
+        for j in range(uint64(p - p % 4), uint64(p)):
+            for i in rows:
+                out[i, j] = source[i, j]
+
+
+@kernel
+def strictly_sorted(indices: np.ndarray, indptr: np.ndarray) -> bool:
+    """Whether the indices rise within every row of a CSR (or column of a CSC) matrix."""
+    falls = 0
+    for k in range(uint64(1), uint64(indptr[-1])):
+        falls += indices[k] <= indices[k - uint64(1)]
+    for i in range(1, len(indptr) - 1):
+        first = indptr[i]
+        if 0 < first < indptr[i + 1]:
+            falls -= indices[first] <= indices[first - 1]
+    return falls == 0
+
+
+@kernel
+def has_duplicates(indices: np.ndarray, indptr: np.ndarray, last_row: np.ndarray) -> bool:
+    """Whether a CSR row holds a column twice. `last_row` is scratch: a zero for each column."""
+    for i in range(1, len(indptr)):
+        for k in range(indptr[i - 1], indptr[i]):
+            if last_row[indices[k]] == i:
+                return True
+            last_row[indices[k]] = i
+    return False
+
+
+@kernel
+def first_at_or_after(indices: np.ndarray, indptr: np.ndarray, row: int, out: np.ndarray) -> None:
+    """For each sorted column of a CSC matrix, where its entries from `row` onwards begin."""
+    for j in range(len(out)):
+        low, high = np.int64(indptr[j]), np.int64(indptr[j + 1])
+        while low < high:
+            middle = (low + high) // 2
+            if indices[middle] < row:
+                low = middle + 1
+            else:
+                high = middle
+        out[j] = low

@@ -1,0 +1,155 @@
+"""Double-double arithmetic: a number is the unevaluated sum of two doubles, good to 31 digits.
+
+A scalar is a tuple `(high, low)`. An array has a leading axis of length 2, so `array[0]` is its
+value rounded to double. The error-free sum and product are Knuth's and Dekker's.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+from fastreg.kernels.jit import strict_inline, strict_kernel
+from fastreg.kernels.rows import Rows, row_entries
+
+Twofold = tuple[float, float]
+
+
+@intrinsic
+def _fma(typing: Any, left: Any, right: Any, addend: Any) -> Any:
+    """`left * right + addend` with one rounding, in software where the processor cannot."""
+    double = types.float64
+    return double(double, double, double), lambda context, b, signature, args: b.fma(*args)
+
+
+@strict_inline
+def _add(a: Twofold, b: Twofold) -> Twofold:
+    high = a[0] + b[0]
+    taken = high - a[0]
+    low = (a[0] - (high - taken)) + (b[0] - taken) + (a[1] + b[1])
+    rounded = high + low
+    return rounded, low - (rounded - high)
+
+
+@strict_inline
+def _multiply(a: Twofold, b: Twofold) -> Twofold:
+    high = a[0] * b[0]
+    return high, _fma(a[0], b[1], _fma(a[1], b[0], _fma(a[0], b[0], -high)))
+
+
+@strict_inline
+def _divide(a: Twofold, b: Twofold) -> Twofold:
+    high = a[0] / b[0]
+    return high, _add(a, _multiply((-high, 0.0), b))[0] / b[0]
+
+
+@strict_kernel
+def _add_multiple(
+    factor: Twofold, high: np.ndarray, low: np.ndarray, out_high: np.ndarray, out_low: np.ndarray
+) -> None:
+    """`out += factor * (high, low)`, over the length of `out`."""
+    for j in range(len(out_high)):
+        term = _multiply(factor, (high[j], low[j]))
+        out_high[j], out_low[j] = _add((out_high[j], out_low[j]), term)
+
+
+@strict_kernel
+def add_product(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
+    """`out += left @ right`, for shapes (2, d, m), (2, m, q) and (2, d, q)."""
+    for first in range(0, left.shape[1], 8):  # eight rows of `out` stay in cache
+        for m in range(left.shape[2]):
+            for d in range(first, min(first + 8, left.shape[1])):
+                if left[0, d, m] != 0:
+                    factor = left[0, d, m], left[1, d, m]
+                    _add_multiple(factor, right[0, m], right[1, m], out[0, d], out[1, d])
+
+
+@strict_kernel
+def add_scaled(factors: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    """`out += rows * factors`, for plain doubles (q,) and shapes (2, d, q)."""
+    for d in range(rows.shape[1]):
+        for j in range(len(factors)):
+            term = _multiply((factors[j], 0.0), (rows[0, d, j], rows[1, d, j]))
+            out[0, d, j], out[1, d, j] = _add((out[0, d, j], out[1, d, j]), term)
+
+
+@strict_kernel
+def add_outer(weight: Twofold, vector: np.ndarray, out: np.ndarray) -> None:
+    """`out += weight * outer(vector, vector)`, for shapes (2, q) and (2, q, q)."""
+    for i in range(vector.shape[1]):
+        factor = _multiply(weight, (vector[0, i], vector[1, i]))
+        _add_multiple(factor, vector[0], vector[1], out[0, i], out[1, i])
+
+
+@strict_kernel
+def exact_gram(
+    X: Rows, y: np.ndarray, weight: np.ndarray, shift: np.ndarray, row: np.ndarray, out: np.ndarray
+) -> None:
+    """Add the lower triangle of the weighted Gram matrix of `[x - shift, y - shift, 1]` to `out`.
+
+    `out` is (2, q + 1, q + 1) and `row` is scratch of (2, q + 1).
+    """
+    p, q = X.shape[1], len(shift)
+    row[0, q], row[1, q] = 1.0, 0.0
+    for i in range(X.shape[0]):
+        for j in range(q):
+            row[0, j] = y[i, j - p] if j >= p else 0.0
+        for j, value in zip(*row_entries(X, i)):
+            row[0, j] = value
+        for j in range(q):
+            row[0, j], row[1, j] = _add((row[0, j], 0.0), (-shift[j], 0.0))
+        w = weight[i] if len(weight) else 1.0
+        for a in range(q + 1):
+            if row[0, a] != 0:
+                factor = _multiply((w, 0.0), (row[0, a], row[1, a]))
+                for b in range(a + 1):
+                    term = _multiply(factor, (row[0, b], row[1, b]))
+                    out[0, a, b], out[1, a, b] = _add((out[0, a, b], out[1, a, b]), term)
+
+
+@strict_kernel
+def centre(gram: np.ndarray, shift: np.ndarray, mean: np.ndarray, cross: np.ndarray) -> Twofold:
+    """Fill `mean` (2, q) and `cross` (2, q, q) from a shifted Gram matrix. Returns the weight.
+
+    `gram` is a lower triangle with a leading axis of 2, or of 1 if it holds plain doubles.
+    """
+    q, parts = len(shift), len(gram)
+    weight = gram[0, q, q], gram[1, q, q] if parts == 2 else 0.0
+    for part in range(parts):
+        for top in range(0, q, 16):  # in bands, as the mirror image is written by columns
+            for j in range(min(top + 16, q)):
+                for i in range(max(top, j), min(top + 16, q)):
+                    cross[part, i, j] = cross[part, j, i] = gram[part, i, j]
+    for j in range(q):
+        sums = gram[0, q, j], gram[1, q, j] if parts == 2 else 0.0
+        mean[0, j], mean[1, j] = _divide(sums, weight)
+    add_outer((-weight[0], -weight[1]), mean, cross)
+    for j in range(q):
+        mean[0, j], mean[1, j] = _add((mean[0, j], mean[1, j]), (shift[j], 0.0))
+    return weight
+
+
+@strict_kernel
+def merge(
+    weight: Twofold,
+    mean: np.ndarray,
+    cross: np.ndarray,
+    other_weight: Twofold,
+    other_mean: np.ndarray,
+    other_cross: np.ndarray,
+) -> Twofold:
+    """Fold the other moments into `mean` and `cross` (Chan et al.). Returns the total weight."""
+    both = _add(weight, other_weight)
+    share = _divide(other_weight, both)
+    gap = np.empty(mean.shape)
+    for j in range(mean.shape[1]):
+        here = mean[0, j], mean[1, j]
+        step = _add((other_mean[0, j], other_mean[1, j]), (-here[0], -here[1]))
+        gap[0, j], gap[1, j] = step
+        mean[0, j], mean[1, j] = _add(here, _multiply(share, step))
+    for i in range(mean.shape[1]):
+        factor = _multiply(_multiply(weight, share), (gap[0, i], gap[1, i]))
+        _add_multiple((1.0, 0.0), other_cross[0, i], other_cross[1, i], cross[0, i], cross[1, i])
+        _add_multiple(factor, gap[0], gap[1], cross[0, i], cross[1, i])
+    return both

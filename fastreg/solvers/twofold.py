@@ -1,0 +1,24 @@
+"""Double-double arrays, whose leading axis holds the high and the low part."""
+
+import numpy as np
+
+from fastreg.kernels.twofold import add_product, add_scaled
+
+
+def widened(values: np.ndarray) -> np.ndarray:
+    out = np.zeros((2, *values.shape))
+    out[0] = values
+    return out
+
+
+def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """`left @ right` of two double-double matrices."""
+    out = np.zeros((2, left.shape[1], right.shape[2]))
+    add_product(np.ascontiguousarray(left), np.ascontiguousarray(right), out)
+    return out
+
+
+def add_to(total: np.ndarray, values: np.ndarray) -> None:
+    """`total += values`, for a C-contiguous double-double vector or matrix and plain doubles."""
+    width = values.shape[-1]
+    add_scaled(np.ones(width), widened(values).reshape(2, -1, width), total.reshape(2, -1, width))

@@ -1,0 +1,29 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    folder = os.environ.get("FASTREG_REFERENCE_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("FASTREG_REFERENCE_DATA does not name the folder of reference data")
+    return Path(folder)
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Many blocks on little data, so that threads and merging take part."""
+    monkeypatch.setattr("fastreg.data.source.BLOCK_SIZE", 2**9)
+    monkeypatch.setattr("fastreg.solvers.moments._LEAST_ROWS", 1)

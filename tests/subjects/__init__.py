@@ -1,0 +1,58 @@
+"""The estimators that the shared suites run on. A new one joins its family's `SUBJECTS` list."""
+
+import pkgutil
+from dataclasses import dataclass, field
+from importlib import import_module
+
+import numpy as np
+import pytest
+from sklearn.base import is_classifier
+
+import fastreg as fr
+
+
+@dataclass
+class Subject:
+    name: str
+    params: dict = field(default_factory=dict)
+    tolerance: float = 1e-9  # between two fits of the same problem, relative to the largest entry
+    exact: bool = True  # whether it finds the optimum, whatever the order of the rows
+
+    def __call__(self, **params):
+        return getattr(fr, self.name)(**self.params | params)
+
+    def takes(self, parameter):
+        return parameter in self().get_params()
+
+    @property
+    def classifies(self):
+        return is_classifier(self())
+
+    def target(self, signal):
+        return (signal > np.median(signal)).astype(int) if self.classifies else signal
+
+    def data(self, rng, n=300, p=5):
+        X = rng.normal(size=(n, p)) * (rng.random((n, p)) < 0.7)
+        return X, self.target(X @ rng.normal(size=p) + rng.normal(size=n) + 3)
+
+    def feed(self, model, X, y):
+        """`partial_fit`, with the class list that a classifier needs."""
+        return model.partial_fit(X, y, **({"classes": [0, 1]} if self.classifies else {}))
+
+    def assert_same(self, found, expected, tolerance=0.0):
+        found, expected = (np.append(model.coef_, model.intercept_) for model in (found, expected))
+        allowed = max(tolerance, self.tolerance) * np.abs(expected).max()
+        np.testing.assert_allclose(found, expected, rtol=0, atol=allowed)
+
+
+ALL = [
+    subject
+    for family in pkgutil.iter_modules(__path__)
+    for subject in import_module(f"subjects.{family.name}").SUBJECTS
+]
+
+
+def each(condition=lambda subject: True):
+    """Run a test on every subject that meets the condition."""
+    chosen = [subject for subject in ALL if condition(subject)]
+    return pytest.mark.parametrize("subject", chosen, ids=[subject.name for subject in chosen])
