@@ -1,0 +1,51 @@
+"""LinearRegression and Ridge."""
+
+import numpy as np
+
+import fastreg as fr
+
+from . import common
+
+
+class Ridge(common.Fit):
+    def model(self):
+        return fr.Ridge()
+
+
+class LinearRegression(common.Fit):
+    params = common.grid(list(common.SHAPES), ["float64"], ["memory"])
+
+    def model(self):
+        return fr.LinearRegression()
+
+
+class OneHot:
+    """Dependent columns take a second, cheaper pass."""
+
+    param_names = ["rank"]
+    params = common.grid(["deficient", "full"])
+
+    def setup(self, rank):
+        self.X, self.y = common.dense(500_000, 100)
+        if rank == "deficient":
+            levels = np.random.default_rng(0).integers(0, 10, (len(self.y), 3))
+            self.X[:, :30] = np.eye(10)[levels].reshape(-1, 30)
+        self.time_fit(rank)
+
+    def time_fit(self, rank):
+        fr.LinearRegression().fit(self.X, self.y)
+
+
+class PartialFit:
+    param_names = ["chunk_rows"]
+    params = common.grid([10, 10_000])
+
+    def setup(self, chunk_rows):
+        self.X, self.y = common.dense(50_000, 100)
+        self.time_stream(chunk_rows)
+
+    def time_stream(self, chunk_rows):
+        model = fr.Ridge()
+        for i in range(0, len(self.y), chunk_rows):
+            model.partial_fit(self.X[i : i + chunk_rows], self.y[i : i + chunk_rows])
+        return model.coef_
