@@ -2,12 +2,13 @@
 
 import operator
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Self
 
 import numpy as np
 
 from fastreg.data.block import Block, Index
-from fastreg.data.source import Encoder, Loader, Result, Source
+from fastreg.data.source import NO_ROWS, Encoder, Loader, Result, Source
 
 _INHERITED = (
     *("n_rows", "n_features", "n_targets", "row_size", "feature_names"),
@@ -73,4 +74,75 @@ class Subset(View):
         else:
             chosen = rows.start + rows.step * index
         start = index.start or 0 if isinstance(index, slice) else 0
-        return self.parent.read(chosen)._replace(start=start)
+        return _read_rows(self.parent, chosen)._replace(start=start)
+
+
+class Spliced(View):
+    """Runs of rows of a seekable source, end to end. They need no index array."""
+
+    def __init__(self, parent: Source, starts: np.ndarray, stops: np.ndarray) -> None:
+        super().__init__(parent)
+        self._ends = np.cumsum(stops - starts)
+        self._skipped = stops - self._ends
+        self.n_rows = int(self._ends[-1])
+
+    def read(self, index: Index) -> Block:
+        start = 0
+        if isinstance(index, slice):
+            start, stop, _ = index.indices(self._ends[-1])
+            index = np.arange(start, stop)
+        rows = index + self._skipped[self._ends.searchsorted(index, "right")]
+        return _read_rows(self.parent, rows)._replace(start=start)
+
+
+def _read_rows(source: Source, rows: Index) -> Block:
+    """As `read`, but in place where the row numbers form a run."""
+    if isinstance(rows, slice) or not len(rows):
+        return source.read(rows)
+    first, last = int(rows[0]), int(rows[-1])
+    if last - first < 16 * len(rows) and (rows[1:] > rows[:-1]).all():
+        if last - first < len(rows):
+            return source.read(slice(first, last + 1))
+        if source.is_sparse:  # SciPy would scan all of a CSC matrix to pick rows from it
+            return source.read(slice(first, last + 1)).select(rows - first)
+    return source.read(rows)
+
+
+class Filtered(View):
+    """Some rows of a source that cannot seek. `keep(start, stop)` picks them from each block.
+
+    A block keeps the `start` that it had in the parent. Blocks that are left empty are skipped.
+    """
+
+    def __init__(
+        self, parent: Source, keep: Callable[[int, int], np.ndarray], n_rows: int | None = None
+    ) -> None:
+        super().__init__(parent)
+        self.keep, self.n_rows, self.seekable = keep, n_rows, False
+
+    def read(self, index: Index) -> Block:
+        raise TypeError("A stream can be read only from its start. Use an array or a memory map.")
+
+    def loaders(self, block_rows: int) -> Iterator[Loader]:
+        for block in self.parent.blocks(block_rows):
+            if len(rows := self.keep(block.start, block.start + block.n_rows)):
+                yield partial(block.select, rows)
+
+    def reduce(
+        self,
+        function: Callable[[Block], Result],
+        merge: Callable[[Result, Result], Result] = operator.add,
+        block_rows: int | None = None,
+    ) -> Result:
+        keep = self.keep
+
+        def of_kept(block: Block) -> list[Result]:
+            rows = keep(block.start, block.start + block.n_rows)
+            return [function(block.select(rows))] if len(rows) else []
+
+        def merge_kept(a: list[Result], b: list[Result]) -> list[Result]:
+            return [merge(*a, *b)] if a and b else a + b
+
+        for result in self.parent.reduce(of_kept, merge_kept, block_rows or self.block_rows):
+            return result
+        raise ValueError(NO_ROWS)
