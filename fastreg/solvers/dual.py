@@ -106,9 +106,10 @@ def solve_dual(
     columns = _Columns(source, stats, objective)
     _, factor, passes = measure_and_factorise(columns, columns.factorise)
 
-    target = columns.projected(columns.centred(columns.targets.y, columns.mean[p:]))
+    centred = columns.centred(columns.targets.y, columns.mean[p:])
+    target = columns.projected(centred)
     dual, scaled = np.zeros(target.shape), np.zeros((len(target), p))
-    residual, floor, previous = target, EPS * float(np.vdot(target, target)), np.inf
+    residual, floor, previous = target, EPS * float(np.vdot(centred, centred)), np.inf
 
     def unmet() -> np.ndarray:
         rows = residual - columns.ridge * dual
