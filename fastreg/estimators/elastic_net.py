@@ -1,0 +1,176 @@
+"""ElasticNet and Lasso."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastreg.data.source import Source
+from fastreg.estimators import parameters as check
+from fastreg.estimators.base import regression_attributes
+from fastreg.estimators.paths import descent_terms, enet_path
+from fastreg.estimators.streaming import MomentsRegressor, Solved
+from fastreg.solvers.elastic_net import Path, fit_elastic_net
+from fastreg.solvers.moments import Moments
+from fastreg.solvers.quadratic import MAX_ITER, TOLERANCE
+
+
+def elastic_net_attributes(path: Path, index: int, flat_target: bool) -> dict[str, Any]:
+    """The fitted attributes at one point of a path, shaped as scikit-learn shapes them."""
+    attributes = regression_attributes(path.solution(index), flat_target)
+    n_iter, dual_gap = path.n_iter[:, index].tolist(), path.dual_gaps[:, index].copy()
+    if len(n_iter) == 1:
+        attributes["coef_"], n_iter, dual_gap = attributes["coef_"].ravel(), n_iter[0], dual_gap[0]
+    return attributes | {"n_iter_": n_iter, "dual_gap_": dual_gap}
+
+
+class ElasticNet(MomentsRegressor):
+    """Minimise half the weighted mean squared error plus
+
+        alpha * sum(factor * (l1_ratio * abs(coef) + (1 - l1_ratio) / 2 * coef**2))
+
+    X is never copied or changed, whatever `copy_X` says. `precompute`, `selection` and
+    `random_state` choose among routes to the same optimum in scikit-learn; here `solver` does.
+
+    Parameters
+    ----------
+    tol : float
+        The fit ends when the duality gap shows (objective - optimum) / optimum to be at most this.
+    max_iter : int
+        The most sweeps over the coordinates. For working sets: the most sets, and sweeps of each.
+    warm_start : bool
+        Start from the last fit's coefficients.
+    positive : bool
+        Keep every coefficient at 0 or above.
+    solver : "auto", "gram" or "working_set"
+        One pass for the p x p Moments, or a few passes to find the columns that matter.
+    standardize : bool
+        Penalise the coefficients of unit-variance columns. `coef_` stays in the original units.
+    penalty_factor : array of shape (n_features,), optional
+        Multiplies each feature's penalty; 0 leaves it unpenalised.
+    n_jobs : int, optional
+        Threads; by default every usable core. Results do not depend on it.
+    verbose : bool
+        Show a progress bar for each pass.
+
+    Attributes
+    ----------
+    coef_, sparse_coef_, intercept_, solution_, n_iter_, n_features_in_, feature_names_in_
+    dual_gap_ : float, or array of shape (n_targets,)
+        The duality gap in the objective's units. `solution_.gap` is relative.
+    """
+
+    _results = (*MomentsRegressor._results, "dual_gap_")
+    path = staticmethod(enet_path)
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        l1_ratio: float = 0.5,
+        fit_intercept: bool = True,
+        precompute: Any = False,
+        max_iter: int = MAX_ITER,
+        copy_X: bool = True,
+        tol: float = TOLERANCE,
+        warm_start: bool = False,
+        positive: bool = False,
+        random_state: Any = None,
+        selection: str = "cyclic",
+        solver: str = "auto",
+        standardize: bool = False,
+        penalty_factor: Any = None,
+        n_jobs: int | None = None,
+        verbose: int = False,
+    ) -> None:
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.fit_intercept = fit_intercept
+        self.precompute = precompute
+        self.max_iter = max_iter
+        self.copy_X = copy_X
+        self.tol = tol
+        self.warm_start = warm_start
+        self.positive = positive
+        self.random_state = random_state
+        self.selection = selection
+        self.solver = solver
+        self.standardize = standardize
+        self.penalty_factor = penalty_factor
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def _solver(self, data: Source | Moments) -> Callable[[Source | Moments, bool], Solved]:
+        alpha = check.number(self, "alpha")
+        objective, settings = descent_terms(self)
+        objective = replace(objective, l1=alpha * objective.l1, l2=alpha * objective.l2)
+        objective.factors_for(data.n_features)
+        warm = check.flag(self, "warm_start")
+
+        def solve(data: Source | Moments, flat_target: bool) -> Solved:
+            start = np.atleast_2d(self.coef_) if warm and hasattr(self, "coef_") else None
+            path = fit_elastic_net(data, objective, start=start, **settings)
+            attributes = elastic_net_attributes(path, 0, flat_target)
+            self._warn_unless_converged(attributes["solution_"])
+            if not objective.fit_intercept:
+                attributes["intercept_"] = 0.0
+            return Solved(attributes, path.moments)
+
+        return solve
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Add rows. The model then equals `fit` on all rows so far, however they were chunked."""
+        if self.solver == "working_set":
+            raise ValueError("partial_fit keeps Moments, not rows. Use solver='auto' with it.")
+        return super().partial_fit(X, y, sample_weight)
+
+    @property
+    def sparse_coef_(self) -> Any:
+        return sp.csr_array(self._coefficients()[0])
+
+
+class Lasso(ElasticNet):
+    """Minimise half the weighted mean squared error plus `alpha * sum(factor * abs(coef))`.
+
+    This is `ElasticNet` with `l1_ratio=1`, and has its other parameters and its attributes.
+    """
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        fit_intercept: bool = True,
+        precompute: Any = False,
+        copy_X: bool = True,
+        max_iter: int = MAX_ITER,
+        tol: float = TOLERANCE,
+        warm_start: bool = False,
+        positive: bool = False,
+        random_state: Any = None,
+        selection: str = "cyclic",
+        solver: str = "auto",
+        standardize: bool = False,
+        penalty_factor: Any = None,
+        n_jobs: int | None = None,
+        verbose: int = False,
+    ) -> None:
+        super().__init__(
+            alpha,
+            l1_ratio=1.0,
+            fit_intercept=fit_intercept,
+            precompute=precompute,
+            max_iter=max_iter,
+            copy_X=copy_X,
+            tol=tol,
+            warm_start=warm_start,
+            positive=positive,
+            random_state=random_state,
+            selection=selection,
+            solver=solver,
+            standardize=standardize,
+            penalty_factor=penalty_factor,
+            n_jobs=n_jobs,
+            verbose=verbose,
+        )

@@ -1,0 +1,141 @@
+"""lasso_path and enet_path."""
+
+import warnings
+from numbers import Integral
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from fastreg.data.arrays import as_source
+from fastreg.data.source import Source
+from fastreg.data.threads import count_threads
+from fastreg.estimators import parameters as check
+from fastreg.solvers.elastic_net import METHODS, solve_path
+from fastreg.solvers.moments import Moments
+from fastreg.solvers.objective import Objective
+from fastreg.solvers.quadratic import MAX_ITER, TOLERANCE
+
+
+class _Arguments(SimpleNamespace):
+    """A function's arguments, held as the parameter checks expect them."""
+
+
+_Arguments.__name__ = "the path"
+
+
+def descent_terms(model: Any) -> tuple[Objective, dict[str, Any]]:
+    """The checked objective at alpha = 1, and the solver's settings."""
+    l1_ratio = check.number(model, "l1_ratio", high=1.0)
+    objective = Objective(
+        averaged=True,
+        l1=l1_ratio,
+        l2=1 - l1_ratio,
+        positive=check.flag(model, "positive"),
+        **check.shared_terms(model),
+    )
+    check.choice(model, "selection", ("cyclic", "random"))
+    return objective, {
+        "method": check.choice(model, "solver", METHODS),
+        "tol": check.number(model, "tol"),
+        "max_iter": MAX_ITER if model.max_iter is None else check.count(model, "max_iter"),
+    }
+
+
+def _one_target(X: Any, y: Any, given: _Arguments) -> Source | Moments:
+    count_threads(given.n_jobs)
+    data: Source | Moments
+    if not isinstance(X, Moments):
+        data = as_source(X, y, given.sample_weight)
+        n_jobs = data.n_jobs if given.n_jobs is None else given.n_jobs
+        data = data.configured(n_jobs, bool(given.verbose) or data.verbose)
+    elif y is None and given.sample_weight is None:
+        data = X
+    else:
+        raise ValueError("Moments carry their own y and weights. Pass them alone.")
+    if data.n_targets > 1:
+        raise ValueError(
+            "A path for several targets at once (the multi-task penalty) is not supported. "
+            "Compute one path for each column of y."
+        )
+    return data
+
+
+def enet_path(
+    X: Any,
+    y: Any = None,
+    *,
+    l1_ratio: float = 0.5,
+    eps: float = 1e-3,
+    n_alphas: int = 100,
+    alphas: Any = None,
+    precompute: Any = "auto",
+    Xy: Any = None,
+    copy_X: bool = True,
+    coef_init: Any = None,
+    verbose: int = False,
+    return_n_iter: bool = False,
+    positive: bool = False,
+    check_input: bool = True,
+    fit_intercept: bool = False,
+    return_intercept: bool = False,
+    sample_weight: Any = None,
+    standardize: bool = False,
+    penalty_factor: Any = None,
+    solver: str = "auto",
+    tol: float = TOLERANCE,
+    max_iter: int = MAX_ITER,
+    selection: str = "cyclic",
+    random_state: Any = None,
+    n_jobs: int | None = None,
+) -> tuple[Any, ...]:
+    """The fits of `ElasticNet` from the largest alpha to the smallest, each started at the last.
+
+    X may be a Source or Moments. Parameters not listed here are those of `ElasticNet`. `Xy` and
+    `check_input` cannot change the result, and are not needed.
+
+    Parameters
+    ----------
+    alphas : int or sequence, optional
+        The strengths, or their number (by default `n_alphas`). A number gives a geometric grid from
+        the least alpha that zeroes every penalised coefficient down to `eps` times it.
+    coef_init : array of shape (n_features,), optional
+    fit_intercept : bool
+        False by default, as in scikit-learn.
+
+    Returns
+    -------
+    alphas : array of shape (n_alphas,), descending
+    coefs : array of shape (n_features, n_alphas), or (1, n_features, n_alphas) for a column y
+    dual_gaps : array of shape (n_alphas,)
+        How far each objective is above its optimum, at most.
+    n_iters : list of int, if `return_n_iter`
+    intercepts : array of shape (n_alphas,), if `return_intercept`
+    """
+    given = _Arguments(**locals())
+    objective, settings = descent_terms(given)
+    if alphas is None or isinstance(alphas, Integral):
+        alphas = check.count(given, "n_alphas" if alphas is None else "alphas")
+    else:
+        alphas = np.sort(check.numbers(given, "alphas"))[::-1]
+    eps = check.number(given, "eps", above=True)
+    data = _one_target(X, y, given)
+    start = None if coef_init is None else np.atleast_2d(coef_init)
+    path = solve_path(data, objective, alphas, eps=eps, start=start, **settings)
+    if not path.converged.all():
+        warnings.warn(
+            f"The path stopped short at {np.sum(~path.converged)} alphas, with a relative gap of up "
+            f"to {path.gaps.max():.1e}. Raise max_iter or tol, or set standardize=True.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    coefs = path.coef[0].T if data.flat_target else path.coef.transpose(0, 2, 1)
+    extras = [path.n_iter[0].tolist()] * bool(return_n_iter)
+    extras += [path.intercept[0]] * bool(return_intercept)
+    return path.alphas, coefs, path.dual_gaps[0], *extras
+
+
+def lasso_path(X: Any, y: Any = None, **options: Any) -> tuple[Any, ...]:
+    """The fits of `Lasso` along a path: `enet_path` with `l1_ratio=1` and the same options."""
+    return enet_path(X, y, l1_ratio=1.0, **options)

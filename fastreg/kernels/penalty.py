@@ -1,0 +1,74 @@
+"""The elastic-net penalty: its coordinate step, and the duality gap of a squared loss under it.
+
+`slope` is minus the gradient of the loss, `X.T @ residual`.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg.kernels.jit import inline, kernel
+
+ROUNDING = 32 * float(np.finfo(np.float64).eps)
+
+
+class Penalty(NamedTuple):
+    """`alpha * (l1 @ abs(coef) + l2 @ coef**2 / 2)`. Its arrays are read-only."""
+
+    l1: np.ndarray
+    l2: np.ndarray
+    positive: bool  # whether coef must be at least 0
+
+
+@inline
+def coordinate_minimum(pull: float, curvature: float, l1: float, positive: bool) -> float:
+    """The w that minimises `curvature * w**2 / 2 - pull * w + l1 * abs(w)`."""
+    if pull > l1:
+        return (pull - l1) / curvature
+    if pull < -l1 and not positive:
+        return (pull + l1) / curvature
+    return 0.0
+
+
+@kernel
+def duality_gap(
+    coef: np.ndarray,
+    slope: np.ndarray,
+    loss: float,
+    norms: np.ndarray,
+    penalty: Penalty,
+    alpha: float,
+) -> tuple[float, float]:
+    """An upper bound on objective - optimum, and the objective. `loss` is half the squared error.
+
+    The dual point is the residual times a factor: the largest that the columns without a ridge
+    allow, or the largest that all allow, whichever does better. The gap is summed from terms that
+    are each at least 0, so nothing cancels. An unpenalised column allows only a slope of 0, which
+    is judged to within the slope's rounding error. Columns with a norm of 0 are left out.
+    """
+    reach, objective = np.sqrt(2 * loss), loss
+    for j in range(len(coef)):
+        size = abs(coef[j])
+        reach += norms[j] * size
+        objective += alpha * size * (penalty.l1[j] + penalty.l2[j] * size / 2)
+    needed = strict = 1.0
+    for j in range(len(coef)):
+        pull = slope[j] if penalty.positive else abs(slope[j])
+        allowed = alpha * penalty.l1[j] + ROUNDING * norms[j] * reach
+        if pull > allowed and norms[j] > 0:
+            strict = min(strict, allowed / pull)
+            if alpha * penalty.l2[j] == 0:
+                needed = min(needed, allowed / pull)
+    best = objective
+    for factor in needed, strict:
+        gap = loss * (1 - factor) ** 2
+        for j in range(len(coef)):
+            l1, l2, size = alpha * penalty.l1[j], alpha * penalty.l2[j], abs(coef[j])
+            term = size * (l1 + l2 * size / 2) - factor * slope[j] * coef[j]
+            pull = factor * (slope[j] if penalty.positive else abs(slope[j]))
+            excess = pull - l1 - ROUNDING * norms[j] * reach
+            if excess > 0 and l2 > 0 and norms[j] > 0:
+                term += excess * excess / (2 * l2)
+            gap += abs(term)
+        best = min(best, gap)
+    return best, objective
