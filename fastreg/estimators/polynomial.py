@@ -1,0 +1,149 @@
+"""PolynomialFeatures."""
+
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from fastreg.data.arrays import ArraySource
+from fastreg.data.monomials import Monomials
+from fastreg.data.polynomial import PolynomialSource, PolynomialView, expand_dense, expand_sparse
+from fastreg.data.source import NO_ROWS, Source
+from fastreg.data.threads import count_threads
+from fastreg.estimators import parameters as check
+from fastreg.estimators.base import LinearModel
+from fastreg.kernels.rows import Csr, Rows
+
+
+def _first_rows(source: Source) -> Rows:
+    """Checking these catches most bad input early, without a scan of all X."""
+    block = source.read(slice(0, min(source.block_rows, 1024)))
+    block.require_finite()
+    return block.X
+
+
+class PolynomialFeatures(TransformerMixin, BaseEstimator):
+    """Every product of the features up to a degree: `[a, b]` becomes `[1, a, b, a², ab, b²]`.
+
+    Parameters
+    ----------
+    degree : int, or (least, most)
+    interaction_only : bool
+        Use each feature at most once in a product.
+    include_bias : bool
+        Start with a column of ones.
+    order : "C" or "F"
+        The layout of a dense result.
+    lazy : bool
+        Return a view in place of the matrix. fastreg's estimators expand it a block at a time, in
+        float64, so it is never stored. A Source always gives a view, which is a Source too.
+    n_jobs : int, optional
+        Threads that fill the matrix; by default every usable core.
+
+    Attributes
+    ----------
+    powers_ : array of shape (n_output_features_, n_features_in_)
+        The exponent of each feature in each column. Computed when read.
+    n_output_features_, n_features_in_, feature_names_in_
+    """
+
+    def __init__(
+        self,
+        degree: int | tuple[int, int] = 2,
+        *,
+        interaction_only: bool = False,
+        include_bias: bool = True,
+        order: str = "C",
+        lazy: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.degree = degree
+        self.interaction_only = interaction_only
+        self.include_bias = include_bias
+        self.order = order
+        self.lazy = lazy
+        self.n_jobs = n_jobs
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64"] + ["float32"] * (not self.lazy)
+        return tags
+
+    _require_known_columns: Any = LinearModel._require_known_columns
+    _replace_fit: Any = LinearModel._replace_fit
+    _terms_: Monomials
+    n_features_in_: int
+
+    def _degrees(self) -> tuple[int, int]:
+        pair: Any = (0, self.degree) if isinstance(self.degree, Integral) else self.degree
+        pair = list(pair) if np.iterable(pair) else []
+        whole = len(pair) == 2 and all(isinstance(degree, Integral) for degree in pair)
+        if not (whole and 0 <= pair[0] <= pair[1]):
+            raise ValueError(
+                "degree must be a whole number of at least 0, or a pair (min_degree, max_degree) "
+                f"of them in rising order, not {self.degree!r}."
+            )
+        if pair[1] == 0 and not self.include_bias:
+            raise ValueError("degree 0 without a bias leaves no columns. Raise the degree.")
+        return max(1, int(pair[0])), int(pair[1])
+
+    def _source(self, X: Any) -> Source:
+        check.choice(self, "order", ("C", "F"))
+        check.flag(self, "lazy")
+        count_threads(self.n_jobs)
+        return X if isinstance(X, Source) else ArraySource(X).configured(self.n_jobs)
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Note the columns of X. Only its first rows are checked here; the rest as they expand."""
+        source = self._source(X)
+        flags = check.flag(self, "interaction_only"), check.flag(self, "include_bias")
+        terms = Monomials(source.n_features, *self._degrees(), *flags)
+        if source.n_rows == 0:
+            raise ValueError(NO_ROWS)
+        if source is not X:
+            _first_rows(source)
+        return self._replace_fit(source, _terms_=terms, n_output_features_=terms.width)
+
+    def transform(self, X: Any) -> Any:
+        """The expanded rows: an array, a sparse matrix for a sparse X, or a view if `lazy`."""
+        check_is_fitted(self)
+        source = self._source(X)
+        self._require_known_columns(source)
+        if source is X:
+            return PolynomialSource(source, self._terms_)
+        first = _first_rows(source)
+        if self.lazy:
+            return PolynomialView(PolynomialSource(source, self._terms_))
+        if source.n_rows == 0:
+            raise ValueError(NO_ROWS)
+        if not isinstance(first, Csr):
+            return expand_dense(source, self._terms_, first.dtype, self.order)
+        out = expand_sparse(source, self._terms_, first.data.dtype)
+        out = sp.csr_matrix(out) if sp.isspmatrix(X) else out
+        return out.tocsc() if getattr(X, "format", None) == "csc" else out
+
+    @property
+    def powers_(self) -> np.ndarray:
+        check_is_fitted(self)
+        return self._terms_.powers()
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Names such as "x0^2 x1", from `input_features` or else the names seen in `fit`."""
+        check_is_fitted(self)
+        known = getattr(self, "feature_names_in_", None)
+        if input_features is None:
+            unnamed = [f"x{j}" for j in range(self.n_features_in_)]
+            return self._terms_.names(unnamed if known is None else known)
+        names = np.asarray(input_features, object)
+        if known is not None and not np.array_equal(known, names):
+            raise ValueError("input_features is not equal to feature_names_in_. Leave it out.")
+        if names.shape != (self.n_features_in_,):
+            raise ValueError(
+                "input_features should have length equal to number of features "
+                f"({self.n_features_in_}), got {names.size}."
+            )
+        return self._terms_.names(names)
