@@ -7,7 +7,7 @@ import numpy as np
 
 from fastreg.data.arrays import ArraySource
 from fastreg.data.block import Block, frozen
-from fastreg.data.source import NO_ROWS, Source
+from fastreg.data.source import Source
 from fastreg.kernels.rows import Csr, margins
 
 Finish = Callable[[np.ndarray], np.ndarray]
@@ -40,23 +40,13 @@ def predict(
             f"X has {source.n_features} features, but coef has shape {coef.shape} and intercept "
             f"{intercept.shape}. Pass the columns that the model was fitted on."
         )
-    if source.n_rows == 0:
-        raise ValueError(NO_ROWS)
 
     def apply(block: Block) -> np.ndarray:
         return finish(block_margins(block, coef, intercept))
 
-    if isinstance(source, ArraySource) and source.n_rows * len(coef) <= source.block_rows:
+    if isinstance(source, ArraySource) and 0 < source.n_rows * len(coef) <= source.block_rows:
         return apply(source.read(slice(None)))
-    parts = source.recoded(_no_targets).map(apply)
-    if source.n_rows is None:
-        return np.concatenate(list(parts))
-    first = next(parts)
-    out = np.empty((source.n_rows, *first.shape[1:]), first.dtype)
-    out[: (filled := len(first))] = first
-    for part in parts:
-        out[filled : (filled := filled + len(part))] = part
-    return out
+    return source.recoded(_no_targets).collect(apply)
 
 
 def _no_targets(labels: np.ndarray) -> np.ndarray:

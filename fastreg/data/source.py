@@ -62,6 +62,11 @@ class Source(ABC):
         size = BLOCK_SIZE if self.n_rows is None else self.n_rows * width / 8
         return max(1, int(min(max(size, BLOCK_SIZE / 4), BLOCK_SIZE) / width))
 
+    @property
+    def expected_rows(self) -> int | None:
+        """`n_rows`, or else the best guess so far, for a progress bar."""
+        return self.n_rows
+
     def blocks(self, block_rows: int | None = None) -> Iterator[Block]:
         """One pass in order, on the calling thread."""
         return (load() for load in self.loaders(block_rows or self.block_rows))
@@ -84,6 +89,8 @@ class Source(ABC):
 
             with tqdm(total=self.n_rows, unit=" rows", unit_scale=True, leave=False) as progress:
                 for rows, result in done:
+                    if expected := self.expected_rows:
+                        progress.total = max(expected, progress.n + rows)
                     progress.update(rows)
                     yield result
 
@@ -105,6 +112,20 @@ class Source(ABC):
         for result in results:
             merged = merge(merged, result)
         return merged
+
+    def collect(self, function: Callable[[Block], np.ndarray]) -> Any:
+        """One pass: `function` of each block, which has an entry for each row, as one array."""
+        if self.n_rows == 0:
+            raise ValueError(NO_ROWS)
+        parts = self.map(function)
+        if self.n_rows is None:
+            return np.concatenate(list(parts))
+        first = next(parts)
+        out = np.empty((self.n_rows, *first.shape[1:]), first.dtype)
+        out[: (filled := len(first))] = first
+        for part in parts:
+            out[filled : (filled := filled + len(part))] = part
+        return out
 
     def configured(self, n_jobs: int | None = None, verbose: bool = False) -> Self:
         """The same rows, read on `n_jobs` threads, with or without a progress bar."""

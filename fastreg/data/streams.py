@@ -39,6 +39,10 @@ class ChunkSource(Source):
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_started": []}
 
+    @property
+    def expected_rows(self) -> int | None:
+        return self._lengths[0] if self._lengths else None
+
     def _chunks(self) -> Iterator[ArraySource]:
         for chunk in self._make_iterator():
             if isinstance(chunk, tuple) and not 1 <= len(chunk) <= 3:

@@ -1,0 +1,88 @@
+"""Which of a file's columns are the features, the targets and the weight."""
+
+import difflib
+import shlex
+from collections.abc import Iterable, Sequence
+from numbers import Integral
+from typing import Any, NamedTuple
+
+Column = str | int  # a name, or a position counted from 0
+
+
+def listed(columns: Any) -> list[Any]:
+    if columns is None:
+        return []
+    several = isinstance(columns, Iterable) and not isinstance(columns, str)
+    return list(columns) if several else [columns]
+
+
+def option(name: str, value: Any = ...) -> str:
+    """An option as it is spelled in Python and on the command line, for a message."""
+    if value is ...:
+        return f"{name}= (--{name})"
+    words = ",".join(map(str, listed(value)))
+    return f"{name}={value!r} (--{name} {shlex.quote(words)})"
+
+
+def some(names: Sequence[Any], most: int = 12) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(repr(name) for name in names[:most]) + more
+
+
+class UnknownColumn(ValueError):
+    """A name that the file's header lacks."""
+
+
+class Positions(NamedTuple):
+    features: list[int]
+    targets: list[int]
+    weight: list[int]  # none or one
+
+
+class Selection(NamedTuple):
+    features: list[Column] | None  # None for all that have no other part
+    targets: list[Column]
+    weight: list[Column]
+    drop: list[Column]
+
+    def among(self, header: Sequence[Column], file: object) -> Positions:
+        """Find the columns. A name that is not there exactly may differ in case and spaces."""
+        exact = {name: position for position, name in enumerate(header)}
+        loose: dict[str, list[int]] = {}
+        for position, name in enumerate(header):
+            loose.setdefault(_plain(name), []).append(position)
+
+        def find(column: Column) -> int:
+            if isinstance(column, Integral) and -len(header) <= int(column) < len(header):
+                return int(column) % len(header)
+            if isinstance(column, str) and column in exact:
+                return exact[column]
+            if isinstance(column, str) and len(alike := loose.get(_plain(column), [])) == 1:
+                return alike[0]
+            close = difflib.get_close_matches(_plain(column), loose, 1, 0.7)
+            raise UnknownColumn(
+                f"{file} has no column {column!r}. Its columns are {some(header)}."
+                + "".join(f" Did you mean {header[loose[name][0]]!r}?" for name in close)
+            )
+
+        targets, weight, drop = ([find(column) for column in part] for part in self[1:])
+        if self.features is None:
+            taken = {*targets, *weight, *drop}
+            features = [position for position in range(len(header)) if position not in taken]
+        else:
+            features = [position for position in map(find, self.features) if position not in drop]
+        if not features:
+            raise ValueError(f"{file} has no feature left. Its columns are {some(header)}.")
+        seen: set[int] = set()
+        for position in features + targets + weight:
+            if position in seen:
+                raise ValueError(
+                    f"Column {header[position]!r} is named twice among the features, the target "
+                    "and the weight. Name it once."
+                )
+            seen.add(position)
+        return Positions(features, targets, weight)
+
+
+def _plain(name: Column) -> str:
+    return " ".join(str(name).casefold().split())
