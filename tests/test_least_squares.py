@@ -325,3 +325,14 @@ def test_too_few_steps_warn_with_the_gap(rng):
 def test_a_bad_parameter_is_refused_by_name(parameters, method):
     with pytest.raises(ValueError, match=next(iter(parameters))):
         getattr(fr.Ridge(**parameters), method)(np.eye(3), np.ones(3))
+
+
+@pytest.mark.parametrize("twin", [False, True])
+def test_a_large_factorisation_is_right_and_the_same_on_any_threads(twin, rng):
+    X, coef = rng.normal(size=(1500, 1200)), rng.normal(size=1200)
+    if twin:
+        X[:, -1], coef[-1] = X[:, 0], coef[0]
+    one, two = (fr.LinearRegression(n_jobs=n_jobs).fit(X, X @ coef) for n_jobs in (1, 3))
+    assert one.rank_ == 1200 - twin
+    np.testing.assert_allclose(one.coef_, coef, atol=1e-11)
+    np.testing.assert_array_equal(one.coef_, two.coef_)

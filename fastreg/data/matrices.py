@@ -55,7 +55,7 @@ def as_numbers(values: np.ndarray, name: str) -> np.ndarray:
         raise type(error)(message) from None
 
 
-def _row_major(values: np.ndarray) -> np.ndarray:
+def row_major(values: np.ndarray) -> np.ndarray:
     values = as_numbers(values, "X")
     if values.flags.c_contiguous or values.strides[0] != values.itemsize or values.size < 2**15:
         return frozen(values)
@@ -73,7 +73,7 @@ class DenseMatrix(Matrix):
         self.values, self.shape = values, values.shape
 
     def rows(self, index: Index) -> Rows:
-        return _row_major(np.asarray(self.values[index]))
+        return row_major(np.asarray(self.values[index]))
 
     def columns(self, index: Index) -> np.ndarray:
         return as_numbers(np.asarray(self.values[:, index]), "X")
@@ -121,7 +121,7 @@ class FrameMatrix(Matrix):
             raise
 
     def rows(self, index: Index) -> Rows:
-        return _row_major(self._read(index))
+        return row_major(self._read(index))
 
     def columns(self, index: Index) -> np.ndarray:
         return self._read(slice(None), index)

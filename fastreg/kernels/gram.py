@@ -34,6 +34,7 @@ from fastreg.kernels.simd import (
 )
 
 SAMPLE = 9  # rows that `typical_row` looks at
+_BAND = 192 // LANES  # strips that stay in L2 while the others pass by
 
 
 def _tile_of(strips: int) -> Any:
@@ -161,18 +162,19 @@ def dense_gram(
         if directions is not None:
             _project(panel, rows, directions, first)
         ahead = (start + depth) * p
-        for left in range(0, strips, 3):
-            for top in range(max(left, first), strips):
-                for _ in range(lines_per_tile):
-                    prefetch(X, ahead)
-                    ahead += step
-                corner = ((top - first) * out.shape[1] + left) * LANES
-                if top == left:
-                    _add_tile_1(panel, rows, top, left, out, corner)
-                elif top == left + 1:
-                    _add_tile_2(panel, rows, top, left, out, corner)
-                else:
-                    _add_tile_3(panel, rows, top, left, out, corner)
+        for band in range(0, strips, _BAND):
+            for top in range(max(band, first), strips):
+                for left in range(band, min(band + _BAND, top + 1), 3):
+                    for _ in range(lines_per_tile):
+                        prefetch(X, ahead)
+                        ahead += step
+                    corner = ((top - first) * out.shape[1] + left) * LANES
+                    if top == left:
+                        _add_tile_1(panel, rows, top, left, out, corner)
+                    elif top == left + 1:
+                        _add_tile_2(panel, rows, top, left, out, corner)
+                    else:
+                        _add_tile_3(panel, rows, top, left, out, corner)
 
 
 @kernel

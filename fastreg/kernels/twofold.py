@@ -116,15 +116,21 @@ def centre(gram: np.ndarray, shift: np.ndarray, mean: np.ndarray, cross: np.ndar
     """
     q, parts = len(shift), len(gram)
     weight = gram[0, q, q], gram[1, q, q] if parts == 2 else 0.0
-    for part in range(parts):
-        for top in range(0, q, 16):  # in bands, as the mirror image is written by columns
-            for j in range(min(top + 16, q)):
-                for i in range(max(top, j), min(top + 16, q)):
-                    cross[part, i, j] = cross[part, j, i] = gram[part, i, j]
     for j in range(q):
         sums = gram[0, q, j], gram[1, q, j] if parts == 2 else 0.0
         mean[0, j], mean[1, j] = _divide(sums, weight)
-    add_outer((-weight[0], -weight[1]), mean, cross)
+    for top in range(0, q, 32):  # in patches, as the mirror image is written by columns
+        for left in range(0, top + 1, 32):
+            for i in range(top, top + 32 if top + 32 < q else q):
+                factor = _multiply((-weight[0], -weight[1]), (mean[0, i], mean[1, i]))
+                for j in range(left, left + 32 if left < top else i + 1):
+                    if parts == 1:
+                        cross[0, i, j] = cross[0, j, i] = gram[0, i, j] + factor[0] * mean[0, j]
+                    else:
+                        term = _multiply(factor, (mean[0, j], mean[1, j]))
+                        high, low = _add((gram[0, i, j], gram[1, i, j]), term)
+                        cross[0, i, j] = cross[0, j, i] = high
+                        cross[1, i, j] = cross[1, j, i] = low
     for j in range(q):
         mean[0, j], mean[1, j] = _add((mean[0, j], mean[1, j]), (shift[j], 0.0))
     return weight
@@ -138,11 +144,14 @@ def merge(
     other_weight: Twofold,
     other_mean: np.ndarray,
     other_cross: np.ndarray,
+    gap: np.ndarray,
 ) -> Twofold:
-    """Fold the other moments into `mean` and `cross` (Chan et al.). Returns the total weight."""
+    """Fold the other moments into `mean` and `cross` (Chan et al.). Returns the total weight.
+
+    `gap` is scratch like `mean`.
+    """
     both = _add(weight, other_weight)
     share = _divide(other_weight, both)
-    gap = np.empty(mean.shape)
     for j in range(mean.shape[1]):
         here = mean[0, j], mean[1, j]
         step = _add((other_mean[0, j], other_mean[1, j]), (-here[0], -here[1]))

@@ -33,7 +33,8 @@ def _run(block: Block, shift: np.ndarray, directions: np.ndarray | None) -> np.n
     if isinstance(X, Csr):
         sparse_gram(X, y, weight, shift, np.flatnonzero(shift[: X.shape[1]]), directions, out)
     else:
-        panel = _aligned_zeros((width + extra) // LANES, _PANEL_ROWS, LANES)
+        depth = _PANEL_ROWS if width < 512 else 2 * _PANEL_ROWS  # fewer trips through a large out
+        panel = _aligned_zeros((width + extra) // LANES, depth, LANES)
         dense_gram(X, y, weight, shift, directions, panel, out)
     return out
 

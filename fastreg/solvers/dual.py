@@ -14,6 +14,7 @@ from scipy.linalg import orth
 
 from fastreg.data.arrays import ArraySource
 from fastreg.data.block import UNWEIGHTED, Block, Index, frozen
+from fastreg.data.matrices import row_major
 from fastreg.data.memory import require_memory
 from fastreg.data.predictions import predict
 from fastreg.data.source import Source
@@ -68,7 +69,7 @@ class _Columns(Source):
         self.basis = orth((fixed / np.abs(fixed).max(axis=1, keepdims=True)).T).T
 
     def centred(self, columns: np.ndarray, mean: np.ndarray) -> np.ndarray:
-        rows = np.subtract(columns.T, mean[:, None], order="C")
+        rows = row_major(columns.T) - mean[:, None]
         if len(self.targets.weight):
             rows *= self._root_weight
         return rows
@@ -94,7 +95,7 @@ class _Columns(Source):
         filling = widened(self.basis * np.sqrt(gram[0].diagonal().mean() or 1.0))
         add_product(np.ascontiguousarray(filling.transpose(0, 2, 1)), filling, gram)
         ridge = np.full(self.n_features, self.ridge)
-        return Factor(gram, ridge, gram[0].diagonal() > 0, self.offset, moments.sharp)
+        return Factor(gram, ridge, gram[0].diagonal() > 0, self.offset, moments.sharp, self.n_jobs)
 
 
 def solve_dual(

@@ -19,7 +19,13 @@ from fastreg.solvers.twofold import product, widened
 
 class Factor:
     def __init__(
-        self, gram: np.ndarray, ridge: np.ndarray, live: np.ndarray, offset: np.ndarray, sharp: bool
+        self,
+        gram: np.ndarray,
+        ridge: np.ndarray,
+        live: np.ndarray,
+        offset: np.ndarray,
+        sharp: bool,
+        n_jobs: int | None = 1,
     ) -> None:
         """`gram` is double-double; columns beyond `len(ridge)` are carried along by `times`.
 
@@ -31,9 +37,9 @@ class Factor:
         self._ridge = np.concatenate([ridge, np.zeros(gram.shape[1] - p)])
         squares = gram[0].diagonal()[:p]
         self._noise = (8 * EPS) ** 2 * offset + ((64 * EPS) ** 2 if sharp else NOISE) * squares
-        self._pivoted = pivot(gram[0, :p, :p], (squares + ridge) * live)
+        self._pivoted = pivot(gram[0, :p, :p], (squares + ridge) * live, n_jobs)
         strong = self._pivoted.n_strong
-        self._lower = np.asfortranarray(self._pivoted.lower[:strong, :strong])
+        self._upper = np.ascontiguousarray(self._pivoted.lower[:strong, :strong]).T
         self.well_conditioned = not len(self._pivoted.weak)
 
     def times(self, rows: np.ndarray) -> np.ndarray:
@@ -50,7 +56,7 @@ class Factor:
         out = rows @ whitened.T @ whitened if len(whitened) else np.zeros(rows.shape)
         if n := self._pivoted.n_strong:
             strong, norms = self._pivoted.order[:n], self._pivoted.norms[:n]
-            out[:, strong] += dpotrs(self._lower, (rows[:, strong] / norms).T, lower=1)[0].T / norms
+            out[:, strong] += dpotrs(self._upper, (rows[:, strong] / norms).T)[0].T / norms
         return out
 
     @cached_property

@@ -41,7 +41,8 @@ def _choose(source: Source, objective: Objective) -> str:
     p = source.n_features
     if p <= _FEW_FEATURES:
         return "cholesky"
-    if isinstance(source, ArraySource) and (n := source.n_rows) <= p:
+    # Under a ridge the primal is regular too, and on a square X it needs fewer passes.
+    if isinstance(source, ArraySource) and (n := source.n_rows) <= p * (0.9 if objective.l2 else 1):
         small = n * n * p <= 1e10 if source.is_sparse else n <= _LARGEST_MATRIX
         if small and fits_in_memory(_dual_bytes(source)):
             return "dual"
@@ -86,7 +87,8 @@ def fit_least_squares(
         require_memory(_dual_bytes(data), f"The dual of {data.n_rows:,} rows", "Use solver='cg'.")
         solution, root = solve_dual(data, objective, solve_least_squares)
         return Fit(solution, root=root)
-    moments, factor, passes = measure_and_factorise(data, partial(factorise, objective=objective))
+    build = partial(factorise, objective=objective, n_jobs=data.n_jobs)
+    moments, factor, passes = measure_and_factorise(data, build)
     if not objective.l2 and objective.fit_intercept:
         moments = replace(moments, sharp=True)  # weak directions were absent, or sharpened
     return Fit(solve_moments(moments, objective, factor, method, passes), moments)

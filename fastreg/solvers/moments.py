@@ -21,7 +21,7 @@ from fastreg.solvers.sharpen import sharpen
 Reducer = Callable[..., Any]  # `Source.reduce`, or the like for a single block
 
 _LEAST_ROWS = 4096
-_NARROW = 16  # up to this many columns, double-double sums cost about as much as sharpening
+_NARROW = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +111,7 @@ def _absorb(total: Moments, part: Moments) -> Moments:
     weight = total.twofold_weight
     if part.weight:
         ours, theirs = ((m.twofold_weight, m.twofold_mean, m.twofold_cross) for m in (total, part))
-        weight = merge(*ours, *theirs)
+        weight = merge(*ours, *theirs, np.empty(part.twofold_mean.shape))
     n_rows, sharp = total.n_rows + part.n_rows, total.sharp and part.sharp
     return replace(total, n_rows=n_rows, twofold_weight=weight, sharp=sharp)
 
@@ -128,8 +128,7 @@ def _of_block(block: Block, exact: bool) -> Moments:
 
 
 def _first_read(n_rows: int, n_features: int, reduce: Reducer) -> Moments:
-    # Exact sums are free on tiny data, and fewer rows than columns are always dependent.
-    exact = n_rows * n_features**2 <= 2**16 or n_rows <= n_features
+    exact = n_rows * n_features**2 <= 2**16  # on tiny data it is free
     return reduce(partial(_of_block, exact=exact), _absorb)
 
 
@@ -142,7 +141,9 @@ def _second_read(rough: Moments, reduce: Reducer) -> tuple[Moments, int]:
     pivoted = pivot(rough.cross[:p, :p], rough.weight * variance * (variance > TINY**2))
     if not len(pivoted.weak):
         return replace(rough, sharp=True), 0
-    if p <= _NARROW and pivoted.lower.shape[1] > pivoted.n_strong:
+    # Exact sums cost no more than sharpening on few columns, or on fewer rows than weak columns.
+    nearly_dependent = pivoted.lower.shape[1] > pivoted.n_strong
+    if (p <= _NARROW and nearly_dependent) or rough.n_rows <= 3 * len(pivoted.weak):
         return reduce(partial(_of_block, exact=True), _absorb), 1
     sharpen(rough.weight, rough.twofold_mean, rough.twofold_cross, pivoted, reduce)
     return replace(rough, sharp=True), 1
@@ -174,7 +175,7 @@ def require_moments_fit(source: Source) -> None:
 
 def _block_rows(source: Source) -> int:
     """Enough rows that building a block's matrix outweighs centring and merging it."""
-    rows = _LEAST_ROWS
+    rows = max(_LEAST_ROWS, 2 * source.n_features)
     if source.is_sparse:
         rows = int(8 * (source.n_features / (source.row_size + 2)) ** 2)
     if source.n_rows is not None:

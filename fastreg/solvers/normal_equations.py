@@ -19,12 +19,12 @@ from fastreg.solvers.twofold import add_to, product
 _MOST_STEPS = 8
 
 
-def factorise(moments: Moments, objective: Objective) -> Factor:
+def factorise(moments: Moments, objective: Objective, n_jobs: int | None = 1) -> Factor:
     variance, p = moments.variance(), moments.n_features
     ridge = objective.strengths(variance, moments.weight).l2
     offset = moments.weight * moments.mean[:p] ** 2
     live = variance > 0 if objective.fit_intercept else variance + offset > 0
-    return Factor(moments.gram(objective.fit_intercept), ridge, live, offset, moments.sharp)
+    return Factor(moments.gram(objective.fit_intercept), ridge, live, offset, moments.sharp, n_jobs)
 
 
 def measure_and_factorise(
