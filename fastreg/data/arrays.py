@@ -9,6 +9,8 @@ from fastreg.data.block import UNWEIGHTED, Block, Index, frozen, refuse_value
 from fastreg.data.matrices import DenseMatrix, as_array, as_matrix, as_numbers
 from fastreg.data.source import Source
 
+_FLOAT64, _FLOAT32 = np.dtype(np.float64), np.dtype(np.float32)
+
 
 class ArraySource(Source):
     """`matrix`, `y` and `weight` are the user's own; only a block at a time is converted."""
@@ -89,12 +91,30 @@ def _require_finite(name: str, values: np.ndarray, origin: range | np.ndarray) -
 def as_source(X: Any, y: Any = None, sample_weight: Any = None) -> Source:
     """A Source over an array, memory map, DataFrame or sparse matrix. A Source passes through."""
     if not isinstance(X, Source):
+        if type(X).__module__.startswith("dask."):
+            from fastreg.data.cluster import DaskSource
+
+            return DaskSource(X, y, sample_weight)
         return ArraySource(X, y, sample_weight)
     if y is not None or sample_weight is not None:
         raise ValueError(
             "A Source carries its own y and weights. Pass it alone, without y or sample_weight."
         )
     return X
+
+
+def is_plain(values: Any, *shape: int) -> bool:
+    """Whether this is a small array that needs no conversion, so that a Source would only add cost.
+
+    The first length in `shape` is the most rows; there must be at least one.
+    """
+    return (
+        type(values) is np.ndarray
+        and values.dtype in (_FLOAT64, _FLOAT32)
+        and values.ndim == len(shape)
+        and values.shape[1:] == shape[1:]
+        and 0 < len(values) <= shape[0]
+    )
 
 
 def require_same_columns(expected: np.ndarray | None, found: np.ndarray | None, what: str) -> None:

@@ -16,12 +16,22 @@ class ClassCounts(NamedTuple):
     weights: np.ndarray  # the total sample weight of each
 
 
+def _fits_int64(labels: np.ndarray) -> bool:
+    return labels.dtype.kind in "bi" or (labels.dtype.kind == "u" and labels.itemsize < 8)
+
+
 def _tally(labels: np.ndarray, weight: np.ndarray) -> ClassCounts:
     if labels.dtype.kind == "f" and (labels != np.floor(labels)).any():
         raise ValueError(
             "Unknown label type: y is continuous, but a classifier needs classes. "
             "Use a regressor, or bin y."
         )
+    if _fits_int64(labels) and len(labels) and int(labels.max()) - int(labels.min()) < len(labels):
+        codes = labels.astype(np.int64) - int(labels.min())  # counting beats sorting
+        present = np.flatnonzero(counts := np.bincount(codes))
+        counts = np.bincount(codes, weight) if len(weight) else counts
+        classes = (present + int(labels.min())).astype(labels.dtype)
+        return ClassCounts(classes, counts[present].astype(np.float64))
     try:
         classes = np.unique(labels)
         codes = classes.searchsorted(labels)
@@ -50,6 +60,10 @@ def count_classes(source: Source) -> ClassCounts:
 
 def encode_labels(classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Each label's position in the sorted `classes`, as float64 of the same shape."""
+    if _fits_int64(classes) and _fits_int64(labels) and labels.size:
+        low, high = int(classes[0]), int(classes[-1])
+        if high - low + 1 == len(classes) and low <= labels.min() and labels.max() <= high:
+            return np.subtract(labels, low, dtype=np.int64).astype(np.float64)
     try:
         codes = np.minimum(classes.searchsorted(labels), len(classes) - 1)
         unknown = labels[classes[codes] != labels]
@@ -63,9 +77,19 @@ def encode_labels(classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return codes.astype(np.float64)
 
 
+class Reweighted(Transformed):
+    """A view whose step changes the weights alone, and does not look at X."""
+
+
 def _weigh(class_weight: np.ndarray, block: Block) -> Block:
     weight = class_weight[block.y[:, 0].astype(np.intp)]
     return block._replace(weight=frozen(weight * block.weight if len(block.weight) else weight))
+
+
+class ClassWeighted(Reweighted):
+    def __init__(self, parent: Source, class_weight: np.ndarray) -> None:
+        super().__init__(parent, partial(_weigh, class_weight))
+        self.class_weight = class_weight
 
 
 def with_class_numbers(
@@ -73,4 +97,4 @@ def with_class_numbers(
 ) -> Source:
     """A view whose y is 0, 1, 2, ... and whose weights are multiplied by their class's."""
     source = source.recoded(partial(encode_labels, classes))
-    return source if class_weight is None else Transformed(source, partial(_weigh, class_weight))
+    return source if class_weight is None else ClassWeighted(source, class_weight)

@@ -10,22 +10,20 @@ import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning, NotFittedError, UndefinedMetricWarning
 
-from fastreg.data.arrays import as_source, require_same_columns
+from fastreg.data.arrays import as_source, is_plain, require_same_columns
 from fastreg.data.block import Block, frozen
 from fastreg.data.predictions import Finish, block_margins, predict
 from fastreg.data.source import Source
 from fastreg.data.threads import count_threads
+from fastreg.kernels.rows import margins
 from fastreg.solvers.columns import NO_WEIGHT, ColumnStats, block_stats
 from fastreg.solvers.moments import Moments
 from fastreg.solvers.solution import Solution
 
 
-class LinearModel(BaseEstimator):
-    n_jobs: int | None
-    verbose: int
-    coef_: np.ndarray
-    intercept_: Any
-    solution_: Solution
+class Estimator(BaseEstimator):
+    """Remembers the columns that it was fitted on."""
+
     n_features_in_: int
     feature_names_in_: np.ndarray
 
@@ -33,6 +31,42 @@ class LinearModel(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+    def _require_known_columns(self, data: Source | Moments) -> None:
+        names = self.__dict__.get("feature_names_in_")
+        require_same_columns(names, data.feature_names, "X")
+        name = type(self).__name__
+        if data.n_features != self.n_features_in_:
+            raise ValueError(
+                f"X has {data.n_features} features, but {name} is expecting {self.n_features_in_} "
+                "features as input. Pass the columns that it was fitted on."
+            )
+        if names is not None and data.feature_names is None:
+            message = (
+                f"X does not have valid feature names, but {name} was fitted with feature names"
+            )
+            warnings.warn(message, stacklevel=4)
+        elif names is None and data.feature_names is not None:
+            message = f"X has feature names, but {name} was fitted without feature names"
+            warnings.warn(message, stacklevel=4)
+
+    def _replace_fit(self, data: Source | Moments, **attributes: Any) -> Self:
+        """Drop the earlier fit, and keep these attributes and the columns of `data`."""
+        state = self.__dict__
+        for name in [name for name in state if name.endswith("_") and not name.startswith("__")]:
+            del state[name]
+        state.update(attributes, n_features_in_=data.n_features)
+        if data.feature_names is not None:
+            self.feature_names_in_ = data.feature_names
+        return self
+
+
+class LinearModel(Estimator):
+    n_jobs: int | None
+    verbose: int
+    coef_: np.ndarray
+    intercept_: Any
+    solution_: Solution
 
     def _source(self, X: Any, y: Any = None, sample_weight: Any = None) -> Source:
         if isinstance(X, Moments):
@@ -62,37 +96,9 @@ class LinearModel(BaseEstimator):
             )
         return X
 
-    def _require_known_columns(self, data: Source | Moments) -> None:
-        names = self.__dict__.get("feature_names_in_")
-        require_same_columns(names, data.feature_names, "X")
-        name = type(self).__name__
-        if data.n_features != self.n_features_in_:
-            raise ValueError(
-                f"X has {data.n_features} features, but {name} is expecting {self.n_features_in_} "
-                "features as input. Pass the columns that it was fitted on."
-            )
-        if names is not None and data.feature_names is None:
-            message = (
-                f"X does not have valid feature names, but {name} was fitted with feature names"
-            )
-            warnings.warn(message, stacklevel=4)
-        elif names is None and data.feature_names is not None:
-            message = f"X has feature names, but {name} was fitted without feature names"
-            warnings.warn(message, stacklevel=4)
-
     def _require_fitted(self) -> None:
         if not hasattr(self, "coef_"):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-
-    def _replace_fit(self, data: Source | Moments, **attributes: Any) -> Self:
-        """Drop the earlier fit, and keep these attributes and the columns of `data`."""
-        state = self.__dict__
-        for name in [name for name in state if name.endswith("_") and not name.startswith("__")]:
-            del state[name]
-        state.update(attributes, n_features_in_=data.n_features)
-        if data.feature_names is not None:
-            self.feature_names_in_ = data.feature_names
-        return self
 
     def _warn_unless_converged(self, solution: Solution) -> None:
         """Call it before keeping the fit, in case warnings are errors."""
@@ -119,8 +125,33 @@ class LinearModel(BaseEstimator):
             self._require_known_columns(source)
         return source
 
+    def _takes_plainly(self, X: Any) -> bool:
+        """Whether X is a few rows of the fitted columns, with nothing to convert or warn about."""
+        p = self.__dict__.get("n_features_in_", 0)
+        return (
+            p > 0
+            and is_plain(X, 2**14 // p, p)
+            and "feature_names_in_" not in self.__dict__
+            and (self.n_jobs is None or count_threads(self.n_jobs) > 0)
+        )
+
     def _margins(self, X: Any, finish: Finish = np.asarray) -> Any:
+        if self._takes_plainly(X) and "coef_" in self.__dict__:
+            coef, intercept = frozen(self.coef_, np.float64), frozen(self.intercept_, np.float64)
+            coef, intercept = coef[None] if coef.ndim == 1 else coef, intercept.ravel()
+            if coef.shape == (len(intercept), X.shape[1]):
+                out = np.empty((len(X), len(coef)))
+                if margins(frozen(X), coef, intercept, out):  # if not, the long way says why
+                    return finish(out)
         return predict(self._test_source(X), *self._coefficients(), finish)
+
+    def summary(self, level: float = 0.95) -> Any:
+        """Only unpenalised fits have standard errors."""
+        raise ValueError(
+            f"{type(self).__name__} has no summary: a penalty, like stopping early, pulls the "
+            "coefficients towards zero, so the usual standard errors and p-values would be wrong. "
+            "Use LinearRegression, or LogisticRegression(C=np.inf)."
+        )
 
 
 def regression_attributes(solution: Solution, flat_target: bool) -> dict[str, Any]:

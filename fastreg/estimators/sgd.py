@@ -1,0 +1,307 @@
+"""SGDRegressor and SGDClassifier."""
+
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from sklearn.exceptions import DataConversionWarning
+from sklearn.utils.metaestimators import available_if
+
+from fastreg.data.arrays import is_plain
+from fastreg.data.block import UNWEIGHTED, Block, frozen
+from fastreg.data.labels import ClassWeighted, encode_labels, with_class_numbers
+from fastreg.data.source import Source
+from fastreg.estimators.base import LinearRegressor
+from fastreg.estimators.classifier import LinearClassifier
+from fastreg.estimators.probabilities import log_softmax, softmax
+from fastreg.estimators.sgd_base import SGDModel
+from fastreg.solvers.sgd_plan import CLASSIFICATION_LOSSES, REGRESSION_LOSSES
+
+
+def _plain_block(X: np.ndarray, y: np.ndarray) -> Block:
+    return Block(frozen(X), frozen(y[:, None], np.float64), UNWEIGHTED, 0, range(len(X)))
+
+
+class SGDRegressor(SGDModel, LinearRegressor):
+    """Linear regression by gradient descent: minimise `mean(weight * loss) + alpha * penalty`.
+
+    Parameters
+    ----------
+    loss : "squared_error" or "huber"
+        Half the squared residual; "huber" turns linear beyond `epsilon`.
+    penalty : "l2", "l1", "elasticnet" or None
+        `sum(coef**2) / 2`, `sum(abs(coef))`, or `l1_ratio` of the second and the rest of the first.
+    batch_size : int or None
+        Rows in each step; None for all of them.
+    learning_rate : "auto", "constant", "invscaling", "optimal", "adaptive" or a function
+        "auto" needs neither tuning nor scaled columns. A function maps the step number, from 1, to
+        its size. Setting `eta0` or `power_t` under "auto" selects scikit-learn's default schedule.
+    max_iter, tol, n_iter_no_change
+        Stop after `max_iter` epochs, or after `n_iter_no_change` in a row that gain less than
+        `tol`. Batch descent stops when its gradient is below `tol`. `tol=None` never stops early.
+    early_stopping, validation_fraction
+        Hold out that share of the rows, stop by their loss, and keep the best epoch.
+    average : bool or int
+        Report the mean of the models from that step on.
+    track_path : bool
+        Keep the model after every step in `solution_.history`.
+    n_jobs : int, optional
+        Threads; by default every usable core. Results do not depend on it.
+
+    Attributes
+    ----------
+    coef_, intercept_, solution_, n_iter_, n_features_in_, feature_names_in_
+    t_ : float
+        The number of the next step.
+    best_epoch_ : int
+        Under early stopping, the epoch that was kept, counting from 1.
+    """
+
+    _losses = REGRESSION_LOSSES
+    _usual_schedule = "invscaling", 0.25
+
+    def __init__(
+        self,
+        loss: str = "squared_error",
+        *,
+        penalty: str | None = "l2",
+        alpha: float = 1e-4,
+        l1_ratio: float = 0.15,
+        fit_intercept: bool = True,
+        max_iter: int = 1000,
+        tol: float | None = 1e-3,
+        shuffle: bool = True,
+        verbose: int = 0,
+        epsilon: float = 0.1,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        learning_rate: str | Callable[[int], float] = "auto",
+        eta0: float | None = None,
+        power_t: float = 0.25,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 5,
+        warm_start: bool = False,
+        average: int = False,
+        batch_size: int | None = 1,
+        track_path: bool = False,
+    ) -> None:
+        self.loss = loss
+        self.penalty = penalty
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.fit_intercept = fit_intercept
+        self.max_iter = max_iter
+        self.tol = tol
+        self.shuffle = shuffle
+        self.verbose = verbose
+        self.epsilon = epsilon
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.learning_rate = learning_rate
+        self.eta0 = eta0
+        self.power_t = power_t
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.warm_start = warm_start
+        self.average = average
+        self.batch_size = batch_size
+        self.track_path = track_path
+
+    def _shaped(self, coef: np.ndarray) -> np.ndarray:
+        return coef[0]
+
+    def _training_source(self, X: Any, y: Any, sample_weight: Any) -> Source:
+        source = super()._training_source(X, y, sample_weight)
+        if source.n_targets > 1:
+            raise ValueError(
+                f"y should be a 1d array, but has {source.n_targets} columns. Fit a model to each."
+            )
+        if not source.flat_target:
+            message = "A column-vector y was passed when a 1d array was expected. Pass y.ravel()."
+            warnings.warn(message, DataConversionWarning, stacklevel=3)
+        return source
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        coef_init: Any = None,
+        intercept_init: Any = None,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Fit to arrays or a Source. Passing `X_val` turns early stopping on."""
+        plan, source = self._plan(), self._training_source(X, y, sample_weight)
+        validation = self._validation_source(source, X_val, y_val, sample_weight_val)
+        return self._fit(plan, source, validation, 1, coef_init, intercept_init)
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """One epoch on these rows. The step count, shuffling and averages carry on."""
+        plain = sample_weight is None and self._takes_plainly(X) and is_plain(y, len(X))
+        if plain and len(y) == len(X) and math.isfinite(sum(y.tolist())):
+            return self._partial_fit(_plain_block(X, y), 1)
+        return self._partial_fit(self._training_source(X, y, sample_weight), 1)
+
+
+def _has_probabilities(model: "SGDClassifier") -> bool:
+    if model.loss not in ("log_loss", "modified_huber"):
+        raise AttributeError(f"loss={model.loss!r} gives no probabilities. Use 'log_loss'.")
+    return True
+
+
+def _clipped_shares(margins: np.ndarray) -> np.ndarray:
+    """The modified Huber loss estimates `2 * probability - 1` (Zhang 2004)."""
+    shares = (margins.clip(-1, 1) + 1) / 2
+    if shares.shape[1] == 1:
+        return np.hstack([1 - shares, shares])
+    shares[~shares.any(axis=1)] = 1.0
+    return shares / shares.sum(axis=1, keepdims=True)
+
+
+def _n_outputs(classes: np.ndarray) -> int:
+    return 1 if len(classes) == 2 else len(classes)
+
+
+class SGDClassifier(SGDModel, LinearClassifier):
+    """A linear classifier by gradient descent: minimise `mean(weight * loss) + alpha * penalty`.
+
+    Parameters
+    ----------
+    loss : "hinge", "log_loss", "modified_huber" or "squared_hinge"
+        With more than two classes "log_loss" is softmax, and the others are one against the rest.
+    class_weight : dict, "balanced" or None
+        Multiplies the weight of each class's rows.
+
+    The other parameters are those of `SGDRegressor`; `epsilon` has no part in these losses. So are
+    the attributes, with `classes_` besides.
+    """
+
+    _losses = CLASSIFICATION_LOSSES
+    _usual_schedule = "optimal", 0.5
+
+    def __init__(
+        self,
+        loss: str = "hinge",
+        *,
+        penalty: str | None = "l2",
+        alpha: float = 1e-4,
+        l1_ratio: float = 0.15,
+        fit_intercept: bool = True,
+        max_iter: int = 1000,
+        tol: float | None = 1e-3,
+        shuffle: bool = True,
+        verbose: int = 0,
+        epsilon: float = 0.1,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        learning_rate: str | Callable[[int], float] = "auto",
+        eta0: float | None = None,
+        power_t: float = 0.5,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 5,
+        class_weight: Any = None,
+        warm_start: bool = False,
+        average: int = False,
+        batch_size: int | None = 1,
+        track_path: bool = False,
+    ) -> None:
+        self.loss = loss
+        self.penalty = penalty
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.fit_intercept = fit_intercept
+        self.max_iter = max_iter
+        self.tol = tol
+        self.shuffle = shuffle
+        self.verbose = verbose
+        self.epsilon = epsilon
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.learning_rate = learning_rate
+        self.eta0 = eta0
+        self.power_t = power_t
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.class_weight = class_weight
+        self.warm_start = warm_start
+        self.average = average
+        self.batch_size = batch_size
+        self.track_path = track_path
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        coef_init: Any = None,
+        intercept_init: Any = None,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Fit to arrays or a Source. Passing `X_val` turns early stopping on."""
+        plan, source = self._plan(), self._training_source(X, y, sample_weight)
+        validation = self._validation_source(source, X_val, y_val, sample_weight_val)
+        source, counts = self._labelled(source)
+        classes = counts.classes
+        if validation is not None:
+            factors = source.class_weight if isinstance(source, ClassWeighted) else None
+            validation = with_class_numbers(validation, classes, factors)
+        start = coef_init, intercept_init
+        return self._fit(plan, source, validation, _n_outputs(classes), *start, classes_=classes)
+
+    def partial_fit(
+        self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None
+    ) -> Self:
+        """One epoch on these rows. The first call lists all the `classes` that will ever come."""
+        classes = self._all_classes(classes)
+        k, unweighted = _n_outputs(classes), sample_weight is None and self.class_weight is None
+        plain = unweighted and self._takes_plainly(X) and type(y) is np.ndarray
+        if plain and y.shape == (len(X),) and y.dtype.kind != "f":
+            return self._partial_fit(_plain_block(X, encode_labels(classes, y)), k)
+        if isinstance(self.class_weight, str) and self.class_weight == "balanced":
+            raise ValueError(
+                "class_weight='balanced' needs all of y, which partial_fit never sees. Pass a "
+                "dict, such as sklearn.utils.compute_class_weight gives for a sample."
+            )
+        source = self._training_source(X, y, sample_weight)
+        factors = self._class_factors(classes, np.ones(len(classes)))
+        return self._partial_fit(with_class_numbers(source, classes, factors), k, classes_=classes)
+
+    def _all_classes(self, given: Any) -> np.ndarray:
+        known = self.__dict__.get("classes_")
+        if given is None:
+            if known is None:
+                raise ValueError("classes must be passed on the first call to partial_fit.")
+            return known
+        classes = np.unique(np.asarray(given))
+        if known is not None and not np.array_equal(classes, known):
+            raise ValueError(
+                f"classes={classes.tolist()} is not the same as on the last call to partial_fit, "
+                f"{known.tolist()}. List every class in the first call."
+            )
+        if len(classes) < 2:
+            raise ValueError("classes lists only one class or none. A classifier needs two.")
+        return classes
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: Any) -> Any:
+        """A column for each class, under "log_loss" and "modified_huber"."""
+        return self._margins(X, softmax if self.loss == "log_loss" else _clipped_shares)
+
+    @available_if(_has_probabilities)
+    def predict_log_proba(self, X: Any) -> Any:
+        if self.loss == "log_loss":
+            return self._margins(X, log_softmax)
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))

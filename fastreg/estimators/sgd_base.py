@@ -1,0 +1,222 @@
+"""What SGDRegressor and SGDClassifier share: their plan, their start, and carrying on."""
+
+import secrets
+import warnings
+from collections.abc import Collection
+from functools import lru_cache
+from numbers import Integral
+from operator import attrgetter
+from typing import Any, Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from fastreg.data.arrays import require_same_columns
+from fastreg.data.block import Block
+from fastreg.data.shuffling import hold_out
+from fastreg.data.source import Source
+from fastreg.estimators import parameters as check
+from fastreg.estimators.base import LinearModel
+from fastreg.solvers.sgd import Progress, continue_sgd, solve_sgd
+from fastreg.solvers.sgd_plan import SCHEDULES, Plan
+from fastreg.solvers.solution import Solution
+
+_PLANNED = (
+    *("loss", "penalty", "alpha", "l1_ratio", "fit_intercept", "max_iter", "tol", "shuffle"),
+    *("epsilon", "learning_rate", "eta0", "power_t", "n_iter_no_change", "average"),
+    *("batch_size", "track_path", "early_stopping", "validation_fraction", "warm_start"),
+)
+_planned_values = attrgetter(*_PLANNED)
+
+
+@lru_cache(maxsize=16, typed=True)
+def _cached_plan(kind: Any, *values: Any) -> Plan:
+    """Checking the parameters would cost a one-row partial_fit more than its step."""
+    model = object.__new__(kind)
+    vars(model).update(zip(_PLANNED, values, strict=True))
+    return model._checked_plan()
+
+
+class SGDModel(LinearModel):
+    _losses: Collection[str]
+    _usual_schedule: tuple[str, float]  # scikit-learn's learning_rate and power_t
+    _progress_: Progress
+    penalty: str | None
+    batch_size: int | None
+    learning_rate: Any
+    eta0: float | None
+    tol: float | None
+    average: int
+    random_state: Any
+    early_stopping: bool
+    warm_start: bool
+
+    def _plan(self) -> Plan:
+        try:
+            return _cached_plan(type(self), *_planned_values(self))  # type: ignore[arg-type]
+        except TypeError:  # a value cannot be hashed
+            return self._checked_plan()
+
+    def _checked_plan(self) -> Plan:
+        alpha, power_t = check.number(self, "alpha"), check.number(self, "power_t")
+        penalty = check.choice(self, "penalty", (None, "l2", "l1", "elasticnet"))
+        ratio = check.number(self, "l1_ratio", 0, 1) if penalty == "elasticnet" else penalty == "l1"
+        schedule = self.learning_rate
+        if not callable(schedule):
+            check.choice(self, "learning_rate", SCHEDULES)
+        if schedule == "auto" and (self.eta0 is not None or power_t != self._usual_schedule[1]):
+            schedule = self._usual_schedule[0]
+        if schedule == "optimal" and not alpha:
+            raise ValueError("The 'optimal' learning_rate divides by alpha. Set alpha above 0.")
+        if check.number(self, "validation_fraction", 0, 1, above=True) == 1:
+            raise ValueError("validation_fraction must be below 1, to leave rows for training.")
+        for name in "early_stopping", "warm_start":
+            check.flag(self, name)
+        endless = self.tol is None or (np.isscalar(self.tol) and self.tol == -np.inf)
+        is_flag = isinstance(self.average, np.bool_)
+        return Plan(
+            loss=check.choice(self, "loss", self._losses),
+            epsilon=check.number(self, "epsilon", above=True),
+            l1=alpha * ratio,
+            l2=alpha * (1 - ratio) if penalty else 0.0,
+            fit_intercept=check.flag(self, "fit_intercept"),
+            batch_size=None if self.batch_size is None else check.count(self, "batch_size"),
+            learning_rate=schedule,
+            eta0=0.01 if self.eta0 is None else check.number(self, "eta0", above=True),
+            power_t=power_t,
+            alpha=alpha,
+            average=int(self.average) if is_flag else check.count(self, "average", 0),
+            shuffle=check.flag(self, "shuffle"),
+            max_iter=check.count(self, "max_iter"),
+            tol=-np.inf if endless else check.number(self, "tol"),
+            n_iter_no_change=check.count(self, "n_iter_no_change"),
+            track_path=check.flag(self, "track_path"),
+        )
+
+    def _seed(self) -> int:
+        given = self.random_state
+        if given is None:
+            return secrets.randbits(62)  # NumPy's global state is left alone
+        if isinstance(given, np.random.RandomState | np.random.Generator):
+            return int.from_bytes(given.bytes(7))
+        if not isinstance(given, Integral) or int(given) < 0:
+            raise ValueError(
+                "random_state must be None, a whole number of at least 0, a RandomState or a "
+                f"Generator, not {given!r}."
+            )
+        return int(given) * 0x9E3779B97F4A7C15 % (2**61 - 1)
+
+    def _results(self, solution: Solution, progress: Progress) -> dict[str, Any]:
+        return {
+            "coef_": self._shaped(solution.coef.copy()),
+            "intercept_": solution.intercept.copy(),
+            "solution_": solution,
+            "n_iter_": solution.n_iter,
+            "t_": progress.steps + 1.0,
+            "_progress_": progress,
+        }
+
+    def _shaped(self, coef: np.ndarray) -> np.ndarray:
+        return coef
+
+    def _initial(self, shape: tuple[int, int], coef: Any, intercept: Any) -> np.ndarray:
+        """Rows of [coef intercept]."""
+        k, p = shape
+        model = np.zeros((k, p + 1))
+        for name, given, part in (
+            ("coef", coef, model[:, :p]),
+            ("intercept", intercept, model[:, p]),
+        ):
+            if given is None:
+                continue
+            values = np.asarray(given, np.float64)
+            fits = values.shape == part.shape or (k == 1 and values.size == part.size)
+            if not (fits and np.isfinite(values).all()):
+                raise ValueError(
+                    f"{name}_init (or {name}_, to carry on) must hold finite numbers in shape "
+                    f"{part.shape}, to match the data; it has shape {values.shape}."
+                )
+            part[...] = values.reshape(part.shape)
+        return model
+
+    def _fit(
+        self,
+        plan: Plan,
+        source: Source,
+        validation: Source | None,
+        n_outputs: int,
+        coef: Any,
+        intercept: Any,
+        **attributes: Any,
+    ) -> Self:
+        calm, seed, training = 0.0, self._seed(), source
+        if self.warm_start and hasattr(self, "coef_"):
+            if coef is None and self._is_untouched():
+                calm = self._progress_.calm  # so that a slow divergence shows across many fits
+            coef = self.coef_ if coef is None else coef
+            intercept = self.intercept_ if intercept is None else intercept
+        initial = self._initial((n_outputs, source.n_features), coef, intercept)
+        if validation is None and self.early_stopping:
+            training, validation = hold_out(source, check.number(self, "validation_fraction"), seed)
+        solution, progress, best_epoch = solve_sgd(training, plan, initial, seed, validation, calm)
+        if plan.tol > -np.inf and not solution.converged:
+            warnings.warn(
+                f"{type(self).__name__} was still improving after max_iter={plan.max_iter} epochs. "
+                "Raise max_iter, or set tol=None to run a fixed number.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        if validation is not None:
+            attributes["best_epoch_"] = best_epoch
+        return self._replace_fit(source, **self._results(solution, progress), **attributes)
+
+    def _validation_source(self, source: Source, X: Any, y: Any, weight: Any) -> Source | None:
+        if X is None and y is None and weight is None:
+            return None
+        if X is None or (y is None and not isinstance(X, Source)):
+            raise ValueError("Pass X_val and y_val together, or a Source as X_val.")
+        validation = self._training_source(X, y, weight)
+        require_same_columns(source.feature_names, validation.feature_names, "X_val")
+        if validation.n_features != source.n_features:
+            raise ValueError(
+                f"X_val has {validation.n_features} features, but X has {source.n_features}. "
+                "Pass the same columns."
+            )
+        return validation
+
+    def _is_untouched(self) -> bool:
+        """Whether `coef_` and `intercept_` are as the last fit left them."""
+        if "_progress_" not in self.__dict__:
+            return False
+        last = self.solution_
+        return (
+            np.asarray(self.coef_).tobytes() == last.coef.tobytes()
+            and np.asarray(self.intercept_).tobytes() == last.intercept.tobytes()
+        )
+
+    def _partial_fit(self, data: Source | Block, n_outputs: int, **attributes: Any) -> Self:
+        """A Block is for a model that has begun, and has been checked against it."""
+        plan = self._plan()
+        if self.early_stopping:
+            raise ValueError("partial_fit cannot stop early. Set early_stopping=False, or use fit.")
+        progress = self.__dict__.get("_progress_")
+        begun, model = progress is not None, None
+        if begun and isinstance(data, Source):
+            self._require_known_columns(data)
+        if progress is None:
+            progress = Progress(None, plan.rule, None, 0, self._seed())
+        if not (progress.carries_on_under(plan) and self._is_untouched()):
+            p = data.n_features if isinstance(data, Source) else self.n_features_in_
+            given = self.__dict__.get("coef_"), self.__dict__.get("intercept_")
+            model = self._initial((n_outputs, p), *given)
+            progress = progress._replace(state=None, calm=0.0)
+        done = continue_sgd(data, plan, progress, model) if data.n_rows != 0 else None
+        if begun:
+            self.__dict__.update(self._results(*done) if done else {})
+            return self
+        if done is None:
+            raise ValueError(
+                "The first chunk has 0 sample(s), or a weight of zero for all. Start with a row."
+            )
+        assert isinstance(data, Source)
+        return self._replace_fit(data, **self._results(*done), **attributes)

@@ -1,0 +1,200 @@
+"""What gradient descent carries from step to step, and the work on it that costs O(features).
+
+A step touches only a row's entries, because everything else is held in a few numbers:
+
+    coef[j] = scale * soft_threshold(weights[j], threshold * rate[j])
+    margin = coef @ (x - centre) + weights[-1]
+
+L2 shrinks `scale`. L1 raises `threshold`, which is the cumulative penalty of Tsuruoka, Tsujii and
+Ananiadou (2009): noise has to outweigh all the penalty so far, so zeros stay zeros. An average is
+taken of the weights and of the threshold, and keeps those zeros. `settle` folds it all in.
+
+A tuned descent has its own `rate` and `centre` for each column. Its L2 decay then differs by
+column, so it is left owing until the next `settle`, which is also where its average is sampled.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg.kernels.uncounted import inline, kernel
+
+
+class Rule(NamedTuple):
+    loss: int
+    epsilon: float
+    l1: float
+    l2: float
+    tuned: bool  # whether the steps come from the data, and not from a schedule
+    average_from: float  # the first step of a plain average; infinity for none
+
+
+class State(NamedTuple):
+    """Matrices are (outputs, features + 1), with the intercept last; unused ones have no rows."""
+
+    weights: np.ndarray
+    average: np.ndarray  # up to the last `settle`
+    lag: np.ndarray  # the sum of the weights since then is `clock[SCALES] * weights - lag`
+    start: np.ndarray  # where a tuned descent began
+    rate: np.ndarray  # (features + 1,) multiplies each column's step; 0 holds it still
+    centre: np.ndarray  # (features + 1,)
+    clock: np.ndarray  # the numbers named below
+
+
+(
+    STEPS,
+    SCALE,
+    THRESHOLD,
+    AVERAGE_THRESHOLD,
+    AVERAGED,  # the total weight of the steps in the average
+    PENDING,  # steps since the last `settle`, and over those steps the sums of:
+    SHARES,  # their weights in the average,
+    SCALES,  # the scale,
+    THRESHOLDS,  # the scaled threshold,
+    OWED,  # and the step size
+    SQUARES,  # tuned only, from here on: the sum of squared gradient norms
+    DISTANCE,  # from the start to the average
+    LEAST_DISTANCE,
+    LARGEST_STEP,
+    FASTEST_DECAY,  # the largest `l2 * rate`
+    LEAST_PENDING,  # so many steps pay for a `settle`
+    CLOCK_SIZE,
+) = range(17)
+
+
+@inline
+def soft(value: float, threshold: float) -> float:
+    return value - min(max(value, -threshold), threshold)
+
+
+@inline
+def _blend(state: State) -> tuple[float, float, float, float]:
+    """The average now is `keep * average + take * weights - late * lag`, with this threshold."""
+    clock = state.clock
+    if clock[SHARES] == 0:
+        return 1.0, 0.0, 0.0, clock[AVERAGE_THRESHOLD]
+    late = 1 / (clock[AVERAGED] + clock[SHARES])
+    keep = clock[AVERAGED] * late
+    threshold = keep * clock[AVERAGE_THRESHOLD] + late * clock[THRESHOLDS]
+    return keep, late * clock[SCALES], late, threshold
+
+
+@inline
+def _average_intercept(state: State, c: int, keep: float, late: float) -> float:
+    old, new = state.average[c, -1], state.weights[c, -1]
+    return new + keep * (old - new) - (late * state.lag[c, -1] if len(state.lag) else 0.0)
+
+
+@kernel
+def settle(rule: Rule, state: State) -> None:
+    """Bring the average and the penalty up to date in every column."""
+    weights, average, lag, start, rate, _, clock = state
+    p = len(rate) - 1
+    keep, take, late, average_threshold = _blend(state)
+    scale, threshold, owed = clock[SCALE], clock[THRESHOLD], clock[OWED] * rule.l2
+    distance = 0.0
+    for c in range(len(weights)):
+        if owed > 0:
+            for j in range(p):
+                decay = owed * rate[j]
+                weights[c, j] -= soft(weights[c, j], threshold * rate[j]) * decay / (1 + decay)
+        if clock[SHARES] > 0:
+            average[c, p] = _average_intercept(state, c, keep, late)
+            for j in range(p):
+                average[c, j] = keep * average[c, j] + take * weights[c, j]
+            if len(lag):
+                for j in range(p):
+                    average[c, j] -= late * lag[c, j]
+                    lag[c, j] = 0.0
+                lag[c, p] = 0.0
+        if rule.tuned:
+            model, cut = (average, average_threshold) if take > 0 else (weights, threshold)
+            distance += rate[p] * (model[c, p] - start[c, p]) ** 2
+            for j in range(p):
+                moved = soft(model[c, j], cut * rate[j]) - start[c, j]
+                distance += moved * moved / rate[j] if rate[j] > 0 else 0.0
+        else:
+            for j in range(p):
+                weights[c, j] *= scale
+    clock[DISTANCE] = math.sqrt(distance)
+    clock[SCALE], clock[THRESHOLD] = 1.0, threshold * scale
+    clock[AVERAGE_THRESHOLD] = average_threshold
+    clock[AVERAGED] += clock[SHARES]
+    clock[PENDING] = clock[SHARES] = clock[SCALES] = clock[THRESHOLDS] = clock[OWED] = 0.0
+
+
+@kernel
+def publish(rule: Rule, state: State, out: np.ndarray) -> float:
+    """Write the model as rows of [coef intercept]. Returns its penalty, or NaN if not finite."""
+    weights, average, lag, _, rate, centre, clock = state
+    p = len(rate) - 1
+    keep, take, late, threshold = _blend(state)
+    averaging = clock[AVERAGED] + clock[SHARES] > 0
+    if not averaging:
+        take, threshold = clock[SCALE], clock[SCALE] * clock[THRESHOLD]
+    penalty = 0.0
+    for c in range(len(weights)):
+        offset = 0.0
+        for j in range(p):
+            value = take * weights[c, j] + (keep * average[c, j] if averaging else 0.0)
+            value -= late * lag[c, j] if len(lag) else 0.0
+            out[c, j] = coef = soft(value, threshold * rate[j])
+            offset += coef * centre[j]
+            penalty += rule.l1 * abs(coef) + rule.l2 / 2 * coef * coef
+        out[c, p] = _average_intercept(state, c, keep, late) if averaging else weights[c, p]
+        out[c, p] -= offset
+        penalty += 0.0 * out[c, p]
+    return penalty
+
+
+@kernel
+def absorb_rows(
+    X: np.ndarray, y: np.ndarray, seen: float, mean: np.ndarray, variance: np.ndarray
+) -> float:
+    """Add dense rows of weight 1 to the statistics of [X y]. Returns the summed variances."""
+    p, total = X.shape[1], 0.0
+    for i in range(X.shape[0]):
+        share = 1 / (seen + i + 1)
+        for j in range(p + 1):
+            step = (X[i, j] if j < p else y[i, 0]) - mean[j]
+            mean[j] += share * step
+            variance[j] = (1 - share) * (variance[j] + share * step * step)
+            total += variance[j]
+    return total
+
+
+@kernel
+def tune_columns(
+    state: State, mean: np.ndarray, variance: np.ndarray, ridge: float
+) -> tuple[float, float]:
+    """Set each rate and centre of a settled state. Returns the mean of `rate @ x**2`, and the
+    largest rate. `ridge` is the curvature of the penalty over that of the loss.
+
+    The model stays as it is, except in a column that proves far wider than it had seemed: that
+    coefficient was a guess from too few rows, and shrinks in proportion.
+    """
+    weights, average, _, start, rate, centre, clock = state
+    p = len(rate) - 1
+    trace, largest = rate[p], 0.0
+    for j in range(p):
+        square = mean[j] * mean[j]
+        # Only a column that is often non-zero can pass this test, so sparse rows stay sparse.
+        middle = mean[j] if rate[p] > 0 and square > 0.1 * variance[j] else 0.0
+        spread = variance[j] + (square if middle == 0 else 0.0)
+        new = 1 / (spread + ridge) if spread > max(5e-32 * square, 1e-280) else 0.0
+        change = new / rate[j] if rate[j] > 0 else 1.0
+        shrink = math.sqrt(2 * change) if change < 0.5 else 1.0
+        for c in range(len(weights)):
+            for model, threshold in (
+                (weights, clock[THRESHOLD]),
+                (average, clock[AVERAGE_THRESHOLD]),
+                (start, 0.0),
+            ):
+                coef = soft(model[c, j], threshold * rate[j])
+                model[c, j] = shrink * coef + change * (model[c, j] - coef)
+                model[c, p] += shrink * coef * (middle - centre[j])
+        rate[j], centre[j] = new, middle
+        trace += new * spread
+        largest = max(largest, new)
+    return trace, largest

@@ -1,0 +1,78 @@
+"""Plan: what a gradient descent minimises, and how it steps."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fastreg.kernels import step_losses
+from fastreg.kernels.step_state import Rule
+
+REGRESSION_LOSSES = {"squared_error": step_losses.SQUARED, "huber": step_losses.HUBER}
+CLASSIFICATION_LOSSES = {
+    "hinge": step_losses.HINGE,
+    "log_loss": step_losses.LOGISTIC,
+    "modified_huber": step_losses.MODIFIED_HUBER,
+    "squared_hinge": step_losses.SQUARED_HINGE,
+}
+SCHEDULES = ("auto", "constant", "invscaling", "optimal", "adaptive")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Plan:
+    """Minimise `mean(weight * loss) + l1 * sum(abs(coef)) + l2 / 2 * sum(coef**2)`.
+
+    The mean is over the rows that have weight. The other fields are the SGD estimators' parameters.
+    """
+
+    loss: str = "squared_error"
+    epsilon: float = 0.1
+    l1: float = 0.0
+    l2: float = 0.0
+    fit_intercept: bool = True
+    batch_size: int | None = 1
+    learning_rate: str | Callable[[int], float] = "auto"
+    eta0: float = 0.01
+    power_t: float = 0.25
+    alpha: float = 1e-4  # as the "optimal" schedule sees it
+    average: int = 0  # the first step to average; 0 for none
+    shuffle: bool = True
+    max_iter: int = 1000
+    tol: float = 1e-3  # minus infinity runs every epoch
+    n_iter_no_change: int = 5
+    track_path: bool = False
+
+    @cached_property
+    def rule(self) -> Rule:
+        loss = (REGRESSION_LOSSES | CLASSIFICATION_LOSSES)[self.loss]
+        numbers = float(self.epsilon), float(self.l1), float(self.l2)
+        return Rule(loss, *numbers, self.learning_rate == "auto", float(self.average or np.inf))
+
+    @property
+    def regresses(self) -> bool:
+        return self.loss in REGRESSION_LOSSES
+
+    def etas(self, first: int, count: int) -> np.ndarray:
+        """The schedule from step `first` on. Steps count from 1."""
+        schedule = self.learning_rate
+        if callable(schedule):
+            return _called(schedule, range(first, first + count))
+        if schedule in ("constant", "adaptive"):
+            return np.full(count, self.eta0, np.float64)
+        steps = np.arange(first, first + count, dtype=np.float64)
+        if schedule == "invscaling":
+            return self.eta0 * steps**-self.power_t
+        # Bottou's, which starts from a step that suits unit rows.
+        return 1 / (self.alpha**0.25 + self.alpha * (steps - 1))
+
+
+def _called(schedule: Callable[[int], float], steps: range) -> np.ndarray:
+    etas = np.fromiter(map(schedule, steps), np.float64, len(steps))
+    sound = (etas >= 0) & (etas < np.inf)
+    if not sound.all():
+        first = int(sound.argmin())
+        raise ValueError(
+            f"learning_rate({steps[first]}) gave {etas[first]}. Return a finite step of at least 0."
+        )
+    return etas

@@ -1,0 +1,241 @@
+"""Descent: a gradient descent under way. It picks the kernels, and watches for divergence."""
+
+import math
+from collections.abc import Iterable
+from functools import partial
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+
+from fastreg.data.block import Block
+from fastreg.data.memory import require_memory
+from fastreg.data.shuffling import Buffer, buffer_of
+from fastreg.data.source import Source
+from fastreg.data.threads import map_in_order
+from fastreg.kernels.batch_steps import (
+    add_gradient,
+    batch_steps,
+    gradient_step,
+    steepest_slope,
+    whole_steps,
+)
+from fastreg.kernels.rows import Csr, Rows
+from fastreg.kernels.step_losses import summed_loss
+from fastreg.kernels.step_state import CLOCK_SIZE, SCALE, STEPS, Rule, State, publish, settle
+from fastreg.kernels.steps import Scratch, row_steps
+from fastreg.solvers.sgd_plan import Plan
+
+PIECE_SIZE = 2**18  # values of a large batch that go to one thread
+_Array = np.ndarray
+_Arguments = tuple[Rows, _Array, _Array, _Array, _Array, Rule, State, Scratch, _Array]
+_NO_ETAS, _NO_PATH, _NO_COLUMNS = np.empty(0), np.empty((0, 0, 0)), np.empty(0, np.uint32)
+
+
+class Tally(NamedTuple):
+    loss: float  # weighted and summed
+    n_rows: int
+
+    @property
+    def mean(self) -> float:
+        return self.loss / (self.n_rows or 1)
+
+
+def new_state(plan: Plan, model: np.ndarray, steps: int = 0) -> State:
+    """A descent from rows of [coef intercept], after so many steps."""
+    width, rule = model.shape[1], plan.rule
+    require_memory(80 * model.size, "The coefficients", "Use fewer columns or classes.")
+    unused, clock = np.empty((0, width)), np.zeros(CLOCK_SIZE)
+    clock[SCALE], clock[STEPS] = 1.0, steps
+    rate = np.full(width, 0.0 if rule.tuned else 1.0)
+    rate[-1] = plan.fit_intercept
+    return State(
+        weights=model.copy(),
+        average=np.zeros(model.shape) if rule.tuned or plan.average else unused,
+        lag=np.zeros(model.shape) if plan.average and not rule.tuned else unused,
+        start=model.copy() if rule.tuned else unused,
+        rate=rate,
+        centre=np.zeros(width),
+        clock=clock,
+    )
+
+
+def _scratch(X: Rows, state: State) -> Scratch:
+    values, margins = np.empty(X.shape[1]), np.empty(len(state.weights))
+    if not isinstance(X, Csr):
+        return Scratch(values, margins, _NO_COLUMNS, _NO_COLUMNS, 0)
+    columns, place = np.empty((2, X.shape[1]), np.uint32)
+    centred = np.flatnonzero(state.centre != 0)
+    columns[: len(centred)], place[centred] = centred, np.arange(len(centred))
+    return Scratch(values, margins, columns, place, len(centred))
+
+
+def _gradient_of(
+    rule: Rule, state: State, buffer: Buffer, run: tuple[int, int]
+) -> tuple[np.ndarray, float, int]:
+    gradient = np.zeros(state.weights.shape)
+    loss = add_gradient(*buffer, rule, state, _scratch(buffer.X, state), gradient, *run)
+    return gradient, loss, run[1] - run[0]
+
+
+def _added(a: tuple[np.ndarray, float, int], b: tuple[np.ndarray, float, int]) -> tuple:
+    with np.errstate(all="ignore"):
+        return a[0] + b[0], a[1] + b[1], a[2] + b[2]
+
+
+def full_gradient(rule: Rule, state: State, data: Source | Block) -> tuple[np.ndarray, Tally]:
+    """The gradient of the summed loss in centred columns, in one pass on the threads."""
+
+    def of_block(block: Block) -> tuple[np.ndarray, float, int]:
+        buffer = buffer_of(block)
+        return _gradient_of(rule, state, buffer, (0, len(buffer.rows)))
+
+    gradient, loss, n_rows = (
+        of_block(data) if isinstance(data, Block) else data.reduce(of_block, _added)
+    )
+    return gradient, Tally(loss, n_rows)
+
+
+class Descent:
+    """It changes `state` in place. `calm` is the mean loss of a model that has not diverged."""
+
+    def __init__(self, plan: Plan, state: State, data: Source | Block, calm: float) -> None:
+        self.plan, self.rule, self.state, self.data, self.calm = plan, plan.rule, state, data, calm
+        self.slowdown = 1.0  # of the "adaptive" schedule
+        self.path = [self.model()[0][None]] if plan.track_path else []
+
+    @property
+    def steps(self) -> int:
+        return int(self.state.clock.item(STEPS))
+
+    def model(self) -> tuple[np.ndarray, float]:
+        """Rows of [coef intercept], and their penalty."""
+        model = np.empty(self.state.weights.shape)
+        penalty = publish(self.rule, self.state, model)
+        if not math.isfinite(penalty):
+            self._fail()
+        return model, penalty
+
+    def run(self, buffers: Iterable[Buffer]) -> Tally:
+        """Step through the rows, `batch_size` at a time."""
+        loss, n_rows, size = 0.0, 0, self.plan.batch_size or 1
+        for buffer in buffers:
+            if n := len(buffer.rows):
+                self._note_calm(buffer)
+                part = self._row_steps(buffer) if size == 1 else self._batch_steps(buffer, size)
+                self.require_sound(part / n)
+                loss, n_rows = loss + part, n_rows + n
+        self._settle()
+        return Tally(loss, n_rows)
+
+    def whole_step(self) -> tuple[Tally, bool]:
+        """One step on all the rows, and whether its gradient was below `tol`."""
+        rule, state, data = self.rule, self.state, self.data
+        if not self.calm and not rule.tuned:
+            self._note_calm(buffer_of(data if isinstance(data, Block) else next(data.blocks())))
+        gradient, tally = full_gradient(rule, state, data)
+        if not tally.n_rows:
+            return tally, False
+        self.require_sound(tally.mean)
+        flat = steepest_slope(gradient, tally.n_rows, rule, state) < self.plan.tol
+        self._step(gradient, *tally)
+        self._settle()
+        return tally, flat
+
+    def whole_steps(self, buffer: Buffer, count: int) -> tuple[np.ndarray, bool]:
+        """As many of those on a single buffer, in one call. Returns their mean losses."""
+        self._note_calm(buffer)
+        arguments, losses = self._arguments(buffer, count), np.empty(count)
+        gradient = np.zeros(self.state.weights.shape)
+        count, flat = whole_steps(*arguments, self.plan.tol, gradient, losses)
+        if self.path:
+            self.path[-1] = self.path[-1][:count]
+        losses = losses[:count] / len(buffer.rows)
+        self.require_sound(losses.max())
+        return losses, flat
+
+    def _settle(self) -> None:
+        settle(self.rule, self.state)
+        if self.path:
+            self.path[-1][-1] = self.model()[0]
+
+    def _etas(self, count: int) -> np.ndarray:
+        return (
+            _NO_ETAS if self.rule.tuned else self.plan.etas(self.steps + 1, count) / self.slowdown
+        )
+
+    def _more_path(self, count: int) -> np.ndarray:
+        if not self.path:
+            return _NO_PATH
+        size = (sum(map(len, self.path)) + count) * self.state.weights.nbytes
+        require_memory(2 * size, "track_path", "Take fewer steps: lower max_iter or use batches.")
+        self.path.append(np.empty((count, *self.state.weights.shape)))
+        return self.path[-1]
+
+    def _arguments(self, buffer: Buffer, count: int) -> _Arguments:
+        scratch = _scratch(buffer.X, self.state)
+        return *buffer, self._etas(count), self.rule, self.state, scratch, self._more_path(count)
+
+    def _row_steps(self, buffer: Buffer) -> float:
+        return row_steps(*self._arguments(buffer, len(buffer.rows)))
+
+    def _batch_steps(self, buffer: Buffer, size: int) -> float:
+        X, n = buffer.X, len(buffer.rows)
+        p = X.shape[1]
+        row_size = max(1.0, len(X.data) / X.shape[0]) if isinstance(X, Csr) else p
+        size, piece = min(size, n), int(max(PIECE_SIZE, 8 * p) / row_size)
+        if size >= 2 * piece:
+            return sum(
+                self._large_batch(buffer, first, min(first + size, n), piece)
+                for first in range(0, n, size)
+            )
+        listed = p + 1 if isinstance(X, Csr) and 4 * size * row_size < p else 0
+        scratch = np.zeros(self.state.weights.shape), np.empty(listed, np.uint32)
+        arguments = self._arguments(buffer, math.ceil(n / size))
+        return batch_steps(*arguments, size, *scratch, np.zeros(listed, bool))
+
+    def _large_batch(self, buffer: Buffer, first: int, last: int, piece: int) -> float:
+        runs = ((start, min(start + piece, last)) for start in range(first, last, piece))
+        n_jobs = self.data.n_jobs if isinstance(self.data, Source) else 1
+        parts = map_in_order(partial(_gradient_of, self.rule, self.state, buffer), runs, n_jobs)
+        total = next(parts)
+        for part in parts:
+            total = _added(total, part)
+        self._step(*total)
+        return total[1]
+
+    def _step(self, gradient: np.ndarray, loss: float, n_rows: int) -> None:
+        eta = 0.0 if self.rule.tuned else self._etas(1).item()
+        gradient_step(gradient, _NO_COLUMNS, loss, n_rows, eta, self.rule, self.state)
+        if self.path:
+            publish(self.rule, self.state, self._more_path(1)[0])
+
+    def _note_calm(self, buffer: Buffer) -> None:
+        """No sound model does far worse than both its start and predicting zero."""
+        if self.rule.tuned or not (n := len(buffer.rows)):
+            return
+        zeros = np.zeros((n, len(self.state.weights)))
+        calm = summed_loss(self.rule.loss, self.rule.epsilon, buffer.y, buffer.weight, zeros) / n
+        if not self.calm and self.state.weights.any():
+            _, loss, n = _gradient_of(self.rule, self.state, buffer, (0, min(n, 256)))
+            calm = max(calm, loss / n)
+        self.calm = max(self.calm, calm)
+
+    def require_sound(self, mean_loss: float, growth: float = 1e6) -> None:
+        if not math.isfinite(mean_loss):
+            self._fail()
+        if not self.rule.tuned and mean_loss > growth * self.calm > 0:
+            # "optimal" starts with wild steps by design, and a bounded slope recovers from them.
+            unbounded = self.plan.loss in ("squared_error", "squared_hinge")
+            if unbounded or self.plan.learning_rate != "optimal":
+                self._fail()
+
+    def _fail(self) -> NoReturn:
+        for block in [self.data] if isinstance(self.data, Block) else self.data.blocks():
+            block.require_finite()
+        if self.rule.tuned:
+            raise ValueError("The loss overflows. Rescale X, y, the weights or the initial model.")
+        raise ValueError(
+            f"The fit diverged by step {self.steps}: the learning rate is too large for this data. "
+            "Lower eta0 (or what your schedule returns), rescale X with StandardScaler, or leave "
+            "eta0 unset with learning_rate='auto', which needs neither."
+        )
