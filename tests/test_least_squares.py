@@ -336,3 +336,24 @@ def test_a_large_factorisation_is_right_and_the_same_on_any_threads(twin, rng):
     assert one.rank_ == 1200 - twin
     np.testing.assert_allclose(one.coef_, coef, atol=1e-11)
     np.testing.assert_array_equal(one.coef_, two.coef_)
+
+
+@pytest.mark.parametrize("alpha", [0.0, 1.0])
+def test_wide_data_may_have_empty_rows_and_no_intercept(alpha, rng):
+    X, y = rng.normal(size=(30, 100)), rng.normal(size=(30, 1))
+    X[:3] = 0
+    coef, _, objective = oracle(X, y, np.ones(30), np.full(100, alpha), intercept=False)
+    model = fr.Ridge(alpha, fit_intercept=False).fit(X, y)
+    np.testing.assert_allclose(model.coef_, coef[0], atol=1e-13)
+    assert model.solution_.objective == pytest.approx(objective)
+
+
+@pytest.mark.parametrize("degree", [120, 300])
+def test_wide_and_nearly_singular_data_fits_as_well_as_a_truncated_svd(degree):
+    X, y = textbook.parabola()
+    powers = (X / 3) ** np.arange(1, degree + 1)
+    powers = (powers - powers.mean(axis=0)) / powers.std(axis=0)
+    truncated = np.sum((powers @ np.linalg.lstsq(powers, y, rcond=1e-8)[0] + y.mean() - y) ** 2)
+    assert (
+        np.sum((fr.LinearRegression().fit(powers, y).predict(powers) - y) ** 2) < truncated + 1e-6
+    )

@@ -11,6 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ContextDecorator
 from functools import cache
 from itertools import chain, islice
+from multiprocessing.dummy import DummyProcess
 from numbers import Integral
 from typing import Any, TypeVar
 
@@ -32,6 +33,8 @@ def count_threads(n_jobs: int | None) -> int:
         return 1
     if n_jobs is not None and n_jobs > 0:
         return int(n_jobs)
+    if isinstance(threading.current_thread(), DummyProcess):  # a worker of joblib's thread pool
+        return 1
     # This setting follows the CPU affinity, and joblib lowers it in its worker processes.
     return max(1, numba.config.NUMBA_NUM_THREADS + 1 + (n_jobs or -1))
 

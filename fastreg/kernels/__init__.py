@@ -3,3 +3,7 @@
 Kernels are serial, release the GIL and check no bounds. The floor above validates their input,
 gives it one layout and runs them on threads.
 """
+
+from fastreg.kernels.rows import row_axpy, row_dot
+
+__all__ = ["row_axpy", "row_dot"]

@@ -1,6 +1,7 @@
 """The algorithms: a Source and an Objective in, a Solution out. No scikit-learn is loaded."""
 
 from fastreg.data import Block, Source, as_source, chunks
+from fastreg.data.views import Transformed
 from fastreg.solvers.least_squares import solve_least_squares
 from fastreg.solvers.moments import Moments
 from fastreg.solvers.objective import Objective
@@ -12,6 +13,7 @@ __all__ = [
     "Objective",
     "Solution",
     "Source",
+    "Transformed",
     "as_source",
     "chunks",
     "solve_least_squares",

@@ -20,14 +20,17 @@ from fastreg.data.predictions import predict
 from fastreg.data.source import Source
 from fastreg.kernels.twofold import add_product
 from fastreg.solvers.columns import EPS, ColumnStats, column_stats
-from fastreg.solvers.factor import Factor
+from fastreg.solvers.factor import Factor, rounding_noise
 from fastreg.solvers.moments import Moments
 from fastreg.solvers.normal_equations import measure_and_factorise
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.solution import Solution
 from fastreg.solvers.twofold import widened
 
-_MOST_STEPS = 6
+_MOST_STEPS = 8
+_RESOLUTION = (
+    1e-9  # `B a` cancels twice the digits that B's condition number has, so rank ends here
+)
 
 
 class _Columns(Source):
@@ -95,7 +98,9 @@ class _Columns(Source):
         filling = widened(self.basis * np.sqrt(gram[0].diagonal().mean() or 1.0))
         add_product(np.ascontiguousarray(filling.transpose(0, 2, 1)), filling, gram)
         ridge = np.full(self.n_features, self.ridge)
-        return Factor(gram, ridge, gram[0].diagonal() > 0, self.offset, moments.sharp, self.n_jobs)
+        squares = gram[0].diagonal()
+        noise = rounding_noise(squares, self.offset, moments.sharp) + _RESOLUTION**2 * squares
+        return Factor(gram, ridge, squares + ridge > 0, noise, self.n_jobs)
 
 
 def solve_dual(
@@ -113,7 +118,7 @@ def solve_dual(
     residual, floor, previous = target, EPS * float(np.vdot(centred, centred)), np.inf
 
     def unmet() -> np.ndarray:
-        rows = residual - columns.ridge * dual
+        rows = (residual - columns.ridge * dual) * factor.live
         return rows if columns.ridge else rows + factor.without_null(rows, np.ones(rows.shape[1]))
 
     def advance(block: Block) -> np.ndarray:

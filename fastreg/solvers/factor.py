@@ -17,27 +17,33 @@ from fastreg.solvers.pivoting import NOISE, pivot
 from fastreg.solvers.twofold import product, widened
 
 
+def rounding_noise(squares: np.ndarray, offset: np.ndarray, sharp: bool) -> np.ndarray:
+    """The part of each column's sum of squares that may be rounding error.
+
+    `offset` is the sum of squares that centring took away: the data was rounded before that.
+    """
+    return (8 * EPS) ** 2 * offset + ((64 * EPS) ** 2 if sharp else NOISE) * squares
+
+
 class Factor:
     def __init__(
         self,
         gram: np.ndarray,
         ridge: np.ndarray,
         live: np.ndarray,
-        offset: np.ndarray,
-        sharp: bool,
+        noise: np.ndarray,
         n_jobs: int | None = 1,
     ) -> None:
         """`gram` is double-double; columns beyond `len(ridge)` are carried along by `times`.
 
-        Columns that are not `live` are left out. `offset` is the sum of squares that centring
-        took from each column: the data was rounded before that.
+        Columns that are not `live` are left out. A direction v is null if its curvature is at most
+        `v**2 @ noise`.
         """
         self.size = p = len(ridge)
         self._gram = gram
         self._ridge = np.concatenate([ridge, np.zeros(gram.shape[1] - p)])
-        squares = gram[0].diagonal()[:p]
-        self._noise = (8 * EPS) ** 2 * offset + ((64 * EPS) ** 2 if sharp else NOISE) * squares
-        self._pivoted = pivot(gram[0, :p, :p], (squares + ridge) * live, n_jobs)
+        self.live, self._noise = live, noise
+        self._pivoted = pivot(gram[0, :p, :p], (gram[0].diagonal()[:p] + ridge) * live, n_jobs)
         strong = self._pivoted.n_strong
         self._upper = np.ascontiguousarray(self._pivoted.lower[:strong, :strong]).T
         self.well_conditioned = not len(self._pivoted.weak)

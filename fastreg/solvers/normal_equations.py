@@ -10,7 +10,7 @@ import numpy as np
 
 from fastreg.data.source import Source
 from fastreg.solvers.columns import EPS
-from fastreg.solvers.factor import Factor
+from fastreg.solvers.factor import Factor, rounding_noise
 from fastreg.solvers.moments import Moments, measure
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.solution import Solution
@@ -24,7 +24,9 @@ def factorise(moments: Moments, objective: Objective, n_jobs: int | None = 1) ->
     ridge = objective.strengths(variance, moments.weight).l2
     offset = moments.weight * moments.mean[:p] ** 2
     live = variance > 0 if objective.fit_intercept else variance + offset > 0
-    return Factor(moments.gram(objective.fit_intercept), ridge, live, offset, moments.sharp, n_jobs)
+    gram = moments.gram(objective.fit_intercept)
+    noise = rounding_noise(gram[0].diagonal()[:p], offset, moments.sharp)
+    return Factor(gram, ridge, live, noise, n_jobs)
 
 
 def measure_and_factorise(

@@ -7,6 +7,8 @@ import numpy as np
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Solution:
+    """The coefficients in the units of X, and the evidence for them."""
+
     coef: np.ndarray = field(repr=False)  # (targets or classes, features)
     intercept: np.ndarray = field(repr=False)  # (targets or classes,)
     solver: str

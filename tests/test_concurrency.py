@@ -1,0 +1,60 @@
+"""Fits are good guests: on threads, after fork and under joblib, they disturb nothing."""
+
+import multiprocessing
+import pickle
+import threading
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import joblib
+import numpy as np
+import pytest
+from subjects import each
+from threadpoolctl import threadpool_info
+
+import fastreg as fr
+from fastreg.data.threads import count_threads, map_in_order
+
+
+def global_state():
+    random_state = pickle.dumps(np.random.get_state())  # noqa: NPY002
+    blas = {library["filepath"]: library["num_threads"] for library in threadpool_info()}
+    ours = [thread for thread in threading.enumerate() if thread.name.startswith("fastreg")]
+    return random_state, blas, list(warnings.filters), np.geterr(), ours
+
+
+@each()
+def test_fits_on_several_threads_agree_and_leave_no_trace(subject, rng, small_blocks):
+    X, y = subject.data(rng, n=1000)
+    expected = subject().fit(X, y).coef_
+    before = global_state()
+    with ThreadPoolExecutor(4) as pool:
+        for model in pool.map(lambda _: subject().fit(X, y), range(6)):
+            np.testing.assert_array_equal(model.coef_, expected)
+    getattr(fr, subject.name)().fit(X, y)  # with no random_state
+    X[500, 0] = np.nan
+    with pytest.raises(ValueError, match="NaN"):
+        subject().fit(X, y)
+    assert global_state() == before
+
+
+@each()
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_can_fit(subject, rng, small_blocks):
+    X, y = subject.data(rng, n=1000)
+    parent = subject().fit(X, y)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        child = pool.apply_async(subject().fit, (X, y)).get(timeout=120)
+    np.testing.assert_array_equal(child.coef_, parent.coef_)
+
+
+@pytest.mark.parametrize("backend", ["loky", "threading"])
+def test_joblib_workers_share_the_cores(backend):
+    workers = max(2, joblib.cpu_count())
+    jobs = (joblib.delayed(count_threads)(None) for _ in range(workers))
+    assert set(joblib.Parallel(workers, backend=backend)(jobs)) == {1}
+
+
+def test_work_inside_a_worker_starts_no_further_threads():
+    assert set(map_in_order(count_threads, [4] * 8, 2)) == {1}
