@@ -17,7 +17,7 @@ from fastreg.estimators.base import LinearRegressor
 from fastreg.estimators.classifier import LinearClassifier
 from fastreg.estimators.probabilities import log_softmax, softmax
 from fastreg.estimators.sgd_base import SGDModel
-from fastreg.solvers.sgd_plan import CLASSIFICATION_LOSSES, REGRESSION_LOSSES
+from fastreg.solvers.sgd.plan import CLASSIFICATION_LOSSES, REGRESSION_LOSSES
 
 
 def _plain_block(X: np.ndarray, y: np.ndarray) -> Block:

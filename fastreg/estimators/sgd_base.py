@@ -17,8 +17,8 @@ from fastreg.data.shuffling import hold_out
 from fastreg.data.source import Source
 from fastreg.estimators import parameters as check
 from fastreg.estimators.base import LinearModel
-from fastreg.solvers.sgd import Progress, continue_sgd, solve_sgd
-from fastreg.solvers.sgd_plan import SCHEDULES, Plan
+from fastreg.solvers.sgd.plan import SCHEDULES, Plan
+from fastreg.solvers.sgd.solve import Progress, continue_sgd, solve_sgd
 from fastreg.solvers.solution import Solution
 
 _PLANNED = (

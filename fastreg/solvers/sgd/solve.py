@@ -10,11 +10,11 @@ from fastreg.data.shuffling import BUFFER_SIZE, Shuffler, buffer_of, concatenate
 from fastreg.data.source import NO_ROWS, Source
 from fastreg.kernels.step_state import Rule, State
 from fastreg.solvers.columns import NO_WEIGHT, ColumnStats
-from fastreg.solvers.sgd_batch import descend_in_batch
-from fastreg.solvers.sgd_history import History, path_arrays
-from fastreg.solvers.sgd_plan import Plan
-from fastreg.solvers.sgd_steps import Descent, new_state
-from fastreg.solvers.sgd_tuning import margin_scale, require_weight, survey, tune, with_rows
+from fastreg.solvers.sgd.batch import descend_in_batch
+from fastreg.solvers.sgd.history import History, path_arrays
+from fastreg.solvers.sgd.plan import Plan
+from fastreg.solvers.sgd.steps import Descent, new_state
+from fastreg.solvers.sgd.tuning import margin_scale, require_weight, survey, tune, with_rows
 from fastreg.solvers.solution import Solution
 
 

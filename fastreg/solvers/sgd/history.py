@@ -9,7 +9,7 @@ from fastreg.data.block import Block, frozen
 from fastreg.data.predictions import block_margins
 from fastreg.data.source import Source
 from fastreg.kernels.step_losses import summed_loss
-from fastreg.solvers.sgd_plan import Plan
+from fastreg.solvers.sgd.plan import Plan
 
 
 def _mean_loss(plan: Plan, source: Source, model: np.ndarray) -> float:

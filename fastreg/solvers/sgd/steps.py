@@ -23,7 +23,7 @@ from fastreg.kernels.rows import Csr, Rows
 from fastreg.kernels.step_losses import summed_loss
 from fastreg.kernels.step_state import CLOCK_SIZE, SCALE, STEPS, Rule, State, publish, settle
 from fastreg.kernels.steps import Scratch, row_steps
-from fastreg.solvers.sgd_plan import Plan
+from fastreg.solvers.sgd.plan import Plan
 
 PIECE_SIZE = 2**18  # values of a large batch that go to one thread
 _Array = np.ndarray

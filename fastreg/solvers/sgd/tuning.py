@@ -21,7 +21,7 @@ from fastreg.kernels.step_state import (
     tune_columns,
 )
 from fastreg.solvers.columns import HUGE, NO_WEIGHT, ColumnStats, block_stats, resolved_variance
-from fastreg.solvers.sgd_plan import Plan
+from fastreg.solvers.sgd.plan import Plan
 
 # The second derivative of each loss near a typical optimum.
 _CURVATURE = {"hinge": 0.25, "log_loss": 0.1, "modified_huber": 1.0, "squared_hinge": 1.0}

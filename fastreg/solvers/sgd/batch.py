@@ -11,8 +11,8 @@ from scipy.optimize import Bounds, OptimizeResult, minimize
 from fastreg.data.memory import require_memory
 from fastreg.data.threads import serial_blas
 from fastreg.kernels.step_state import STEPS
-from fastreg.solvers.sgd_history import History
-from fastreg.solvers.sgd_steps import Descent, full_gradient
+from fastreg.solvers.sgd.history import History
+from fastreg.solvers.sgd.steps import Descent, full_gradient
 
 _MEMORY = 20  # earlier steps that shape the next
 

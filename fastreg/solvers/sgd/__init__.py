@@ -1,0 +1,1 @@
+"""Gradient descent: by single rows, by mini-batches and on all the rows at once."""
