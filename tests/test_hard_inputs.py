@@ -270,7 +270,7 @@ def test_a_bad_value_is_located_and_the_model_is_kept(
         "no_weight": lambda: (X, y),
     }[form]
     weight = {"sample_weight": np.arange(1000) < 990} if form == "no_weight" else {}
-    for method in [model.fit] + [model.partial_fit] * streams(subject):
+    for method in [model.fit, model.partial_fit] if streams(subject) else [model.fit]:
         with pytest.raises(ValueError, match=f"{word} at row 998, column 3"):
             method(*given(), **weight)
     with pytest.raises(ValueError, match=f"{word} at row 998, column 3"):

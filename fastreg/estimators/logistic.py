@@ -1,0 +1,212 @@
+"""LogisticRegression, and what LogisticRegressionCV shares with it."""
+
+import warnings
+from dataclasses import replace
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from fastreg.data.labels import ClassCounts
+from fastreg.data.source import Source
+from fastreg.estimators import parameters as check
+from fastreg.estimators import probabilities
+from fastreg.estimators.classifier import LinearClassifier
+from fastreg.estimators.summary import LogisticSummary
+from fastreg.solvers.logistic.against_rest import AgainstRest
+from fastreg.solvers.logistic.fit import MAX_ITER, TOLERANCE, Fit, LogisticRows, Start, information
+from fastreg.solvers.objective import Objective
+
+_SOLVERS = ("auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
+_PENALTIES = ("deprecated", "l1", "l2", "elasticnet", None, "none")
+_SEPARATION = (
+    "The classes are separable, wholly or in part, so the likelihood has no maximum. Under such "
+    "separation the size of the coefficients means nothing. Penalise them, with a finite C."
+)
+
+
+class LogisticModel(LogisticSummary, LinearClassifier):
+    penalty: str | None
+    _against_rest_ = False
+
+    def _settings(self) -> tuple[float, int]:
+        """`tol` and `max_iter`. The other options checked here only name routes to the optimum."""
+        check.choice(self, "solver", _SOLVERS)
+        check.flag(self, "dual")
+        check.number(self, "intercept_scaling", above=True)
+        return check.number(self, "tol"), check.count(self, "max_iter", 0)
+
+    def _l1_ratios(self, given: np.ndarray | None) -> np.ndarray:
+        """As given, unless `penalty` names one."""
+        penalty = check.choice(self, "penalty", _PENALTIES)
+        if penalty == "elasticnet" and given is None:
+            raise ValueError("penalty='elasticnet' needs an l1_ratio from 0 to 1.")
+        if penalty in ("deprecated", "elasticnet"):
+            return np.zeros(1) if given is None else given
+        named = float(penalty == "l1")
+        if given is not None and not np.isin(given, (0, named)).all():
+            message = f"penalty={penalty!r} overrides l1_ratio. Leave one of them out."
+            warnings.warn(message, stacklevel=4)
+        return np.array([named])
+
+    def _objective(self, C: float, l1_ratio: float) -> Objective:
+        plain = Objective(loss="log_loss", **check.shared_terms(self))
+        if np.inf == C or (plain.factors is not None and not plain.factors.any()):
+            return plain
+        return replace(plain, loss_weight=C, l1=l1_ratio, l2=1 - l1_ratio)
+
+    def _is_against_rest(self, n_classes: int) -> bool:
+        scheme = check.choice(self, "multi_class", ("auto", "multinomial", "ovr"))
+        return scheme == "ovr" and n_classes > 2
+
+    def _rows(self, source: Source, totals: np.ndarray, objective: Objective) -> Any:
+        kind = AgainstRest if self._is_against_rest(len(totals)) else LogisticRows
+        return kind(source, totals, objective)
+
+    def _warn_unless_settled(self, fit: Fit) -> None:
+        if fit.separated:
+            warnings.warn(_SEPARATION, ConvergenceWarning, stacklevel=4)
+        else:
+            self._warn_unless_converged(fit.solution)
+
+    def _attributes(
+        self, fit: Fit, objective: Objective, source: Source, counts: ClassCounts
+    ) -> dict[str, Any]:
+        """What every fit keeps. An unpenalised binary one takes a further pass, for `summary`."""
+        self._warn_unless_settled(fit)
+        solution, penalised = fit.solution, bool(objective.l1 or objective.l2)
+        moments, passes = (None, 0) if penalised else information(source, solution)
+        passes += not source.seekable  # finding the classes read X too
+        return {
+            "classes_": counts.classes,
+            "coef_": solution.coef.copy(),
+            "intercept_": solution.intercept.copy(),
+            "solution_": replace(solution, n_passes=solution.n_passes + passes),
+            "_against_rest_": self._is_against_rest(len(counts.classes)),
+            "_penalised_": penalised,
+            "_class_totals_": counts.weights,
+            "_information_": moments,
+        }
+
+    def predict_proba(self, X: Any) -> Any:
+        """A column for each class, computed a block at a time. X may be a Source."""
+        rest = self._against_rest_
+        return self._margins(X, probabilities.one_against_rest if rest else probabilities.softmax)
+
+    def predict_log_proba(self, X: Any) -> Any:
+        """The logarithm of `predict_proba`, which stays finite where that rounds to 0."""
+        if self._against_rest_:
+            return self._margins(X, probabilities.log_one_against_rest)
+        return self._margins(X, probabilities.log_softmax)
+
+
+class LogisticRegression(LogisticModel):
+    """Minimise C times the weighted, summed log loss plus
+
+        sum(factor * (l1_ratio * abs(coef) + (1 - l1_ratio) / 2 * coef**2))
+
+    The intercept is never penalised. `solver`, `dual`, `intercept_scaling` and `random_state`
+    choose among routes to this optimum in scikit-learn; here the data's shape does.
+
+    Parameters
+    ----------
+    penalty : "l1", "l2", "elasticnet" or None, optional
+        The older spelling of `l1_ratio=1`, `l1_ratio=0`, any `l1_ratio`, and `C=np.inf`.
+    C : float
+        The inverse of the penalty's strength. `np.inf` means no penalty.
+    tol : float
+        The fit ends when the duality gap shows (objective - optimum) / optimum to be at most this.
+    max_iter : int
+        The most times that the curvature is measured anew. Each may serve several steps.
+    class_weight : dict or "balanced", optional
+        Multiplies the weight of each class's rows.
+    warm_start : bool
+        Start from the last fit's coefficients.
+    multi_class : "auto", "multinomial" or "ovr"
+        For three classes or more: softmax, unless "ovr" asks for each class against the rest.
+    standardize : bool
+        Penalise the coefficients of unit-variance columns. `coef_` stays in the original units.
+    penalty_factor : array of shape (n_features,), optional
+        Multiplies each feature's penalty; 0 leaves it unpenalised.
+    n_jobs : int, optional
+        Threads; by default every usable core. Results do not depend on it.
+    verbose : bool
+        Show a progress bar for each pass.
+
+    Attributes
+    ----------
+    classes_, coef_, intercept_, solution_, n_iter_, n_features_in_, feature_names_in_
+    """
+
+    def __init__(
+        self,
+        penalty: str | None = "deprecated",
+        *,
+        C: float = 1.0,
+        l1_ratio: float | None = 0.0,
+        dual: bool = False,
+        tol: float = TOLERANCE,
+        fit_intercept: bool = True,
+        intercept_scaling: float = 1,
+        class_weight: Any = None,
+        random_state: Any = None,
+        solver: str = "auto",
+        max_iter: int = MAX_ITER,
+        multi_class: str = "auto",
+        verbose: int = False,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        standardize: bool = False,
+        penalty_factor: Any = None,
+    ) -> None:
+        self.penalty = penalty
+        self.C = C
+        self.l1_ratio = l1_ratio
+        self.dual = dual
+        self.tol = tol
+        self.fit_intercept = fit_intercept
+        self.intercept_scaling = intercept_scaling
+        self.class_weight = class_weight
+        self.random_state = random_state
+        self.solver = solver
+        self.max_iter = max_iter
+        self.multi_class = multi_class
+        self.verbose = verbose
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.standardize = standardize
+        self.penalty_factor = penalty_factor
+
+    def _strength(self) -> tuple[float, float]:
+        """C and the l1 ratio, however they were spelled."""
+        if not (isinstance(self.C, Real) and float(self.C) > 1e-300):
+            raise ValueError(f"C must be above 0, or np.inf for no penalty, not {self.C!r}.")
+        given = None if self.l1_ratio is None else np.array([check.number(self, "l1_ratio", 0, 1)])
+        ratio = float(self._l1_ratios(given)[0])
+        if self.penalty not in (None, "none"):
+            return float(self.C), ratio
+        if self.C not in (1, np.inf):
+            warnings.warn("penalty=None overrides C. Leave one of them out.", stacklevel=3)
+        return np.inf, 0.0
+
+    def _start(self, shape: tuple[int, int]) -> Start | None:
+        if not (check.flag(self, "warm_start") and hasattr(self, "coef_")):
+            return None
+        start = self._coefficients()
+        if start[0].shape != shape:
+            raise ValueError(
+                f"warm_start has a coef_ of shape {start[0].shape}, but these classes and features "
+                f"need {shape}. Fit without warm_start."
+            )
+        return start
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """X may be a Source, which carries its own y. A stream is replayed for each pass."""
+        objective, settings = self._objective(*self._strength()), self._settings()
+        source, counts = self._labelled(self._training_source(X, y, sample_weight))
+        rows = self._rows(source, counts.weights, objective)
+        fit = rows.fit(objective, *settings, self._start(rows.shape))
+        attributes = self._attributes(fit, objective, source, counts)
+        n_iter = np.array([fit.solution.n_iter], np.int32)
+        return self._replace_fit(source, **attributes, n_iter_=n_iter)

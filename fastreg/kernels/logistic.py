@@ -1,0 +1,137 @@
+"""The binary and softmax log loss of a block, with their gradients.
+
+Only `exp` of negative numbers is taken, and `1 - p` is never a difference, so tiny losses keep
+their digits. y holds class numbers. Each kernel also returns the weighted sum of the odds against
+each row's own class (Pearson's statistic), which the duality gap uses.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import uint64
+
+from fastreg.kernels.elementary import absolute, exp, if_less, log1p
+from fastreg.kernels.jit import inline, kernel, strict_kernel
+from fastreg.kernels.rows import Csr, Rows, row_axpy, row_dot
+from fastreg.kernels.simd import LANES, LINE, load, multiply_add, prefetch, splat, store, total
+
+RUN = 16  # rows; they are still in L1 when their residuals are known
+
+
+@inline
+def _binary_terms(run: np.ndarray, offset: int) -> Any:
+    """Turn one vector of margins into residuals. `run` holds margins, signs and weights."""
+    zero, one = splat(0.0), splat(1.0)
+    sign, weight = load(run, RUN + offset), load(run, 2 * RUN + offset)
+    error = load(run, offset) * sign  # positive where the row is misclassified
+    odds = exp(zero - absolute(error))
+    wrong, right = if_less(zero, error, one, odds), if_less(zero, error, odds, one)
+    residual = weight * sign * wrong / (one + odds)
+    store(run, offset, residual)
+    return weight * (if_less(zero, error, error, zero) + log1p(odds)), weight * wrong / right
+
+
+@kernel
+def binary_gradient(
+    X: Rows,
+    y: np.ndarray,
+    weight: np.ndarray,
+    params: np.ndarray,
+    ahead: np.ndarray,
+    out: np.ndarray,
+) -> tuple[float, float]:
+    """Add the gradient to `out`, and return the loss and the odds. The intercept comes last.
+
+    `ahead` is a dense X once more, flat, to prefetch from. For a sparse X it is empty.
+    """
+    n, p = X.shape
+    run = np.zeros((3, RUN))
+    loss = odds = splat(0.0)
+    step = LINE // ahead.itemsize
+    lines = (p + step - 1) // step if len(ahead) else 0
+    for start in range(0, n, RUN):
+        rows = min(RUN, n - start)
+        for i in range(rows):
+            for line in range(lines // 2):
+                prefetch(ahead, (start + RUN + i) * p + line * step)
+            run[0, i] = row_dot(X, start + i, params) + params[p]
+            run[1, i] = 1.0 - 2.0 * y[uint64(start + i), 0]
+            run[2, i] = weight[uint64(start + i)] if len(weight) else 1.0
+        for i in range(rows, RUN):
+            run[0, i] = run[2, i] = 0.0
+        for offset in range(0, RUN, LANES):
+            terms = _binary_terms(run, offset)
+            loss, odds = loss + terms[0], odds + terms[1]
+        for i in range(rows):
+            for line in range(lines // 2, lines):
+                prefetch(ahead, (start + RUN + i) * p + line * step)
+            row_axpy(X, start + i, run[0, i], out)
+            out[p] += run[0, i]
+    return total(loss), total(odds)
+
+
+@strict_kernel
+def softmax_residuals(table: np.ndarray) -> tuple[float, float]:
+    """Turn margins into weighted residuals in place, and return the loss and the odds.
+
+    `table` has a row of margins for each class, then y, then the weights. Its width is a multiple
+    of `LANES`.
+    """
+    k, n = len(table) - 2, table.shape[1]
+    zero, half, one = splat(0.0), splat(0.5), splat(1.0)
+    loss = odds = zero
+    for i in range(0, n, LANES):
+        label, weight = load(table, k * n + i), load(table, (k + 1) * n + i)
+        largest = load(table, i)
+        for c in range(1, k):
+            margin = load(table, c * n + i)
+            largest = if_less(largest, margin, margin, largest)
+        own = others = behind = zero
+        for c in range(k):
+            margin, distance = load(table, c * n + i) - largest, absolute(label - splat(float(c)))
+            share = exp(margin)
+            store(table, c * n + i, share)
+            own = if_less(distance, half, share, own)
+            behind = if_less(distance, half, margin, behind)
+            others = if_less(distance, half, others, others + share)
+        loss = loss + weight * (log1p((own - one) + others) - behind)
+        odds = odds + weight * others / own
+        scale = weight / (own + others)
+        for c in range(k):
+            distance = absolute(label - splat(float(c)))
+            residual = if_less(distance, half, zero - others, load(table, c * n + i))
+            store(table, c * n + i, scale * residual)
+    return total(loss), total(odds)
+
+
+@kernel
+def sparse_times(X: Csr, columns: np.ndarray, out: np.ndarray) -> None:
+    """`out[:, :n] = (X @ columns).T`, for as many rows as `out` has.
+
+    `columns` is (p, a multiple of `LANES`), so that one entry of X meets whole vectors.
+    """
+    width, lanes = columns.shape[1], np.empty(LANES)
+    for i in range(X.shape[0]):
+        for first in range(0, width, LANES):
+            sums = splat(0.0)
+            for e in range(uint64(X.indptr[i]), uint64(X.indptr[i + 1])):
+                row = load(columns, np.int64(X.indices[e]) * width + first)
+                sums = multiply_add(splat(np.float64(X.data[e])), row, sums)
+            store(lanes, 0, sums)
+            for lane in range(min(LANES, len(out) - first)):
+                out[first + lane, i] = lanes[lane]
+
+
+@kernel
+def sparse_transposed_times(X: Csr, rows: np.ndarray, out: np.ndarray) -> None:
+    """`out += (rows[:, :n] @ X).T`, where `out` is (p, a multiple of `LANES`)."""
+    width, lanes = out.shape[1], np.zeros(LANES)
+    for i in range(X.shape[0]):
+        for first in range(0, width, LANES):
+            for lane in range(min(LANES, len(rows) - first)):
+                lanes[lane] = rows[first + lane, i]
+            factors = load(lanes, 0)
+            for e in range(uint64(X.indptr[i]), uint64(X.indptr[i + 1])):
+                cell = np.int64(X.indices[e]) * width + first
+                value = splat(np.float64(X.data[e]))
+                store(out, cell, multiply_add(value, factors, load(out, cell)))

@@ -1,0 +1,3 @@
+from subjects import Subject
+
+SUBJECTS = [Subject("LogisticRegression", tolerance=1e-8)]
