@@ -125,8 +125,8 @@ def enet_path(
     path = solve_path(data, objective, alphas, eps=eps, start=start, **settings)
     if not path.converged.all():
         warnings.warn(
-            f"The path stopped short at {np.sum(~path.converged)} alphas, with a relative gap of up "
-            f"to {path.gaps.max():.1e}. Raise max_iter or tol, or set standardize=True.",
+            f"The path stopped short at {np.sum(~path.converged)} alphas, with a relative gap of "
+            f"up to {path.gaps.max():.1e}. Raise max_iter or tol, or set standardize=True.",
             ConvergenceWarning,
             stacklevel=2,
         )

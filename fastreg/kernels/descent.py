@@ -18,9 +18,9 @@ EXACT = 1e-13  # the relative gap at which polishing ends
 PERFECT_FIT = 1e-6  # an objective below this share of its value at zero is measured against that
 
 # Work is counted in multiplications.
-_FREE = 3e6  # not worth saving
+FREE_WORK = 3e6  # not worth saving
 _PER_CALL = 5e8  # then Python gets its turn, and Ctrl-C with it
-_POLISHING_ROUNDS = 20
+POLISHING_ROUNDS = 20
 
 
 class Quadratic(NamedTuple):
@@ -108,7 +108,7 @@ def _price(problem: Quadratic, penalty: Penalty, alpha: float, state: State) -> 
 
 @kernel
 def _finish(problem: Quadratic, penalty: Penalty, alpha: float, state: State) -> float:
-    """Minimise over the support, with its signs fixed. Returns the work; at `_PER_CALL` it gives up.
+    """Minimise over the support, with its signs fixed. Returns the work, and stops at `_PER_CALL`.
 
     A Newton step ends where a coefficient reaches zero. That one leaves, and the rest go on.
     """
@@ -178,7 +178,7 @@ def descend(
             if spent >= _PER_CALL:
                 return t
             price = _price(problem, penalty, alpha, state)
-            direct = price <= _FREE + trace.work[t] or 2 * trace.rounds[t] >= max_rounds
+            direct = price <= FREE_WORK + trace.work[t] or 2 * trace.rounds[t] >= max_rounds
             if direct:
                 work = _finish(problem, penalty, alpha, state)
                 if work >= _PER_CALL:
@@ -192,7 +192,7 @@ def descend(
                 coef, state.slope, max(loss, 0.0), problem.norms, penalty, alpha
             )
             trace.rounds[t] += 1
-            polish = price <= _FREE and trace.rounds[t] < _POLISHING_ROUNDS
+            polish = price <= FREE_WORK and trace.rounds[t] < POLISHING_ROUNDS
             lower = max(value - gap, PERFECT_FIT * problem.constant)
             if gap <= (min(tol, EXACT) if polish else tol) * lower or trace.rounds[t] >= max_rounds:
                 break

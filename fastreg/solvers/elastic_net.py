@@ -17,16 +17,17 @@ from fastreg.kernels.penalty import Penalty
 from fastreg.solvers.least_squares import fit_least_squares
 from fastreg.solvers.moments import Moments, measure, moments_bytes
 from fastreg.solvers.objective import Objective
-from fastreg.solvers.pivoting import pivot
 from fastreg.solvers.quadratic import (
     MAX_ITER,
     TOLERANCE,
     follow,
+    independent,
     make_penalty,
     make_quadratic,
     relative_gap,
 )
 from fastreg.solvers.solution import Solution
+from fastreg.solvers.working_set import Wide
 
 METHODS = ("auto", "gram", "working_set")
 
@@ -79,7 +80,7 @@ class _Tall:
         self.variance, self.total_weight = data.variance(), data.weight
         self.mean = data.mean * objective.fit_intercept
         self._gram = data.gram(objective.fit_intercept)[0]
-        self._live = (self.variance > 0) | (not objective.fit_intercept)
+        self.live = (self.variance > 0) | (not objective.fit_intercept)
         self.at_zero = self._gram.diagonal()[p:] / 2
 
     def follow(
@@ -90,30 +91,25 @@ class _Tall:
         start: np.ndarray,
         tol: float,
         max_iter: int,
-    ) -> tuple[Trace, np.ndarray]:
-        """The solutions in units of the summed loss, and whether each gap is a bound."""
+    ) -> Trace:
+        """The solutions, in units of the summed loss."""
         p = len(start)
         linear = self._gram[p + target, :p]
-        problem = make_quadratic(self._gram, linear, self.at_zero[target], self._live)
-        trace = follow(problem, penalty, alphas, start, tol, max_iter)
-        # A slope at rounding level proves little where unpenalised columns are nearly dependent.
-        bounded = np.empty(len(alphas), bool)
-        for penalised in np.unique(alphas > 0):
-            free = np.flatnonzero(self._live & ((penalty.l1 + penalty.l2) * penalised == 0))
-            block = self._gram[np.ix_(free, free)]
-            weak = len(free) and len(pivot(block, block.diagonal().clip(0)).weak)
-            bounded[(alphas > 0) == penalised] = not weak
-        return trace, bounded
+        problem = make_quadratic(self._gram, linear, self.at_zero[target], self.live)
+        return follow(problem, penalty, alphas, start, tol, max_iter)
+
+    def independent(self, index: np.ndarray) -> bool:
+        return independent(self._gram[np.ix_(index, index)])
 
     def slope_when_empty(self, target: int, penalty: Penalty) -> np.ndarray:
         """`X.T @ residual` of the fit that uses the unpenalised columns alone."""
-        p, free = len(self._live), self._live & (penalty.l1 == 0)
+        p, free = len(self.live), self.live & (penalty.l1 == 0)
         linear = self._gram[p + target, :p]
         if free.any():
             problem = make_quadratic(self._gram, linear, self.at_zero[target], free)
             coef = follow(problem, penalty, np.zeros(1), np.zeros(p), TOLERANCE, MAX_ITER).coef[0]
             linear = linear - coef @ self._gram[:p, :p]
-        return linear * self._live
+        return linear * self.live
 
 
 def choose_method(data: Source | Moments, method: str = "auto") -> str:
@@ -153,7 +149,8 @@ def _prepare(
     data: Source | Moments, objective: Objective, method: str
 ) -> tuple[Any, Penalty, float]:
     """Read the data once. Returns it as a problem, with the penalty and the objective's unit."""
-    problem = _Tall(data, objective)
+    by_sets = method == "working_set" and isinstance(data, Source)
+    problem = Wide(data, objective) if by_sets else _Tall(data, objective)
     l1, l2, unit = objective.strengths(problem.variance, problem.total_weight)
     return problem, make_penalty(l1, l2, objective.positive), unit
 
@@ -165,6 +162,15 @@ def _grid(problem: Any, penalty: Penalty, n_alphas: int, eps: float) -> np.ndarr
     if largest <= (least := np.finfo(np.float64).resolution):
         return np.full(n_alphas, least)
     return np.geomspace(largest, largest * eps, n_alphas)
+
+
+def _bounded(problem: Any, penalty: Penalty, alphas: np.ndarray) -> np.ndarray:
+    """Whether each alpha's gap is a bound. That takes independent unpenalised columns."""
+    bounded = np.empty(len(alphas), bool)
+    for penalised in {*(alphas > 0).tolist()}:
+        free = np.flatnonzero(problem.live & ((penalty.l1 + penalty.l2) * penalised == 0))
+        bounded[(alphas > 0) == penalised] = not len(free) or problem.independent(free)
+    return bounded
 
 
 @serial_blas
@@ -215,10 +221,7 @@ def solve_path(
         alphas = _grid(problem, penalty, n_alphas, eps)
     if float(alphas.max()) * float(max(penalty.l1.max(), penalty.l2.max())) == np.inf:
         raise ValueError("The penalty overflows. Lower alpha, or rescale X and sample_weight.")
-    traces, bounded = zip(
-        *(problem.follow(t, penalty, alphas, start[t], tol, max_iter) for t in range(k)),
-        strict=True,
-    )
+    traces = [problem.follow(t, penalty, alphas, start[t], tol, max_iter) for t in range(k)]
     coef, values, excess, rounds, _ = map(np.array, zip(*traces, strict=True))
     at_zero = problem.at_zero[:, None]
     gaps = relative_gap(excess, values, at_zero)
@@ -229,7 +232,7 @@ def solve_path(
         objectives=unit * values,
         dual_gaps=unit * excess,
         gaps=gaps,
-        bounded=np.array(bounded) & (values >= PERFECT_FIT * at_zero),
+        bounded=_bounded(problem, penalty, alphas) & (values >= PERFECT_FIT * at_zero),
         converged=gaps <= tol,
         n_iter=rounds,
         solver=problem.name,

@@ -1,10 +1,13 @@
 """A quadratic with an elastic-net penalty, given by its Gram matrix. `kernels.descent` says how."""
 
+from typing import Any
+
 import numpy as np
 
 from fastreg.data.block import frozen
 from fastreg.kernels.descent import PERFECT_FIT, Quadratic, State, Trace, descend
 from fastreg.kernels.penalty import Penalty
+from fastreg.solvers.pivoting import pivot
 
 TOLERANCE = 1e-6
 MAX_ITER = 1000
@@ -39,7 +42,12 @@ def feasible(start: np.ndarray, norms: np.ndarray, positive: bool) -> np.ndarray
     return np.where((norms > 0) & ((start > 0) | (not positive)), start, 0.0)
 
 
-def relative_gap(gap: np.ndarray, objective: np.ndarray, at_zero: np.ndarray | float) -> np.ndarray:
+def independent(gram: np.ndarray) -> bool:
+    """Whether slopes at rounding level on these columns prove that they are at their optimum."""
+    return not len(pivot(gram, gram.diagonal().clip(0)).weak)
+
+
+def relative_gap(gap: Any, objective: Any, at_zero: Any) -> np.ndarray:
     """`gap / optimum` at worst. A nearly perfect fit is measured against the objective at zero."""
     lower = np.maximum(objective - gap, PERFECT_FIT * at_zero)
     return np.divide(gap, lower, out=np.zeros(np.shape(lower)), where=lower > 0)
