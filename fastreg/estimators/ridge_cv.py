@@ -1,0 +1,221 @@
+"""RidgeCV."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.metrics import check_scoring
+
+from fastreg.data.arrays import ArraySource
+from fastreg.data.block import Block, concatenate, to_scipy
+from fastreg.data.folds import split_rows
+from fastreg.data.source import Source
+from fastreg.data.threads import map_in_order, serial_blas
+from fastreg.estimators import parameters as check
+from fastreg.estimators.base import LinearRegressor
+from fastreg.estimators.least_squares import Ridge
+from fastreg.estimators.selection import QUADRATIC, plain_cv, quadratic_scores
+from fastreg.solvers.least_squares import _choose
+from fastreg.solvers.leave_one_out import leave_one_out
+from fastreg.solvers.moments import Moments
+from fastreg.solvers.objective import Objective
+from fastreg.solvers.spectrum import at_strength, ridge_path
+from fastreg.solvers.validation import Errors, Fold, Folds, errors
+
+
+class _Search(NamedTuple):
+    scores: np.ndarray  # (alphas,), or (targets, alphas) under alpha_per_target
+    whole: Source | Moments  # what the final fit reads
+    n_passes: int
+    cv_results: np.ndarray | None = None
+
+
+class _Predictions(RegressorMixin, BaseEstimator):
+    """Lets a scorer judge predictions that are made already."""
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return X
+
+
+class RidgeCV(MultiOutputMixin, LinearRegressor):
+    """`Ridge`, with alpha chosen by cross-validation.
+
+    Parameters
+    ----------
+    alphas : array of shape (n_alphas,)
+        Above 0 for leave-one-out. Ties go to the first.
+    scoring : str or callable, optional
+        By default the negative mean squared error for leave-one-out, and R² for folds. Those and
+        the root mean squared error take constant memory; other scores see the predictions.
+    cv : int, splitter or iterable of (train, test), optional
+        By default exact leave-one-out, in two passes for all alphas. Folds take one.
+    gcv_mode : "auto", "svd" or "eigen", optional
+        Checked, and without effect: the decomposition follows the data's shape and condition.
+    store_cv_results, alpha_per_target : bool
+        For leave-one-out alone: keep `cv_results_`; choose an alpha for each target.
+    standardize, penalty_factor, n_jobs, verbose
+        As in `Ridge`. Folds take the columns' scale from their training rows, and leave-one-out
+        takes it from all rows.
+
+    Attributes
+    ----------
+    coef_, intercept_, solution_, n_features_in_, feature_names_in_
+    alpha_, best_score_ : float, or arrays of shape (n_targets,) under `alpha_per_target`
+    cv_results_ : array of shape (n_rows, n_alphas) or (n_rows, n_targets, n_alphas)
+        Each row's weighted squared error; or its prediction, if `scoring` is given.
+    """
+
+    def __init__(
+        self,
+        alphas: Any = (0.1, 1.0, 10.0),
+        *,
+        fit_intercept: bool = True,
+        scoring: Any = None,
+        cv: Any = None,
+        gcv_mode: str | None = None,
+        store_cv_results: bool = False,
+        alpha_per_target: bool = False,
+        standardize: bool = False,
+        penalty_factor: Any = None,
+        n_jobs: int | None = None,
+        verbose: int = False,
+    ) -> None:
+        self.alphas = alphas
+        self.fit_intercept = fit_intercept
+        self.scoring = scoring
+        self.cv = cv
+        self.gcv_mode = gcv_mode
+        self.store_cv_results = store_cv_results
+        self.alpha_per_target = alpha_per_target
+        self.standardize = standardize
+        self.penalty_factor = penalty_factor
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    @serial_blas
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit to arrays or a Source. `groups` goes to the splitter."""
+        source = self._training_source(X, y, sample_weight)
+        objective = Objective(loss_weight=2.0, l2=2.0, **check.shared_terms(self))  # alpha = 1
+        objective.factors_for(source.n_features)
+        alphas = check.numbers(self, "alphas")
+        self._check_options(alphas, groups)
+        if self.cv is None:
+            search = self._leave_one_out(source, objective, alphas)
+        else:
+            search = self._folds(source, objective, alphas, groups)
+        if not np.isfinite(search.scores).any(axis=-1).all():
+            raise ValueError(
+                "No alpha has a finite score. R² needs 2 rows in each test fold: use fewer folds "
+                "or scoring='neg_mean_squared_error'. If X or y holds huge values, rescale them."
+            )
+        alpha = alphas[np.nanargmax(search.scores, axis=-1)]
+        final = self._ridge(alpha).fit(search.whole)
+        passes = search.n_passes + final.solution_.n_passes
+        return self._replace_fit(
+            source,
+            coef_=final.coef_,
+            intercept_=final.intercept_,
+            solution_=replace(final.solution_, n_passes=passes),
+            alpha_=alpha,
+            best_score_=np.nanmax(search.scores, axis=-1),
+            **{} if search.cv_results is None else {"cv_results_": search.cv_results},
+        )
+
+    def _check_options(self, alphas: np.ndarray, groups: Any) -> None:
+        check.choice(self, "gcv_mode", (None, "auto", "svd", "eigen"))
+        if not (self.scoring is None or isinstance(self.scoring, str) or callable(self.scoring)):
+            raise ValueError(f"scoring must be one name or one scorer, not {self.scoring!r}.")
+        check_scoring(self, self.scoring)
+        for name in "store_cv_results", "alpha_per_target":
+            if check.flag(self, name) and self.cv is not None:
+                raise ValueError(f"{name}=True needs leave-one-out. Leave cv=None.")
+        if self.cv is None and groups is not None:
+            raise ValueError("Leave-one-out takes no account of groups. Pass cv=GroupKFold().")
+        if self.cv is None and not alphas.min() > 1e-300 * alphas.max(initial=1):
+            raise ValueError("Leave-one-out needs alphas above 0. Raise them, or pass cv=5.")
+
+    def _ridge(self, alpha: Any) -> Ridge:
+        shared = "fit_intercept", "standardize", "penalty_factor", "n_jobs"
+        return Ridge(alpha, **{name: getattr(self, name) for name in shared})
+
+    def _leave_one_out(self, source: Source, objective: Objective, alphas: np.ndarray) -> _Search:
+        keep = bool(self.store_cv_results) or self.scoring not in QUADRATIC
+        found = leave_one_out(source, objective, alphas, keep)
+        k = source.n_targets
+        apart = self.alpha_per_target and k > 1
+        judged = [slice(t, t + 1) for t in range(k)] if apart else [slice(None)]
+        results = None
+        if keep:
+            assert found.residuals is not None
+            targets = _targets(source)
+            if self.scoring is None:
+                results = found.residuals**2 * targets.full_weight()[:, None, None]
+            else:
+                results = targets.y[:, :, None] - found.residuals
+
+        def scores_of(part: slice) -> Any:
+            if self.scoring is None:  # scikit-learn averages over the rows, not their weights
+                return -found.squares[part].mean(axis=0) / found.n_rows
+            if self.scoring in QUADRATIC:
+                mse = found.squares[part] / found.weight
+                return quadratic_scores(self.scoring, Errors(mse, found.variance[part], 2))
+            assert results is not None
+            column = part.start or 0 if apart or source.flat_target else part
+            score = self._scorer(targets.y[:, column], targets.weight)
+            return [score(_Predictions(), results[:, column, a]) for a in range(len(alphas))]
+
+        scores = np.array([scores_of(part) for part in judged])
+        stored = None
+        if self.store_cv_results and results is not None:
+            stored = results[:, 0] if source.flat_target else results
+        whole = source if found.moments is None else found.moments
+        return _Search(scores if apart else scores[0], whole, found.n_passes, stored)
+
+    def _scorer(self, y: np.ndarray, weight: np.ndarray) -> Callable[[Any, Any], float]:
+        scorer = check_scoring(self, self.scoring)
+        weighted = {"sample_weight": weight} if len(weight) else {}
+        return lambda model, X: scorer(model, X, y, **weighted)
+
+    def _folds(
+        self, source: Source, objective: Objective, alphas: np.ndarray, groups: Any
+    ) -> _Search:
+        weakest = at_strength(objective, alphas.min())
+        splits = split_rows(source, plain_cv(self.cv, source.n_rows), groups)
+        folds = Folds(source, splits, _choose(source, weakest) == "cholesky", weakest)
+
+        def scores_of(fold: Fold) -> Any:
+            coef, intercept = ridge_path(fold.train, objective, alphas)
+            if self.scoring in QUADRATIC:
+                found = errors(fold.test, coef, intercept, fold.train)
+                return quadratic_scores(self.scoring, found)
+            test = fold.split.cells.view(source, fold.split.test)
+            targets = _targets(test)
+            y = targets.y[:, 0] if source.flat_target else targets.y
+            score = self._scorer(y, targets.weight)
+            # A user's own scorer may look at X, and so gets it as an array.
+            X = to_scipy(_gathered(test).X) if callable(self.scoring) else test
+            scores = []
+            for a, alpha in enumerate(alphas):
+                model = self._ridge(alpha)
+                model.coef_ = coef[0, a] if len(coef) == 1 else coef[:, a]
+                model.intercept_ = intercept[0, a] if len(coef) == 1 else intercept[:, a]
+                scores.append(score(model, X))
+            return scores
+
+        alone = self.scoring not in QUADRATIC or not isinstance(folds.whole, Moments)
+        scores = list(map_in_order(scores_of, folds, 1 if alone else source.n_jobs))
+        return _Search(np.mean(scores, axis=0), folds.whole, folds.n_passes)
+
+
+def _gathered(source: Source, step: Callable[[Block], Block] = lambda block: block) -> Block:
+    return concatenate(source.reduce(lambda block: [step(block)], list.__iadd__))
+
+
+def _targets(source: Source) -> Block:
+    """The y and weights of all rows."""
+    if isinstance(source, ArraySource):
+        source = source.without_features()
+    return _gathered(source, lambda block: block._replace(X=np.empty((block.n_rows, 0))))

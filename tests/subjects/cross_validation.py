@@ -1,0 +1,3 @@
+from subjects import Subject
+
+SUBJECTS = [Subject("RidgeCV")]
