@@ -8,6 +8,7 @@ import scipy.sparse as sp
 import fastreg as fr
 from fastreg.data import as_source
 from fastreg.data.block import concatenate, to_scipy
+from fastreg.data.predictions import predict
 
 pytestmark = pytest.mark.kernels
 
@@ -94,3 +95,21 @@ def test_more_than_two_billion_elements(tmp_path):
 def test_bad_input_is_named(X, y, message):
     with pytest.raises(ValueError, match=message):
         fr.Ridge().fit(X, y)
+
+
+@pytest.mark.parametrize("store", [np.asfortranarray, pd.DataFrame])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int16])
+@pytest.mark.parametrize("shape", [(1, 3), (1, 9), (2, 6), (5, 8)])
+def test_predictions_from_columns_equal_the_product(store, dtype, shape, rng, small_blocks):
+    X = rng.normal(scale=9, size=(700, shape[1])).astype(dtype)
+    coef, intercept = rng.normal(size=shape), rng.normal(size=shape[0])
+    found = predict(as_source(store(X)), coef, intercept)
+    np.testing.assert_allclose(found, X @ coef.T + intercept, atol=1e-12)
+
+
+@pytest.mark.parametrize("store", [np.asfortranarray, pd.DataFrame])
+def test_predictions_from_columns_locate_a_nan(store, rng, small_blocks):
+    X = rng.normal(size=(700, 6))
+    X[650, 4] = np.nan
+    with pytest.raises(ValueError, match="NaN at row 650, column 4"):
+        predict(as_source(store(X)), np.zeros((1, 6)), np.zeros(1))

@@ -23,6 +23,7 @@ class Matrix(ABC):
     shape: tuple[int, int]
     feature_names: np.ndarray | None = None
     is_sparse = False
+    by_columns = False  # whether it is dense and stored by columns, so that `rows` must transpose
 
     @property
     def row_size(self) -> float:
@@ -32,6 +33,10 @@ class Matrix(ABC):
     @abstractmethod
     def rows(self, index: Index) -> Rows:
         """A view where the layout allows it, otherwise a converted copy of these rows alone."""
+
+    def cells(self, index: Index) -> np.ndarray:
+        """Dense rows as floats, in whichever order they are stored."""
+        return np.asarray(self.rows(index))
 
     def columns(self, index: Index) -> np.ndarray:
         """Whole columns as a dense (n, columns) array in any order, not to be written to."""
@@ -56,7 +61,6 @@ def as_numbers(values: np.ndarray, name: str) -> np.ndarray:
 
 
 def row_major(values: np.ndarray) -> np.ndarray:
-    values = as_numbers(values, "X")
     if values.flags.c_contiguous or values.strides[0] != values.itemsize or values.size < 2**15:
         return frozen(values)
     out = np.empty(values.shape, values.dtype)
@@ -71,9 +75,13 @@ class DenseMatrix(Matrix):
 
     def __init__(self, values: Any) -> None:
         self.values, self.shape = values, values.shape
+        self.by_columns = isinstance(values, np.ndarray) and values.flags.fnc
+
+    def cells(self, index: Index) -> np.ndarray:
+        return as_numbers(np.asarray(self.values[index]), "X")
 
     def rows(self, index: Index) -> Rows:
-        return row_major(np.asarray(self.values[index]))
+        return row_major(self.cells(index))
 
     def columns(self, index: Index) -> np.ndarray:
         return as_numbers(np.asarray(self.values[:, index]), "X")
@@ -81,6 +89,8 @@ class DenseMatrix(Matrix):
 
 class FrameMatrix(Matrix):
     """A pandas or Polars DataFrame, whose columns may differ in type."""
+
+    by_columns = True
 
     def __init__(self, frame: Any) -> None:
         self.values, self.shape = frame, frame.shape
@@ -120,8 +130,11 @@ class FrameMatrix(Matrix):
                     self._refuse(position)
             raise
 
+    def cells(self, index: Index) -> np.ndarray:
+        return self._read(index)
+
     def rows(self, index: Index) -> Rows:
-        return row_major(self._read(index))
+        return row_major(self.cells(index))
 
     def columns(self, index: Index) -> np.ndarray:
         return self._read(slice(None), index)

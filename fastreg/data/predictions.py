@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from fastreg.data.arrays import ArraySource
-from fastreg.data.block import Block, frozen
+from fastreg.data.block import Block, Index, frozen
+from fastreg.data.matrices import Matrix
 from fastreg.data.source import Source
+from fastreg.kernels.layout import margins_by_columns
 from fastreg.kernels.rows import Csr, margins
 
 Finish = Callable[[np.ndarray], np.ndarray]
@@ -30,6 +32,27 @@ def block_margins(block: Block, coef: np.ndarray, intercept: np.ndarray) -> np.n
     return out
 
 
+class _ColumnMargins(Matrix):
+    """The margins of a matrix that is stored by columns. Transposing it would cost more."""
+
+    def __init__(self, source: ArraySource, coef: np.ndarray, intercept: np.ndarray) -> None:
+        self._source, self._coef, self._intercept = source, coef, intercept
+        self.shape = source.n_rows, len(coef)
+
+    @property
+    def row_size(self) -> float:
+        return self._source.row_size
+
+    def rows(self, index: Index) -> np.ndarray:
+        cells = self._source.matrix.cells(index).view()
+        cells.setflags(write=False)
+        out = self._intercept[:, None].repeat(len(cells), axis=1)
+        margins_by_columns(cells, self._coef, out)
+        if not np.isfinite(out).all():  # the usual way says why
+            return block_margins(self._source.read(index), self._coef, self._intercept)
+        return np.ascontiguousarray(out.T)
+
+
 def predict(
     source: Source, coef: np.ndarray, intercept: np.ndarray, finish: Finish = np.asarray
 ) -> Any:
@@ -44,8 +67,13 @@ def predict(
     def apply(block: Block) -> np.ndarray:
         return finish(block_margins(block, coef, intercept))
 
-    if isinstance(source, ArraySource) and 0 < source.n_rows * len(coef) <= source.block_rows:
-        return apply(source.read(slice(None)))
+    if isinstance(source, ArraySource) and source.n_rows:
+        if source.n_rows * len(coef) <= source.block_rows:
+            return apply(source.read(slice(None)))
+        if source.matrix.by_columns and len(coef) < _MANY_TARGETS:
+            rows = ArraySource(_ColumnMargins(source, coef, intercept))
+            rows = rows.configured(source.n_jobs, source.verbose)
+            return rows.collect(lambda block: finish(np.asarray(block.X)))
     return source.recoded(_no_targets).collect(apply)
 
 

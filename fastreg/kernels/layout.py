@@ -23,6 +23,22 @@ def copy_by_columns(source: np.ndarray, out: np.ndarray) -> None:
 
 
 @kernel
+def margins_by_columns(X: np.ndarray, coef: np.ndarray, out: np.ndarray) -> None:
+    """`out += coef @ X.T`, for an X whose columns are contiguous. `out` is (k, n)."""
+    n, p = X.shape
+    for left in range(0, p - 3, 4):
+        a, b, c, d = uint64(left), uint64(left + 1), uint64(left + 2), uint64(left + 3)
+        for t in range(len(coef)):
+            wa, wb, wc, wd = coef[t, a], coef[t, b], coef[t, c], coef[t, d]
+            for i in range(uint64(n)):
+                out[t, i] += X[i, a] * wa + X[i, b] * wb + X[i, c] * wc + X[i, d] * wd
+    for j in range(uint64(p - p % 4), uint64(p)):
+        for t in range(len(coef)):
+            for i in range(uint64(n)):
+                out[t, i] += X[i, j] * coef[t, j]
+
+
+@kernel
 def strictly_sorted(indices: np.ndarray, indptr: np.ndarray) -> bool:
     """Whether the indices rise within every row of a CSR (or column of a CSC) matrix."""
     falls = 0
