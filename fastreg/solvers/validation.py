@@ -132,6 +132,11 @@ class Folds:
             if self.whole.weight == 0:
                 raise ValueError(NO_WEIGHT)
 
+    @property
+    def n_jobs(self) -> int | None:
+        """The threads for whole folds. A stream has one reader at a time, and threads within."""
+        return self.source.n_jobs if self._moments is not None or self.source.seekable else 1
+
     def _training_moments(self, split: Split) -> Moments:
         if self._moments is None or self._moments.cells is not split.cells:
             self._moments, self._read_again = CellMoments(self.source, split.cells), False

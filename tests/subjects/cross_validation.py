@@ -1,3 +1,7 @@
 from subjects import Subject
 
-SUBJECTS = [Subject("RidgeCV")]
+SUBJECTS = [
+    Subject("RidgeCV"),
+    Subject("LassoCV", {"alphas": 8, "eps": 0.02, "cv": 3}),
+    Subject("ElasticNetCV", {"l1_ratio": [0.5, 0.9], "alphas": 5, "eps": 0.02, "cv": 3}),
+]

@@ -1,0 +1,203 @@
+"""ElasticNetCV and LassoCV."""
+
+import warnings
+from copy import copy
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
+
+from fastreg.data.folds import split_rows
+from fastreg.data.source import Source
+from fastreg.data.threads import serial_blas
+from fastreg.estimators import parameters as check
+from fastreg.estimators.base import LinearRegressor
+from fastreg.estimators.elastic_net import elastic_net_attributes
+from fastreg.estimators.paths import descent_terms, enet_path, lasso_path
+from fastreg.estimators.selection import plain_cv
+from fastreg.solvers.objective import Objective
+from fastreg.solvers.path_search import search_paths
+from fastreg.solvers.quadratic import MAX_ITER, TOLERANCE
+
+
+class ElasticNetCV(LinearRegressor):
+    """`ElasticNet`, with alpha and `l1_ratio` chosen by cross-validation.
+
+    Tall data is read once, for all folds and the final fit. Parameters not listed here are those
+    of `ElasticNet`.
+
+    Parameters
+    ----------
+    l1_ratio : float or sequence of floats
+        From 0 to 1. For 0, `alphas` must list the strengths.
+    alphas : int or sequence
+        The strengths, or their number. A number gives a geometric grid for each `l1_ratio`, from
+        the least alpha that zeroes every penalised coefficient down to `eps` times it.
+    cv : int, splitter or iterable of (train, test), optional
+        A number, 5 by default, gives the folds of `KFold`. In a stream of unknown length, row i
+        goes to fold `i % cv`.
+
+    Attributes
+    ----------
+    coef_, intercept_, solution_, dual_gap_, n_iter_, n_features_in_, feature_names_in_
+        Of the final fit to all rows.
+    alpha_, l1_ratio_ : float
+        Of the least mean error. Ties go to the first `l1_ratio`, then to the largest alpha.
+    alphas_ : array of shape (n_alphas,), or (n_l1_ratios, n_alphas) for several grids
+    mse_path_ : array of shape (n_l1_ratios, n_alphas, n_folds), without its axes of length 1
+        The weighted mean squared error on each test fold.
+    """
+
+    path = staticmethod(enet_path)
+
+    def __init__(
+        self,
+        *,
+        l1_ratio: Any = 0.5,
+        eps: float = 1e-3,
+        alphas: Any = 100,
+        fit_intercept: bool = True,
+        precompute: Any = "auto",
+        max_iter: int = MAX_ITER,
+        tol: float = TOLERANCE,
+        cv: Any = None,
+        copy_X: bool = True,
+        verbose: int = 0,
+        n_jobs: int | None = None,
+        positive: bool = False,
+        random_state: Any = None,
+        selection: str = "cyclic",
+        solver: str = "auto",
+        standardize: bool = False,
+        penalty_factor: Any = None,
+    ) -> None:
+        self.l1_ratio = l1_ratio
+        self.eps = eps
+        self.alphas = alphas
+        self.fit_intercept = fit_intercept
+        self.precompute = precompute
+        self.max_iter = max_iter
+        self.tol = tol
+        self.cv = cv
+        self.copy_X = copy_X
+        self.verbose = verbose
+        self.n_jobs = n_jobs
+        self.positive = positive
+        self.random_state = random_state
+        self.selection = selection
+        self.solver = solver
+        self.standardize = standardize
+        self.penalty_factor = penalty_factor
+
+    @serial_blas
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit to arrays or a Source. `groups` goes to the splitter."""
+        source = self._training_source(X, y, sample_weight)
+        self._require_one_target(source)
+        objectives, settings = self._candidates()
+        alphas, eps = self._alphas(objectives), check.number(self, "eps", above=True)
+        objectives[0].factors_for(source.n_features)
+        splits = split_rows(source, plain_cv(self.cv, source.n_rows), groups)
+        search = search_paths(source, splits, objectives, alphas, eps=eps, **settings)
+
+        attributes = elastic_net_attributes(search.fit, 0, flat_target=True)
+        attributes["solution_"] = replace(attributes["solution_"], n_passes=search.n_passes)
+        self._warn_unless_converged(attributes["solution_"])
+        if len(search.short_gaps):
+            warnings.warn(
+                f"{type(self).__name__} stopped short in {len(search.short_gaps)} of its "
+                f"{search.mse.size} fits to the folds, with a relative gap of up to "
+                f"{search.short_gaps.max():.1e}. Raise max_iter, tol or eps, or set "
+                "standardize=True.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        if not isinstance(self, LassoCV):
+            attributes["l1_ratio_"] = objectives[search.best[0]].l1
+        several_grids = isinstance(alphas, int) and len(objectives) > 1
+        return self._replace_fit(
+            source,
+            **attributes,
+            alpha_=search.alphas[search.best],
+            alphas_=search.alphas if several_grids else search.alphas[0],
+            mse_path_=search.mse.squeeze(),
+        )
+
+    def _require_one_target(self, source: Source) -> None:
+        name = type(self).__name__
+        if source.n_targets > 1:
+            raise ValueError(
+                f"{name} does not take multi-task outputs. Fit one model for each column of y."
+            )
+        if not source.flat_target:
+            warnings.warn(
+                "A column-vector y was passed when a 1d array was expected. Pass y.ravel().",
+                DataConversionWarning,
+                stacklevel=4,
+            )
+
+    def _candidates(self) -> tuple[list[Objective], dict[str, Any]]:
+        """The objective at alpha = 1 for each `l1_ratio`, and the solver's settings."""
+        ratios = check.numbers(self, "l1_ratio", high=1.0).tolist()
+        single = copy(self)
+        single.l1_ratio = 1.0
+        lasso, settings = descent_terms(single)
+        return [replace(lasso, l1=ratio, l2=1 - ratio) for ratio in ratios], settings
+
+    def _alphas(self, objectives: list[Objective]) -> int | np.ndarray:
+        if not isinstance(self.alphas, Integral):
+            return np.sort(check.numbers(self, "alphas"))[::-1]
+        if not all(objective.l1 for objective in objectives):
+            raise ValueError("No grid of alphas can be derived for l1_ratio=0. Pass the alphas.")
+        return check.count(self, "alphas")
+
+
+class LassoCV(ElasticNetCV):
+    """`Lasso`, with alpha chosen by cross-validation.
+
+    This is `ElasticNetCV` with `l1_ratio=1`, and has its other parameters and attributes.
+    """
+
+    path = staticmethod(lasso_path)  # type: ignore[assignment]
+
+    def __init__(
+        self,
+        *,
+        eps: float = 1e-3,
+        alphas: Any = 100,
+        fit_intercept: bool = True,
+        precompute: Any = "auto",
+        max_iter: int = MAX_ITER,
+        tol: float = TOLERANCE,
+        copy_X: bool = True,
+        cv: Any = None,
+        verbose: int = False,
+        n_jobs: int | None = None,
+        positive: bool = False,
+        random_state: Any = None,
+        selection: str = "cyclic",
+        solver: str = "auto",
+        standardize: bool = False,
+        penalty_factor: Any = None,
+    ) -> None:
+        super().__init__(
+            l1_ratio=1.0,
+            eps=eps,
+            alphas=alphas,
+            fit_intercept=fit_intercept,
+            precompute=precompute,
+            max_iter=max_iter,
+            tol=tol,
+            copy_X=copy_X,
+            cv=cv,
+            verbose=verbose,
+            n_jobs=n_jobs,
+            positive=positive,
+            random_state=random_state,
+            selection=selection,
+            solver=solver,
+            standardize=standardize,
+            penalty_factor=penalty_factor,
+        )
