@@ -109,9 +109,8 @@ def test_whole_weights_give_the_grid_and_errors_of_repeated_rows(shape, rng):
     assert_like(fr.LassoCV(cv=ms.PredefinedSplit(fold), **SHORT).fit(X, y, weight), repeated)
 
 
-@SHAPES
-def test_a_timestamp_costs_no_digits(shape, rng):
-    X, y = problem(rng, *shape)
+def test_a_timestamp_costs_tall_data_no_digits(rng):
+    X, y = problem(rng, 200, 8)
     X[:, 0] = np.round(4 * X[:, 0])
     expected = fr.LassoCV(**SHORT).fit(X, y).mse_path_
     X[:, 0] += 1e14

@@ -12,16 +12,21 @@ from fastreg.data.threads import serial_blas
 from fastreg.estimators import parameters as check
 from fastreg.estimators.base import regression_attributes
 from fastreg.estimators.streaming import MomentsRegressor, Solved
+from fastreg.estimators.summary import LeastSquaresSummary
+from fastreg.solvers.elastic_net import fit_elastic_net
 from fastreg.solvers.least_squares import METHODS, TOLERANCE, Fit, fit_least_squares
 from fastreg.solvers.moments import Moments
 from fastreg.solvers.normal_equations import factorise
 from fastreg.solvers.objective import Objective
+from fastreg.solvers.quadratic import MAX_ITER
 from fastreg.solvers.solution import Solution
 
 # scikit-learn's iterative solvers aim at the same optimum, so the fastest way there serves.
 _SOLVERS = {name: name for name in METHODS} | dict.fromkeys(
     ("lsqr", "sparse_cg", "sag", "saga", "lbfgs"), "auto"
 )
+# Under positive=True coordinate descent runs instead, on the Moments or on the rows as asked.
+_DESCENT = {"cholesky": "gram", "svd": "gram", "dual": "working_set", "cg": "working_set"}
 
 
 class _LeastSquares(MomentsRegressor):
@@ -36,10 +41,9 @@ class _LeastSquares(MomentsRegressor):
 
     def _solver(self, data: Source | Moments) -> Callable[[Source | Moments, bool], Solved]:
         # A loss weight of 2 makes the objective RSS + alpha * sum(coef**2).
-        objective = Objective(loss_weight=2.0, **check.shared_terms(self))
+        positive = check.flag(self, "positive")
+        objective = Objective(loss_weight=2.0, positive=positive, **check.shared_terms(self))
         objective.factors_for(data.n_features)
-        if check.flag(self, "positive"):
-            raise ValueError("positive=True is not supported. Leave it False.")
         alphas = self._alphas(data.n_targets)
         method = _SOLVERS[check.choice(self, "solver", _SOLVERS)]
         tol = check.number(self, "tol")
@@ -47,7 +51,7 @@ class _LeastSquares(MomentsRegressor):
 
         def solve(data: Source | Moments, flat_target: bool) -> Solved:
             if len(set(alphas)) == 1:
-                fit = fit_least_squares(data, replace(objective, l2=2 * alphas[0]), *settings)
+                fit = _fit(data, replace(objective, l2=2 * alphas[0]), *settings)
             else:
                 fit = _fit_each_target(data, objective, alphas, settings)
             self._warn_unless_converged(fit.solution)
@@ -55,6 +59,17 @@ class _LeastSquares(MomentsRegressor):
 
         settings = method, tol, max_iter
         return solve
+
+
+def _fit(
+    data: Source | Moments, objective: Objective, method: str, tol: float, max_iter: int | None
+) -> Fit:
+    if not objective.positive:
+        return fit_least_squares(data, objective, method, tol, max_iter)
+    if isinstance(data, Moments) and method in ("dual", "cg"):
+        raise ValueError(f"solver={method!r} needs the rows, not Moments. Use solver='auto'.")
+    path = fit_elastic_net(data, objective, _DESCENT.get(method, method), tol, max_iter or MAX_ITER)
+    return Fit(path.solution(0), path.moments)
 
 
 def _fit_each_target(
@@ -65,7 +80,7 @@ def _fit_each_target(
     moments = None
     for t in np.argsort(alphas):
         one = data if moments is None else moments
-        fit = fit_least_squares(one, replace(objective, l2=2 * alphas[t]), *settings)
+        fit = _fit(one, replace(objective, l2=2 * alphas[t]), *settings)
         fits[t], moments = fit.solution, fit.moments
     parts = [fits[t] for t in range(len(alphas))]
     solution = replace(
@@ -81,7 +96,7 @@ def _fit_each_target(
     return Fit(solution, moments)
 
 
-class LinearRegression(_LeastSquares):
+class LinearRegression(LeastSquaresSummary, _LeastSquares):
     """Least squares: minimise `sum(weight * (y - X @ coef - intercept)**2)`.
 
     Where several `coef` do that, it is the one of least norm. X is never copied or changed,
@@ -93,7 +108,9 @@ class LinearRegression(_LeastSquares):
         The normal equations, the pseudo-inverse, the n x n form for wide arrays, or conjugate
         gradients for any size.
     tol, max_iter
-        The relative gap at which "cg" stops, and its most steps. The others are direct.
+        The relative gap at which "cg" or a positive fit stops, and its most steps.
+    positive : bool
+        Keep every coefficient at 0 or above, by coordinate descent.
     standardize : bool
         Measure the least norm on columns of unit variance.
     penalty_factor : array of shape (n_features,), optional
@@ -107,7 +124,7 @@ class LinearRegression(_LeastSquares):
     ----------
     coef_, intercept_, solution_, n_iter_, n_features_in_, feature_names_in_
     rank_ : int
-        Judged after centring and scaling the columns. Absent under "cg".
+        Judged after centring and scaling the columns. Absent under "cg" and `positive`.
     singular_ : array of shape (min(n_rows, n_features),)
         Of the weighted X, centred if there is an intercept. Computed when read.
     """
@@ -160,8 +177,8 @@ class LinearRegression(_LeastSquares):
     @property
     def singular_(self) -> np.ndarray:
         held, centred = self._spectrum_
-        if held is None:
-            raise AttributeError("singular_ is not known for this fit. Use solver='svd'.")
+        if held is None or not hasattr(self, "rank_"):
+            raise AttributeError("singular_ is not known after solver='cg' or positive=True.")
         with serial_blas:
             if isinstance(held, Moments):
                 size = min(held.n_rows, held.n_features)
@@ -186,7 +203,9 @@ class Ridge(_LeastSquares):
     solver : "auto", "cholesky", "svd", "dual" or "cg"
         As in `LinearRegression`. scikit-learn's other names mean "auto".
     tol, max_iter
-        The relative gap at which "cg" stops, and its most steps. The others are direct.
+        The relative gap at which "cg" or a positive fit stops, and its most steps.
+    positive : bool
+        Keep every coefficient at 0 or above, by coordinate descent.
     standardize : bool
         Penalise the coefficients of unit-variance columns. `coef_` stays in the original units.
     penalty_factor : array of shape (n_features,), optional

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg.kernels.cholesky import append, remove, solve
+from fastreg.kernels.cholesky import DAMPING, append, remove, solve
 from fastreg.kernels.jit import inline, kernel
-from fastreg.kernels.penalty import Penalty, coordinate_minimum, duality_gap
+from fastreg.kernels.penalty import ROUNDING, Penalty, coordinate_minimum, duality_gap
 
 EXACT = 1e-13  # the relative gap at which polishing ends
 PERFECT_FIT = 1e-6  # an objective below this share of its value at zero is measured against that
@@ -50,6 +50,7 @@ class Trace(NamedTuple):
     coef: np.ndarray
     objective: np.ndarray
     gap: np.ndarray  # a bound on objective - optimum
+    noise: np.ndarray  # the gap that rounding alone can explain
     rounds: np.ndarray
     work: np.ndarray
 
@@ -106,6 +107,21 @@ def _price(problem: Quadratic, penalty: Penalty, alpha: float, state: State) -> 
     return 0.0 if 2 * held > support else (float(support) ** 3 - float(held) ** 3) / 6
 
 
+@inline
+def _lean_to_zero(problem: Quadratic, state: State, size: int) -> None:
+    """Without an l1 penalty, rounding alone would steer a step among dependent columns, and could
+    send it far out. A pull just above rounding steers it towards zero, where one of them leaves.
+    """
+    dependent, reach = False, np.sqrt(2 * problem.constant)
+    for i in range(size):
+        j = state.members[i]
+        dependent |= state.upper[i, i] ** 2 < 1e3 * DAMPING * state.diagonal[j]
+        reach += problem.norms[j] * state.coef[j]
+    for i in range(size if dependent else 0):
+        state.step[i] -= ROUNDING * reach * problem.norms[state.members[i]]
+        state.spare[i] = state.step[i]
+
+
 @kernel
 def _finish(problem: Quadratic, penalty: Penalty, alpha: float, state: State) -> float:
     """Minimise over the support, with its signs fixed. Returns the work, and stops at `_PER_CALL`.
@@ -138,6 +154,8 @@ def _finish(problem: Quadratic, penalty: Penalty, alpha: float, state: State) ->
             j = members[i]
             l1 = penalty.l1[j] if coef[j] > 0 else -penalty.l1[j]
             spare[i] = step[i] = slope[j] - alpha * (l1 + penalty.l2[j] * coef[j])
+        if penalty.positive:
+            _lean_to_zero(problem, state, size)
         solve(upper, size, step)
         length, blocking = 1.0, -1
         for i in range(size):
@@ -188,7 +206,7 @@ def descend(
             loss = problem.constant
             for j in range(len(coef)):
                 loss -= coef[j] * (problem.linear[j] + state.slope[j]) / 2
-            gap, value = duality_gap(
+            gap, value, noise = duality_gap(
                 coef, state.slope, max(loss, 0.0), problem.norms, penalty, alpha
             )
             trace.rounds[t] += 1
@@ -196,12 +214,14 @@ def descend(
             lower = max(value - gap, PERFECT_FIT * problem.constant)
             if gap <= (min(tol, EXACT) if polish else tol) * lower or trace.rounds[t] >= max_rounds:
                 break
+            if value <= noise and gap <= noise:  # a perfect fit, as far as rounding can tell
+                break
             moved = _sweep(problem, penalty, alpha, state, direct)
-            if direct and moved == len(coef) and gap <= tol * lower:
+            if direct and moved == len(coef) and gap <= max(tol * lower, noise):
                 break
             trace.work[t] += moved
             spent += moved
-        trace.gap[t], trace.objective[t] = gap, value
+        trace.gap[t], trace.objective[t], trace.noise[t] = gap, value, noise
         for j in range(len(coef)):
             trace.coef[t, j] = coef[j]
     return len(alphas)

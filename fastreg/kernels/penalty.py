@@ -1,6 +1,6 @@
 """The elastic-net penalty: its coordinate step, and the duality gap of a squared loss under it.
 
-`slope` is minus the gradient of the loss, `X.T @ residual`.
+The `loss` is half the squared error, and `slope` is minus its gradient, `X.T @ residual`.
 """
 
 from typing import NamedTuple
@@ -9,7 +9,8 @@ import numpy as np
 
 from fastreg.kernels.jit import inline, kernel
 
-ROUNDING = 32 * float(np.finfo(np.float64).eps)
+EPS = float(np.finfo(np.float64).eps)
+ROUNDING = 32 * EPS  # what a long sum may be off by, as a share of its terms' sizes
 
 
 class Penalty(NamedTuple):
@@ -38,8 +39,8 @@ def duality_gap(
     norms: np.ndarray,
     penalty: Penalty,
     alpha: float,
-) -> tuple[float, float]:
-    """An upper bound on objective - optimum, and the objective. `loss` is half the squared error.
+) -> tuple[float, float, float]:
+    """An upper bound on objective - optimum, the objective, and the gap that rounding can explain.
 
     The dual point is the residual times a factor: the largest that the columns without a ridge
     allow, or the largest that all allow, whichever does better. The gap is summed from terms that
@@ -66,9 +67,8 @@ def duality_gap(
             l1, l2, size = alpha * penalty.l1[j], alpha * penalty.l2[j], abs(coef[j])
             term = size * (l1 + l2 * size / 2) - factor * slope[j] * coef[j]
             pull = factor * (slope[j] if penalty.positive else abs(slope[j]))
-            excess = pull - l1 - ROUNDING * norms[j] * reach
-            if excess > 0 and l2 > 0 and norms[j] > 0:
-                term += excess * excess / (2 * l2)
+            if pull - l1 > 2 * ROUNDING * norms[j] * reach and l2 > 0 and norms[j] > 0:
+                term += (pull - l1) * (pull - l1) / (2 * l2)
             gap += abs(term)
         best = min(best, gap)
-    return best, objective
+    return best + EPS * reach * reach, objective, ROUNDING * reach * reach

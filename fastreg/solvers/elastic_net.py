@@ -4,6 +4,7 @@ Tall data is solved from its Moments. Wide and sparse data is solved by working 
 """
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -13,13 +14,14 @@ from fastreg.data.memory import fits_in_memory, require_memory
 from fastreg.data.source import Source
 from fastreg.data.threads import serial_blas
 from fastreg.kernels.descent import PERFECT_FIT, Trace
-from fastreg.kernels.penalty import Penalty
+from fastreg.kernels.penalty import ROUNDING, Penalty
 from fastreg.solvers.least_squares import fit_least_squares
 from fastreg.solvers.moments import Moments, measure, moments_bytes
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.quadratic import (
     MAX_ITER,
     TOLERANCE,
+    converged,
     follow,
     independent,
     make_penalty,
@@ -27,6 +29,7 @@ from fastreg.solvers.quadratic import (
     relative_gap,
 )
 from fastreg.solvers.solution import Solution
+from fastreg.solvers.support_gap import support_gap
 from fastreg.solvers.working_set import Wide
 
 METHODS = ("auto", "gram", "working_set")
@@ -82,6 +85,7 @@ class _Tall:
         self._gram = data.gram(objective.fit_intercept)[0]
         self.live = (self.variance > 0) | (not objective.fit_intercept)
         self.at_zero = self._gram.diagonal()[p:] / 2
+        self.norms = np.sqrt(self._gram.diagonal()[:p].clip(0)) * self.live
 
     def follow(
         self,
@@ -98,18 +102,26 @@ class _Tall:
         problem = make_quadratic(self._gram, linear, self.at_zero[target], self.live)
         return follow(problem, penalty, alphas, start, tol, max_iter)
 
-    def independent(self, index: np.ndarray) -> bool:
-        return independent(self._gram[np.ix_(index, index)])
+    def resolves(self, n_columns: int) -> bool:
+        """Whether so many columns may be independent, and have a Gram matrix that fits."""
+        return True
+
+    def gram(self, index: np.ndarray) -> np.ndarray:
+        return self._gram[np.ix_(index, index)]
+
+    def slope(self, target: int, coef: np.ndarray) -> np.ndarray:
+        """`X.T @ residual`."""
+        p = len(coef)
+        return (self._gram[p + target, :p] - coef @ self._gram[:p, :p]) * self.live
 
     def slope_when_empty(self, target: int, penalty: Penalty) -> np.ndarray:
         """`X.T @ residual` of the fit that uses the unpenalised columns alone."""
         p, free = len(self.live), self.live & (penalty.l1 == 0)
-        linear = self._gram[p + target, :p]
+        coef, linear = np.zeros(p), self._gram[p + target, :p]
         if free.any():
             problem = make_quadratic(self._gram, linear, self.at_zero[target], free)
-            coef = follow(problem, penalty, np.zeros(1), np.zeros(p), TOLERANCE, MAX_ITER).coef[0]
-            linear = linear - coef @ self._gram[:p, :p]
-        return linear * self.live
+            coef = follow(problem, penalty, np.zeros(1), coef, TOLERANCE, MAX_ITER).coef[0]
+        return self.slope(target, coef)
 
 
 def choose_method(data: Source | Moments, method: str = "auto") -> str:
@@ -169,8 +181,24 @@ def _bounded(problem: Any, penalty: Penalty, alphas: np.ndarray) -> np.ndarray:
     bounded = np.empty(len(alphas), bool)
     for penalised in {*(alphas > 0).tolist()}:
         free = np.flatnonzero(problem.live & ((penalty.l1 + penalty.l2) * penalised == 0))
-        bounded[(alphas > 0) == penalised] = not len(free) or problem.independent(free)
+        bounded[(alphas > 0) == penalised] = not len(free) or (
+            problem.resolves(len(free)) and independent(problem.gram(free))
+        )
     return bounded
+
+
+def _sharpen(
+    problem: Any, target: int, penalty: Penalty, alphas: np.ndarray, tol: float, trace: Trace
+) -> Trace:
+    """Where only rounding keeps a gap above `tol`, look for a better bound."""
+    met = converged(trace.gap, trace.objective, trace.noise, problem.at_zero[target], tol)
+    for t in np.flatnonzero(~met & (trace.gap <= trace.noise)):
+        if problem.resolves(np.count_nonzero(trace.coef[t])):
+            scaled = Penalty(alphas[t] * penalty.l1, alphas[t] * penalty.l2, penalty.positive)
+            reach, slope = np.sqrt(trace.noise[t] / ROUNDING), partial(problem.slope, target)
+            gap = support_gap(trace.coef[t], scaled, reach, problem.norms, slope, problem.gram)
+            trace.gap[t] = min(trace.gap[t], gap)
+    return trace
 
 
 @serial_blas
@@ -222,18 +250,18 @@ def solve_path(
     if float(alphas.max()) * float(max(penalty.l1.max(), penalty.l2.max())) == np.inf:
         raise ValueError("The penalty overflows. Lower alpha, or rescale X and sample_weight.")
     traces = [problem.follow(t, penalty, alphas, start[t], tol, max_iter) for t in range(k)]
-    coef, values, excess, rounds, _ = map(np.array, zip(*traces, strict=True))
+    traces = [_sharpen(problem, t, penalty, alphas, tol, trace) for t, trace in enumerate(traces)]
+    coef, values, excess, noise, rounds, _ = map(np.array, zip(*traces, strict=True))
     at_zero = problem.at_zero[:, None]
-    gaps = relative_gap(excess, values, at_zero)
     return Path(
         alphas=alphas,
         coef=coef,
         intercept=problem.mean[p:, None] - coef @ problem.mean[:p],
         objectives=unit * values,
         dual_gaps=unit * excess,
-        gaps=gaps,
+        gaps=relative_gap(excess, values, at_zero),
         bounded=_bounded(problem, penalty, alphas) & (values >= PERFECT_FIT * at_zero),
-        converged=gaps <= tol,
+        converged=converged(excess, values, noise, at_zero, tol),
         n_iter=rounds,
         solver=problem.name,
         n_passes=problem.n_passes,

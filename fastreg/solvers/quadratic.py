@@ -34,8 +34,9 @@ def new_state(size: int) -> State:
 
 
 def new_trace(n_alphas: int, size: int) -> Trace:
-    objective, gap, work = np.zeros((3, n_alphas))
-    return Trace(np.zeros((n_alphas, size)), objective, gap, np.zeros(n_alphas, np.int64), work)
+    objective, gap, noise, work = np.zeros((4, n_alphas))
+    rounds = np.zeros(n_alphas, np.int64)
+    return Trace(np.zeros((n_alphas, size)), objective, gap, noise, rounds, work)
 
 
 def feasible(start: np.ndarray, norms: np.ndarray, positive: bool) -> np.ndarray:
@@ -51,6 +52,12 @@ def relative_gap(gap: Any, objective: Any, at_zero: Any) -> np.ndarray:
     """`gap / optimum` at worst. A nearly perfect fit is measured against the objective at zero."""
     lower = np.maximum(objective - gap, PERFECT_FIT * at_zero)
     return np.divide(gap, lower, out=np.zeros(np.shape(lower)), where=lower > 0)
+
+
+def converged(gap: Any, objective: Any, noise: Any, at_zero: float | np.ndarray, tol: float) -> Any:
+    """A `tol` below the default is met too where rounding leaves nothing more to prove."""
+    relative = relative_gap(gap, objective, at_zero)
+    return (relative <= tol) | ((gap <= noise) & (relative <= TOLERANCE))
 
 
 def follow(

@@ -15,7 +15,7 @@ from fastreg.kernels.penalty import Penalty, duality_gap
 from fastreg.kernels.rows import Csr
 from fastreg.solvers.by_columns import ByColumns
 from fastreg.solvers.column_descent import ColumnDescent, combine
-from fastreg.solvers.quadratic import follow, make_penalty, make_quadratic, new_state, relative_gap
+from fastreg.solvers.quadratic import converged, follow, make_penalty, make_quadratic, new_state
 
 LARGEST_GRAM = 4096
 _SWEEPS = 5  # between two looks at the gap
@@ -51,8 +51,8 @@ class Task(NamedTuple):
         slope: np.ndarray,
         loss: float,
         alpha: float,
-    ) -> tuple[float, float]:
-        """The duality gap on some columns, and the objective.
+    ) -> tuple[float, float, float]:
+        """`duality_gap` on some columns.
 
         Slopes of unpenalised columns must vanish, which takes a direct solve. Where there are too
         many for that, the gap is an estimate: it counts what a coordinate step would gain on each.
@@ -66,8 +66,8 @@ class Task(NamedTuple):
         if not gram_fits(np.count_nonzero(coef[free])):
             pull = np.where(positive & (coef[free] == 0), slope[free].clip(0), slope[free])
             gain, sizes[free] = float(np.sum((pull / norms[free]) ** 2)) / 2, 0.0
-        gap, objective = duality_gap(coef, slope, loss, frozen(sizes), penalty, float(alpha))
-        return gap + gain, objective
+        gap, value, noise = duality_gap(coef, slope, loss, frozen(sizes), penalty, float(alpha))
+        return gap + gain, value, noise
 
 
 class GramSet:
@@ -177,6 +177,6 @@ class SweptSet:
             descent.advance(l1, l2, min(_SWEEPS, task.max_iter - done))
             if gram_fits(len(used := free[descent.coef[free] != 0])):
                 descent.finish(used, l1, l2, tol, task.max_iter)
-            gap, value = task.gap(self.index, descent.coef, descent.slope(), descent.loss, alpha)
-            if relative_gap(gap, value, task.at_zero) <= tol:
+            found = task.gap(self.index, descent.coef, descent.slope(), descent.loss, alpha)
+            if converged(*found, task.at_zero, tol):
                 return

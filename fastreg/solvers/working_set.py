@@ -14,13 +14,13 @@ from fastreg.data.source import Source
 from fastreg.kernels.descent import POLISHING_ROUNDS, Trace
 from fastreg.kernels.penalty import Penalty
 from fastreg.solvers.by_columns import ByColumns
-from fastreg.solvers.column_descent import ColumnDescent
+from fastreg.solvers.column_descent import ColumnDescent, combine
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.quadratic import (
     MAX_ITER,
     TOLERANCE,
+    converged,
     feasible,
-    independent,
     new_trace,
     relative_gap,
 )
@@ -30,7 +30,7 @@ _BATCH = 8  # alphas that one pass over dense data checks
 _MARGIN = 0.1  # a column is a candidate once its slope is within this share of its penalty
 _LOOSENESS = 1 / 30  # of the last gap
 _CHEAP = 1e6  # values; on so few, a fit goes on until no column at all breaks the conditions
-_STALLS = 3  # rounds on a complete set; if the gap outlasts them, rounding is the limit
+_STALLS = 3  # rounds that had every column they needed, and still did not lower the gap
 
 
 class Wide:
@@ -44,7 +44,7 @@ class Wide:
         self.variance, self.total_weight = X.stats.variance[:p], X.stats.weight
         self.mean = X.stats.mean * objective.fit_intercept
         squares = self.total_weight * (X.stats.variance + (X.stats.mean - self.mean) ** 2)
-        self._norms, self.at_zero = np.sqrt(squares[:p]), squares[p:] / 2
+        self.norms, self.at_zero = np.sqrt(squares[:p]), squares[p:] / 2
         self._y = (X.y - self.mean[p:]).T * (self.at_zero[:, None] > 0)
         self._root = np.sqrt(X.weight) if len(X.weight) else np.ones(X.n_rows)
 
@@ -57,35 +57,42 @@ class Wide:
 
     @cached_property
     def _column_mean(self) -> np.ndarray:
-        return self.mean[: len(self._norms)] - self._X.shift
+        return self.mean[: len(self.norms)] - self._X.shift
 
     @cached_property
     def _slopes_at_zero(self) -> np.ndarray:
         return self._slopes(self._y * self._root)
 
     def _task(self, target: int, penalty: Penalty, max_iter: int) -> Task:
-        columns = self._root, self._column_mean, self._norms
+        columns = self._root, self._column_mean, self.norms
         rest = float(self.at_zero[target]), penalty, self._fit_intercept, max_iter
         return Task(self._X, self._y[target], *columns, *rest)
 
     def slope_when_empty(self, target: int, penalty: Penalty) -> np.ndarray:
         """`X.T @ residual` of the fit that uses the unpenalised columns alone."""
-        free = np.flatnonzero((penalty.l1 == 0) & (self._norms > 0))
+        free = np.flatnonzero((penalty.l1 == 0) & (self.norms > 0))
         if not len(free):
             return self._slopes_at_zero[target]
         inner = SweptSet(self._task(target, penalty, MAX_ITER))
-        return self._slopes(inner.solve(free, np.zeros(1), 0 * self._norms, TOLERANCE)[1])[0]
+        return self._slopes(inner.solve(free, np.zeros(1), 0 * self.norms, TOLERANCE)[1])[0]
 
-    def independent(self, index: np.ndarray) -> bool:
-        if len(index) >= self._X.n_rows or not gram_fits(len(index)):
-            return False
+    def slope(self, target: int, coef: np.ndarray) -> np.ndarray:
+        """`X.T @ residual`."""
+        support = np.flatnonzero(coef)
+        fitted = combine(self._X.gather(support), coef[support]) - self._column_mean @ coef
+        return self._slopes((self._y[target] - fitted)[None] * self._root)[0]
+
+    def resolves(self, n_columns: int) -> bool:
+        return n_columns < self._X.n_rows and gram_fits(n_columns)
+
+    def gram(self, index: np.ndarray) -> np.ndarray:
         columns, nothing = self._X.gather(index), np.zeros(len(index))
         held = ColumnDescent(columns, self._X.weight, self._root, nothing, self._fit_intercept)
-        return independent(held.gram(np.arange(len(index))))
+        return held.gram(np.arange(len(index)))
 
     @property
     def live(self) -> np.ndarray:
-        return self._norms > 0
+        return self.norms > 0
 
     def follow(
         self,
@@ -98,7 +105,7 @@ class Wide:
     ) -> Trace:
         """The solutions, in units of the summed loss. `rounds` counts working sets."""
         task = self._task(target, penalty, max_iter)
-        coef = feasible(start, self._norms, penalty.positive)
+        coef = feasible(start, self.norms, penalty.positive)
         slope = None if coef.any() else self._slopes_at_zero[target]
         return _Search(task, alphas, tol, coef, slope).run()
 
@@ -159,26 +166,28 @@ class _Search:
         solved[:, inner.index] = coefs
         rooms = [self._room_at(t, slope) for t, slope in zip(batch, slopes, strict=True)]
         for t, slope, residual, room in zip(batch, slopes, residuals, rooms, strict=True):
-            loss = float(residual @ residual) / 2
-            trace.rounds[t] += 1
-            trace.gap[t], trace.objective[t] = task.gap(
-                slice(None), trace.coef[t], slope, loss, self._alphas[t]
-            )
-            self._gap = min(1.0, relative_gap(trace.gap[t], trace.objective[t], task.at_zero))
             complete = np.count_nonzero(room < 0) == np.count_nonzero(room[inner.index] < 0)
-            self._stalls += complete and tol <= self._tol
-            if not self._is_settled(t, complete):
+            if not self._settle(t, slope, float(residual @ residual) / 2, complete):
                 break
-            self._done, self._stalls = t + 1, 0
+            self._done, self._stalls, self._gap = t + 1, 0, 1.0
 
         rest = slice(min(self._done - batch.start, len(batch) - 1), None)
         self._coef, self._support = solved[rest][0].copy(), solved[rest].any(axis=0)
         self._room, self._seen = np.min(rooms[rest], axis=0), alphas[-1]
 
-    def _is_settled(self, t: int, complete: bool) -> bool:
-        """`complete` says that no column outside the set would enter the model."""
-        rounds = self._trace.rounds[t]
-        if self._stalls >= _STALLS or rounds >= self._task.max_iter:
+    def _settle(self, t: int, slope: np.ndarray, loss: float, complete: bool) -> bool:
+        """Record a round, and say whether it was alpha t's last.
+
+        `complete` says that no column outside the set would enter the model.
+        """
+        task, trace, before = self._task, self._trace, self._gap
+        found = task.gap(slice(None), trace.coef[t], slope, loss, self._alphas[t])
+        trace.gap[t], trace.objective[t], trace.noise[t] = found
+        trace.rounds[t] += 1
+        self._gap = min(1.0, float(relative_gap(*found[:2], task.at_zero)))
+        self._stalls += complete and self._gap > 0.9 * before
+        if self._stalls >= _STALLS or trace.rounds[t] >= task.max_iter:
             return True
-        polishing = self._polish and not complete and rounds < POLISHING_ROUNDS
-        return self._gap <= self._tol and not polishing
+        imperfect = trace.objective[t] > trace.noise[t] and not complete
+        polishing = self._polish and imperfect and trace.rounds[t] < POLISHING_ROUNDS
+        return bool(converged(*found, task.at_zero, self._tol)) and not polishing
