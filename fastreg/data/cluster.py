@@ -4,11 +4,12 @@ Each partition is an `ArraySource` on the worker that holds it. A pass is one ta
 a tree of merges; Dask schedules them, and runs them again if a worker is lost.
 """
 
-import functools
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from copy import deepcopy
+from functools import partial, reduce
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import dask
@@ -20,7 +21,7 @@ from dask.delayed import Delayed
 
 from fastreg.data.arrays import ArraySource
 from fastreg.data.block import Block, Index
-from fastreg.data.source import NO_ROWS, Encoder, Loader, Result, Source
+from fastreg.data.source import BLOCK_SIZE, NO_ROWS, Encoder, Loader, Result, Source
 
 _FAN_IN = 8  # results merged by one task
 
@@ -54,7 +55,9 @@ def _stored_per_row(part: Any) -> float:
     return max(1.0, part.nnz / max(1, part.shape[0]))
 
 
-def _aligned(values: Any, name: str, lengths: tuple[int, ...]) -> tuple[list[Delayed], tuple[int, ...]]:
+def _aligned(
+    values: Any, name: str, lengths: tuple[int, ...]
+) -> tuple[list[Delayed], tuple[int, ...]]:
     """`values`, cut where X is cut, and the shape of one of its rows."""
     if np.isscalar(values):
         values = da.full(sum(lengths), values, chunks=(lengths,))
@@ -83,7 +86,9 @@ class _Job(NamedTuple):
     block_rows: int
 
     def reduce(self, start: int, *arrays: Any) -> Any:
-        return _local(self.encode, start, *arrays).reduce(self.function, self.merge, self.block_rows)
+        return _local(self.encode, start, *arrays).reduce(
+            self.function, self.merge, self.block_rows
+        )
 
 
 def _local(encode: Encoder, start: int, *arrays: Any) -> ArraySource:
@@ -94,11 +99,26 @@ def _local(encode: Encoder, start: int, *arrays: Any) -> ArraySource:
 
 def _merged(merge: Callable[[Result, Result], Result], *results: Result) -> Result:
     # `merge` may write to its first argument, which Dask may need again.
-    return functools.reduce(merge, results[1:], deepcopy(results[0]))
+    return reduce(merge, results[1:], deepcopy(results[0]))
 
 
-def _collected(function: Callable[[Block], np.ndarray], empty: np.ndarray, start: int, X: Any) -> Any:
-    return np.concatenate([empty, *_local(Source.encode, start, X).map(function)])
+def _collected(
+    function: Callable[[Block], np.ndarray], block_rows: int, start: int | None, X: Any
+) -> np.ndarray:
+    """`start` is None where the lengths of the partitions are not known."""
+    source = _local(Source.encode, start or 0, X)
+    try:
+        parts = list(source.map(function, block_rows))
+    except ValueError as error:
+        if start is None:
+            error.add_note("Rows are counted from the start of their Dask partition.")
+        raise
+    return np.concatenate(parts) if parts else _of_no_rows(function, source.n_features)
+
+
+def _of_no_rows(function: Callable[[Block], np.ndarray], n_features: int) -> np.ndarray:
+    """An empty result of the right type and width."""
+    return function(ArraySource(np.zeros((1, n_features))).read(slice(None)))[:0]
 
 
 def _once(value: Any) -> Delayed:
@@ -137,7 +157,9 @@ class DaskSource(Source):
     def _partitions(self) -> Iterator[tuple[Any, ...]]:
         """The first row's number, X, y and the weights of each partition that has rows."""
         start = 0
-        for length, *arrays in zip(self._X.lengths, self._X.parts, self._y, self._weight, strict=True):
+        for length, *arrays in zip(
+            self._X.lengths, self._X.parts, self._y, self._weight, strict=True
+        ):
             if length:
                 yield start, *arrays
             start += length
@@ -152,7 +174,7 @@ class DaskSource(Source):
         tasks = [dask.delayed(_Job.reduce)(job, *partition) for partition in self._partitions()]
         if not tasks:
             raise ValueError(NO_ROWS)
-        join = functools.partial(dask.delayed(_merged), _once(merge))
+        join = partial(dask.delayed(_merged), _once(merge))
         while len(tasks) > 1:
             tasks = [join(*tasks[i : i + _FAN_IN]) for i in range(0, len(tasks), _FAN_IN)]
         with self._progress():
@@ -171,19 +193,25 @@ class DaskSource(Source):
         for start, *arrays in self._partitions():
             yield from _local(self.encode, start, *dask.compute(*arrays)).loaders(block_rows)
 
-    def collect(self, function: Callable[[Block], np.ndarray]) -> da.Array:
+    def collect(
+        self, function: Callable[[Block], np.ndarray], block_rows: int | None = None
+    ) -> da.Array:
         """A lazy array, cut where X is cut."""
-        one_row = ArraySource(np.zeros((1, self.n_features))).read(slice(None))
-        empty = function(one_row)[:0]
-        lengths = self._X.known or [np.nan] * len(self._X.parts)
-        starts = np.nan_to_num(np.cumsum([0, *lengths])).astype(int).tolist()
-        run = functools.partial(dask.delayed(_collected), _once(function), empty)
+        empty, known, parts = _of_no_rows(function, self.n_features), self._X.known, self._X.parts
+        lengths = known or [np.nan] * len(parts)
+        starts = [0, *accumulate(known[:-1])] if known else [None] * len(parts)
+        run = partial(dask.delayed(_collected), _once(function), block_rows or self.block_rows)
         return da.concatenate(
             [
                 da.from_delayed(run(start, part), (length, *empty.shape[1:]), meta=empty)
-                for start, part, length in zip(starts, self._X.parts, lengths, strict=False)
+                for start, part, length in zip(starts, parts, lengths, strict=True)
             ]
         )
+
+    @property
+    def block_rows(self) -> int:
+        """Not by the number of rows, since counting them may take a pass."""
+        return max(1, int(BLOCK_SIZE / (self.row_size + self.n_targets)))
 
     def read(self, index: Index) -> Block:
         raise TypeError("A Dask collection is read a partition at a time, not by row numbers.")

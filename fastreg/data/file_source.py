@@ -16,7 +16,7 @@ from fastreg.data.source import Loader, Source
 from fastreg.data.threads import count_threads
 
 
-class Cells(NamedTuple):
+class RawRows(NamedTuple):
     """Rows as a file holds them, each part as (n, columns). A blank is NaN, or None among text."""
 
     X: np.ndarray
@@ -26,7 +26,7 @@ class Cells(NamedTuple):
 
 class Batch(NamedTuple):
     n_rows: int
-    cells: Callable[[], Cells]  # any thread may call it
+    raw: Callable[[], RawRows]  # any thread may call it
     progress: float  # the share of the file that has been read; 0 if that is not known
 
 
@@ -37,10 +37,11 @@ class File(ABC):
     targets: Sequence[Column]
     weight: Sequence[Column]
     flat_target: bool
+    whole_targets = False  # whether they are integers, even if they arrive as floats
 
     @abstractmethod
-    def batches(self, n_rows: int, threads: int) -> Iterator[Batch]:
-        """The rows in order, at most `n_rows` at a time."""
+    def batches(self, n_rows: int, threads: int, labels: bool) -> Iterator[Batch]:
+        """The rows in order, at most `n_rows` at a time. Targets may be text if `labels`."""
 
     def place(self, column: Column, row: int) -> str:
         return f"column {column!r}, data row {row + 1} of {self.path}"
@@ -81,40 +82,42 @@ class FileSource(Source):
     def expected_rows(self) -> int | None:
         return self.n_rows or self._tally.n_kept or self._tally.estimate
 
+    @property
+    def _labels(self) -> bool:
+        """Whether the targets go to an encoder of labels, and need not be numbers."""
+        return self.encode is not Source.encode
+
     def loaders(self, block_rows: int) -> Iterator[Loader]:
         sizes = [file.path.stat().st_size for file in self.files]
         n_kept = n_read = done = 0
-        total = sum(sizes)
+        total, threads = sum(sizes), count_threads(self.n_jobs)
         for file, size in zip(self.files, sizes, strict=True):
             row = 0
-            for n_rows, cells, progress in file.batches(block_rows, count_threads(self.n_jobs)):
+            for n_rows, raw, progress in file.batches(block_rows, threads, self._labels):
                 load = partial(self._block, file, row, n_read + row, n_kept)
                 row += n_rows
                 kept: Index = slice(None)
                 if self._drops:  # read now, since the next block's start depends on it
-                    cells, kept = _complete_rows(cells())
+                    raw, kept = _complete_rows(raw())
                     n_rows = n_rows if isinstance(kept, slice) else len(kept)
                 n_kept += n_rows
                 if done or progress:
                     self._tally.estimate = int(n_kept * total / (done + progress * size))
                 if n_rows:
-                    yield partial(load, cells, kept)
+                    yield partial(load, raw, kept)
             n_read, done = n_read + row, done + size
         self._end_pass(n_kept, n_read - n_kept)
 
     def _block(
-        self, file: File, row: int, origin: int, start: int, cells: Callable[[], Cells], kept: Index
+        self, file: File, row: int, origin: int, start: int, raw: Callable[[], RawRows], kept: Index
     ) -> Block:
-        X, y, weight = found = cells()
+        X, y, weight = found = raw()
         _require_readable(file, row, found, kept)
         rows = ArraySource(X, y, weight[:, 0] if weight.size else None)
-        rows.first_row, rows.encode = origin, self.encode
-        try:
-            return rows.read(kept)._replace(start=start)
-        except ValueError:
-            if self.encode is Source.encode:
-                _require_numeric_targets(file, row, y)
-            raise
+        rows.first_row = origin
+        whole = file.whole_targets and self._labels
+        rows.encode = (lambda y: self.encode(_as_whole(y))) if whole else self.encode
+        return rows.read(kept)._replace(start=start)
 
     def _end_pass(self, n_kept: int, n_dropped: int) -> None:
         tally, name = self._tally, self.files[0].path
@@ -141,16 +144,23 @@ class FileSource(Source):
 
 
 def _blanks(values: np.ndarray) -> np.ndarray:
-    return values == None if values.dtype == object else values != values  # noqa: E711
+    blank = values != values
+    return blank | (values == None) if values.dtype == object else blank  # noqa: E711
 
 
-def _complete_rows(cells: Cells) -> tuple[Callable[[], Cells], Index]:
-    incomplete = np.hstack([_blanks(part) for part in cells]).any(axis=1)
-    return lambda: cells, np.flatnonzero(~incomplete) if incomplete.any() else slice(None)
+def _as_whole(y: np.ndarray) -> np.ndarray:
+    """So that the class 1 is not called 1.0."""
+    exact = y.dtype.kind == "f" and (np.abs(y) < 2**53).all() and (y == np.floor(y)).all()
+    return y.astype(np.int64) if exact else y
 
 
-def _require_readable(file: File, first_row: int, cells: Cells, kept: Index) -> None:
-    for part, columns in zip(cells, (file.features, file.targets, file.weight), strict=True):
+def _complete_rows(raw: RawRows) -> tuple[Callable[[], RawRows], Index]:
+    incomplete = np.hstack([_blanks(part) for part in raw]).any(axis=1)
+    return lambda: raw, np.flatnonzero(~incomplete) if incomplete.any() else slice(None)
+
+
+def _require_readable(file: File, first_row: int, raw: RawRows, kept: Index) -> None:
+    for part, columns in zip(raw, (file.features, file.targets, file.weight), strict=True):
         values = part[kept]
         sound = np.isfinite(values) if values.dtype.kind == "f" else ~_blanks(values)
         if sound.all():
@@ -160,30 +170,6 @@ def _require_readable(file: File, first_row: int, cells: Cells, kept: Index) -> 
         if not _blanks(values[row])[j]:
             raise ValueError(f"There is an infinity in {place}. Correct it, or leave it blank.")
         remedy = f"Fill it in, or skip incomplete rows with {option('missing', 'drop')}."
-        if part is cells.X and len(part) > 1 and _blanks(part[:, j]).all():
+        if part is raw.X and len(part) > 1 and _blanks(part[:, j]).all():
             remedy = f"So are the cells below it: leave it out with {option('drop', [columns[j]])}."
         raise ValueError(f"A value is missing (blank or NaN) in {place}. {remedy}")
-
-
-def _require_numeric_targets(file: File, first_row: int, y: np.ndarray) -> None:
-    for (row, j), value in np.ndenumerate(y):
-        try:
-            float(value or 0)
-        except ValueError:
-            raise ValueError(
-                f"The target holds the text {value!r} in "
-                f"{file.place(file.targets[j], first_row + row)}. {advice_for_text(value)}"
-                "Correct the cell if it should be a number, or use a classifier for text labels."
-            ) from None
-
-
-def advice_for_text(value: str) -> str:
-    """A sentence on the decimal mark, if that may be why `value` is not a number."""
-    digits = value.strip().lower().translate(str.maketrans("", "", "+-.,e"))
-    if not digits.isdecimal() or not {",", "."} & {*value}:
-        return ""
-    mark = max(",.", key=value.rfind)
-    return (
-        f"If {mark!r} is the decimal mark, pass {option('decimal', mark)}; numbers with thousands "
-        "separators cannot be read. "
-    )

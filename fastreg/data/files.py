@@ -5,8 +5,9 @@ import os
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
-from fastreg.data.file_source import FileSource
+from fastreg.data.file_source import File, FileSource
 from fastreg.data.npy import NpyFile
 from fastreg.data.selection import Column, Selection, listed
 from fastreg.data.source import Source
@@ -63,16 +64,29 @@ def read(
         if len(arrays) == 1 and missing == "raise":
             return arrays[0].source
         return FileSource(arrays, missing == "drop")
+    return FileSource(_tables(paths, wanted, dialect, "CSV" in kinds), missing == "drop")
 
+
+def _tables(
+    paths: list[Path], wanted: Selection, dialect: dict[str, Any], csv: bool
+) -> Sequence[File]:
     if not (find_spec("duckdb") and find_spec("pyarrow")):
         raise ImportError(
             "Reading CSV and Parquet files needs fastreg's `tables` extra: "
             "pip install duckdb pyarrow"
         )
-    from fastreg.data.tables import open_tables
+    from fastreg.data.csv_file import open_csv, require_valid
+    from fastreg.data.parquet_file import ParquetFile
+    from fastreg.data.tables import choose_columns, connect
 
-    tables = open_tables(paths, wanted, dialect if kinds == {"CSV"} else None)
-    return FileSource(tables, missing == "drop")
+    require_valid(dialect)
+    with connect() as connection:
+        tables = [
+            open_csv(path, connection, dialect, wanted) if csv else ParquetFile(path, connection)
+            for path in paths
+        ]
+    choose_columns(tables, wanted)
+    return tables
 
 
 def _matching(pattern: FilePath) -> list[Path]:

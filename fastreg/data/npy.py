@@ -9,7 +9,7 @@ from numpy.lib.format import open_memmap
 
 from fastreg.data.arrays import ArraySource
 from fastreg.data.block import Index, frozen
-from fastreg.data.file_source import Batch, Cells, File
+from fastreg.data.file_source import Batch, File, RawRows
 from fastreg.data.matrices import Matrix, as_numbers
 from fastreg.data.selection import Selection
 from fastreg.kernels.rows import Rows
@@ -83,14 +83,14 @@ class NpyFile(File):
         self.targets = [y_file.name] * self.source.n_targets if y_file else targets
         self.weight = [weight_file.name] if weight_file else weight
 
-    def batches(self, n_rows: int, threads: int) -> Iterator[Batch]:
+    def batches(self, n_rows: int, threads: int, labels: bool) -> Iterator[Batch]:
         total = self.source.n_rows
         for start in range(0, total, n_rows):
             stop = min(start + n_rows, total)
-            yield Batch(stop - start, partial(self._cells, slice(start, stop)), stop / total)
+            yield Batch(stop - start, partial(self._rows, slice(start, stop)), stop / total)
 
-    def _cells(self, rows: slice) -> Cells:
+    def _rows(self, rows: slice) -> RawRows:
         source = self.source
         X = np.asarray(source.matrix.rows(rows))
         weight = np.empty((len(X), 0)) if source.weight is None else source.weight[rows, None]
-        return Cells(X, np.reshape(source.y[rows], (len(X), source.n_targets)), weight)
+        return RawRows(X, np.reshape(source.y[rows], (len(X), source.n_targets)), weight)

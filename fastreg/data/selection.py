@@ -20,8 +20,14 @@ def option(name: str, value: Any = ...) -> str:
     """An option as it is spelled in Python and on the command line, for a message."""
     if value is ...:
         return f"{name}= (--{name})"
-    words = ",".join(map(str, listed(value)))
-    return f"{name}={value!r} (--{name} {shlex.quote(words)})"
+    words = ",".join(map(_csv_field, value)) if isinstance(value, list) else value
+    joint = "=" if words.startswith("-") else " "
+    return f"{name}={value!r} (--{name}{joint}{shlex.quote(words)})"
+
+
+def _csv_field(column: Column) -> str:
+    name = str(column)
+    return '"' + name.replace('"', '""') + '"' if {*name} & {*',"\r\n'} else name
 
 
 def some(names: Sequence[Any], most: int = 12) -> str:

@@ -82,17 +82,25 @@ class Source(ABC):
 
         done = map_in_order(work, self.loaders(block_rows or self.block_rows), self.n_jobs)
         with serial_blas:
-            if not self.verbose:
-                yield from (result for _, result in done)
-                return
-            from tqdm.auto import tqdm
+            for _, result in self.with_progress(done, operator.itemgetter(0)):
+                yield result
 
-            with tqdm(total=self.n_rows, unit=" rows", unit_scale=True, leave=False) as progress:
-                for rows, result in done:
-                    if expected := self.expected_rows:
-                        progress.total = max(expected, progress.n + rows)
-                    progress.update(rows)
-                    yield result
+    def with_progress(
+        self, parts: Iterator[Result], count_rows: Callable[[Result], int]
+    ) -> Iterator[Result]:
+        """The parts of one pass. If `verbose`, a bar shows rows per second and the time left."""
+        if not self.verbose:
+            yield from parts
+            return
+        from tqdm.auto import tqdm
+
+        with tqdm(total=self.expected_rows, unit=" rows", unit_scale=True, leave=False) as bar:
+            for part in parts:
+                rows = count_rows(part)
+                if expected := self.expected_rows:
+                    bar.total = max(expected, bar.n + rows)
+                bar.update(rows)
+                yield part
 
     def reduce(
         self,
@@ -113,11 +121,13 @@ class Source(ABC):
             merged = merge(merged, result)
         return merged
 
-    def collect(self, function: Callable[[Block], np.ndarray]) -> Any:
+    def collect(
+        self, function: Callable[[Block], np.ndarray], block_rows: int | None = None
+    ) -> Any:
         """One pass: `function` of each block, which has an entry for each row, as one array."""
         if self.n_rows == 0:
             raise ValueError(NO_ROWS)
-        parts = self.map(function)
+        parts = self.map(function, block_rows)
         if self.n_rows is None:
             return np.concatenate(list(parts))
         first = next(parts)
