@@ -1,8 +1,11 @@
 """The rows of a Source in random order, a buffer at a time, in constant memory.
 
 Rows that can be read in any order are cut into strata, and each stratum into runs. A buffer takes
-one run from every stratum and shuffles their rows together (after CorgiPile, Xu et al. 2022), so it
-resembles the whole even when the rows are sorted. An array is read in place, by row number.
+one run from every stratum (after CorgiPile, Xu et al. 2022), so it resembles the whole even when the
+rows are sorted. An array is read in place, by row number.
+
+Memory is slow to yield random rows. So a buffer is dealt into windows, which take a piece of every
+run and are shuffled. While a kernel steps through one window, it fetches the next in order.
 
 A stream is shuffled within each buffer. That is no help if it is sorted, so each pass over a sorted
 stream fills just one buffer, with a new even sample of the whole.
@@ -10,7 +13,6 @@ stream fills just one buffer, with a new even sample of the whole.
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -21,22 +23,15 @@ from fastreg.data.matrices import DenseMatrix, SparseMatrix, as_matrix
 from fastreg.data.memory import fits_in_memory, require_memory
 from fastreg.data.source import Source
 from fastreg.data.threads import map_in_order
-from fastreg.kernels.rows import Rows
-from fastreg.kernels.shuffling import shuffled_runs
+from fastreg.kernels.rows import Csr, Rows
+from fastreg.kernels.shuffling import deal_runs, shuffle_windows
+from fastreg.kernels.step_rows import Buffer
 
 BUFFER_SIZE = 2**21  # values
+WINDOW_SIZE = 2**15  # values; two windows fit in a core's own cache
 SAMPLE_SIZE = 2**23  # values drawn from each pass over a sorted stream
 _STRATA = 64
 _GOLDEN = (5**0.5 - 1) / 2
-
-
-class Buffer(NamedTuple):
-    """Visit `X[rows[s]]`, with `y[s]` and `weight[s]`. Rows without weight are left out."""
-
-    X: Rows
-    rows: np.ndarray
-    y: np.ndarray
-    weight: np.ndarray
 
 
 def _evenly_chosen(block: Block, share: float, seed: int) -> np.ndarray:
@@ -56,28 +51,46 @@ def hold_out(source: Source, share: float, seed: int) -> tuple[Source, Source]:
     return Reweighted(source, partial(side, False)), Reweighted(source, partial(side, True))
 
 
-def _shuffled(starts: np.ndarray, lengths: np.ndarray, seed: int) -> np.ndarray:
+def _row_size(X: Rows) -> float:
+    return max(1.0, len(X.data) / X.shape[0]) if isinstance(X, Csr) else X.shape[1]
+
+
+def _piece(X: Rows) -> int:
+    """The rows that a window takes from each run."""
+    return max(1, int(WINDOW_SIZE / _STRATA / _row_size(X)))
+
+
+def _dealt(X: Rows, starts: np.ndarray, lengths: np.ndarray, seed: int) -> np.ndarray:
     rows = np.empty(lengths.sum(), np.int64)
-    shuffled_runs(starts, lengths, seed % 2**63, rows)
+    deal_runs(starts, lengths, _piece(X), seed, rows)
     return rows
 
 
-def _without_weightless(X: Rows, rows: np.ndarray, y: np.ndarray, weight: np.ndarray) -> Buffer:
+def _buffer(
+    X: Rows, rows: np.ndarray, y: np.ndarray, weight: np.ndarray, seed: int | None
+) -> Buffer:
+    """Of the rows that have weight, shuffled within windows if there is a seed."""
     if len(weight) and not weight.all():
         rows, y, weight = rows[kept := weight > 0], y[kept], weight[kept]
-    return Buffer(X, rows, frozen(y), frozen(weight) if len(weight) else UNWEIGHTED)
+    ahead = rows[1 + int(512 / _row_size(X)) :]
+    if seed is not None:
+        window, listed, order = _STRATA * _piece(X), rows, np.empty(len(rows), np.int64)
+        shuffle_windows(window, seed, order)
+        rows, y, weight = rows[order], y.take(order, 0), weight[order] if len(weight) else weight
+        ahead = listed[window:] if window > _STRATA else rows[1:]  # wide rows would not fit
+    return Buffer(X, rows, frozen(y), frozen(weight) if len(weight) else UNWEIGHTED, ahead)
 
 
 def buffer_of(block: Block, seed: int | None = None) -> Buffer:
     """A block's rows, shuffled if there is a seed."""
     X, y, weight, n = *block[:3], block.n_rows
-    if seed is None or n == 1:
-        rows = np.arange(n)
-        return (
-            _without_weightless(X, rows, y, weight) if len(weight) else Buffer(X, rows, y, weight)
-        )
-    rows = _shuffled(np.zeros(1, np.int64), np.array([n]), seed)
-    return _without_weightless(X, rows, y[rows], weight[rows] if len(weight) else weight)
+    if n == 1 and not len(weight):
+        return Buffer(X, rows := np.arange(1), y, weight, rows)
+    if seed is None or n <= _STRATA * _piece(X):
+        return _buffer(X, np.arange(n), y, weight, seed)
+    bounds = np.arange(_STRATA + 1) * n // _STRATA
+    rows = _dealt(X, bounds[:-1], np.diff(bounds), seed)
+    return _buffer(X, rows, y.take(rows, 0), weight[rows] if len(weight) else weight, seed)
 
 
 def _in_place(source: Source) -> tuple[Rows, Source] | None:
@@ -164,8 +177,8 @@ class Shuffler:
     def _of_runs(self, starts: np.ndarray, lengths: np.ndarray, seed: int) -> Buffer:
         if self._in_place:
             X, targets = self._in_place
-            block = targets.read(rows := _shuffled(starts, lengths, seed))
-            return _without_weightless(X, rows, block.y, block.weight)
+            block = targets.read(rows := _dealt(X, starts, lengths, seed))
+            return _buffer(X, rows, block.y, block.weight, seed)
         runs = [
             slice(a, a + n) for a, n in zip(starts.tolist(), lengths.tolist(), strict=True) if n
         ]

@@ -1,29 +1,17 @@
 """Steps of gradient descent along the mean gradient of a batch of rows."""
 
 import numpy as np
+from numba import uint64
 
-from fastreg.kernels.rows import Rows
+from fastreg.kernels.step_rows import Buffer, Scratch, add_row, is_sparse, read_row, row_loss
 from fastreg.kernels.step_state import SCALE, SCALES, THRESHOLD, Rule, State, publish, soft
-from fastreg.kernels.steps import (
-    Scratch,
-    begin_step,
-    column,
-    end_step,
-    is_sparse,
-    move_intercept,
-    read_row,
-    request_row,
-    row_loss,
-)
-from fastreg.kernels.uncounted import kernel
+from fastreg.kernels.steps import begin_step, end_step, move_intercept
+from fastreg.kernels.uncounted import inline, kernel
 
 
 @kernel
 def add_gradient(
-    X: Rows,
-    rows: np.ndarray,
-    y: np.ndarray,
-    weight: np.ndarray,
+    buffer: Buffer,
     rule: Rule,
     state: State,
     scratch: Scratch,
@@ -32,20 +20,21 @@ def add_gradient(
     last: int,
 ) -> float:
     """Add the gradient of `rows[first:last]`, in centred columns. Returns their summed loss."""
-    values, slopes, columns = scratch.values, scratch.margins, scratch.columns
-    sparse, total = is_sparse(X), 0.0
+    total = 0.0
     for s in range(first, last):
-        request_row(X, rows, s)
-        count = read_row(X, rows[s], state.centre, scratch)
-        w = weight[s] if len(weight) else 1.0
-        total += w * row_loss(rule, state, scratch, sparse, count, y[s, 0])[0]
-        for c in range(len(slopes)):
-            slope = w * slopes[c]
-            if slope != 0:
+        count = read_row(buffer, s, state, scratch, False)[0]
+        w = buffer.weight[s] if len(buffer.weight) else 1.0
+        total += w * row_loss(buffer.X, count, buffer.y[s, 0], rule, state, scratch)
+        for c in range(len(gradient)):
+            if slope := w * scratch.slopes[c]:
                 gradient[c, -1] += slope
-                for e in range(count):
-                    gradient[c, column(sparse, columns, e)] += slope * values[e]
+                add_row(buffer.X, count, slope, scratch.values, scratch, gradient, c)
     return total
+
+
+@inline
+def column(listed: bool, columns: np.ndarray, e: int) -> int:
+    return uint64(columns[e]) if listed else uint64(e)
 
 
 @kernel
@@ -63,13 +52,13 @@ def gradient_step(
     If any `columns` are listed, the gradient is zero in all others.
     """
     weights, lag, rate, clock = state.weights, state.lag, state.rate, state.clock
-    sparse = len(columns) > 0
-    count = len(columns) if sparse else len(rate) - 1
+    listed = len(columns) > 0
+    count = len(columns) if listed else len(rate) - 1
     square = 0.0
     for c in range(len(weights)):
         square += rate[-1] * gradient[c, -1] ** 2
         for e in range(count):
-            j = column(sparse, columns, e)
+            j = column(listed, columns, e)
             square += rate[j] * gradient[c, j] ** 2
     size = begin_step(rule, state, eta, loss / n_rows, square / n_rows**2) / n_rows
     for c in range(len(weights)):
@@ -77,10 +66,10 @@ def gradient_step(
         gradient[c, -1], change = 0.0, -size / clock[SCALE]
         if len(lag):
             for e in range(count):
-                j = column(sparse, columns, e)
+                j = column(listed, columns, e)
                 lag[c, j] += change * clock[SCALES] * gradient[c, j]
         for e in range(count):
-            j = column(sparse, columns, e)
+            j = column(listed, columns, e)
             weights[c, j] += change * rate[j] * gradient[c, j]
             gradient[c, j] = 0.0
     end_step(rule, state)
@@ -88,10 +77,7 @@ def gradient_step(
 
 @kernel
 def batch_steps(
-    X: Rows,
-    rows: np.ndarray,
-    y: np.ndarray,
-    weight: np.ndarray,
+    buffer: Buffer,
     etas: np.ndarray,
     rule: Rule,
     state: State,
@@ -108,13 +94,13 @@ def batch_steps(
     `touched`; both are empty where it is cheaper to step in every column.
     """
     total = 0.0
-    for s in range((len(rows) + size - 1) // size):
-        first, last = s * size, min((s + 1) * size, len(rows))
-        loss = add_gradient(X, rows, y, weight, rule, state, scratch, gradient, first, last)
+    for s in range((len(buffer.rows) + size - 1) // size):
+        first, last = s * size, min((s + 1) * size, len(buffer.rows))
+        loss = add_gradient(buffer, rule, state, scratch, gradient, first, last)
         count = 0
-        if is_sparse(X) and len(seen):
+        if is_sparse(buffer.X) and len(seen):
             for position in range(first, last):
-                for e in range(read_row(X, rows[position], state.centre, scratch)):
+                for e in range(read_row(buffer, position, state, scratch, False)[0]):
                     touched[count] = j = scratch.columns[e]
                     count += not seen[j]
                     seen[j] = True
@@ -147,10 +133,7 @@ def steepest_slope(gradient: np.ndarray, n_rows: int, rule: Rule, state: State) 
 
 @kernel
 def whole_steps(
-    X: Rows,
-    rows: np.ndarray,
-    y: np.ndarray,
-    weight: np.ndarray,
+    buffer: Buffer,
     etas: np.ndarray,
     rule: Rule,
     state: State,
@@ -164,9 +147,9 @@ def whole_steps(
 
     Returns the number of steps, and whether that happened. Their summed losses go to `losses`.
     """
-    n, everywhere = len(rows), scratch.columns[:0]
+    n, everywhere = len(buffer.rows), scratch.columns[:0]
     for s in range(len(etas)):
-        losses[s] = add_gradient(X, rows, y, weight, rule, state, scratch, gradient, n - n, n)
+        losses[s] = add_gradient(buffer, rule, state, scratch, gradient, n - n, n)
         flat = steepest_slope(gradient, n, rule, state) < tol
         gradient_step(gradient, everywhere, losses[s], n, etas[s], rule, state)
         if len(path):

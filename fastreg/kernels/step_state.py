@@ -31,14 +31,17 @@ class Rule(NamedTuple):
 
 
 class State(NamedTuple):
-    """Matrices are (outputs, features + 1), with the intercept last; unused ones have no rows."""
+    """Matrices have a row for each output, or none if unused.
+
+    A row holds the features, zeros up to a multiple of 8 to fill whole vectors, and the intercept.
+    """
 
     weights: np.ndarray
     average: np.ndarray  # up to the last `settle`
     lag: np.ndarray  # the sum of the weights since then is `clock[SCALES] * weights - lag`
     start: np.ndarray  # where a tuned descent began
-    rate: np.ndarray  # (features + 1,) multiplies each column's step; 0 holds it still
-    centre: np.ndarray  # (features + 1,)
+    rate: np.ndarray  # multiplies each column's step; 0 holds it still
+    centre: np.ndarray
     clock: np.ndarray  # the numbers named below
 
 
@@ -61,6 +64,10 @@ class State(NamedTuple):
     LEAST_PENDING,  # so many steps pay for a `settle`
     CLOCK_SIZE,
 ) = range(17)
+
+
+def padded_width(n_features: int) -> int:
+    return n_features + -n_features % 8 + 1
 
 
 @inline
@@ -128,7 +135,7 @@ def settle(rule: Rule, state: State) -> None:
 def publish(rule: Rule, state: State, out: np.ndarray) -> float:
     """Write the model as rows of [coef intercept]. Returns its penalty, or NaN if not finite."""
     weights, average, lag, _, rate, centre, clock = state
-    p = len(rate) - 1
+    p = out.shape[1] - 1
     keep, take, late, threshold = _blend(state)
     averaging = clock[AVERAGED] + clock[SHARES] > 0
     if not averaging:
@@ -142,7 +149,7 @@ def publish(rule: Rule, state: State, out: np.ndarray) -> float:
             out[c, j] = coef = soft(value, threshold * rate[j])
             offset += coef * centre[j]
             penalty += rule.l1 * abs(coef) + rule.l2 / 2 * coef * coef
-        out[c, p] = _average_intercept(state, c, keep, late) if averaging else weights[c, p]
+        out[c, p] = _average_intercept(state, c, keep, late) if averaging else weights[c, -1]
         out[c, p] -= offset
         penalty += 0.0 * out[c, p]
     return penalty
@@ -175,12 +182,13 @@ def tune_columns(
     coefficient was a guess from too few rows, and shrinks in proportion.
     """
     weights, average, _, start, rate, centre, clock = state
-    p = len(rate) - 1
-    trace, largest = rate[p], 0.0
+    p = len(mean) - 1
+    trace, largest = rate[-1], 0.0
+    # Centring fills a sparse column in. Only one that is often non-zero has so large a mean.
+    far = 0.1 if p <= 1024 else 4.0
     for j in range(p):
         square = mean[j] * mean[j]
-        # Only a column that is often non-zero can pass this test, so sparse rows stay sparse.
-        middle = mean[j] if rate[p] > 0 and square > 0.1 * variance[j] else 0.0
+        middle = mean[j] if rate[-1] > 0 and square > far * variance[j] else 0.0
         spread = variance[j] + (square if middle == 0 else 0.0)
         new = 1 / (spread + ridge) if spread > max(5e-32 * square, 1e-280) else 0.0
         change = new / rate[j] if rate[j] > 0 else 1.0
@@ -193,7 +201,7 @@ def tune_columns(
             ):
                 coef = soft(model[c, j], threshold * rate[j])
                 model[c, j] = shrink * coef + change * (model[c, j] - coef)
-                model[c, p] += shrink * coef * (middle - centre[j])
+                model[c, -1] += shrink * coef * (middle - centre[j])
         rate[j], centre[j] = new, middle
         trace += new * spread
         largest = max(largest, new)

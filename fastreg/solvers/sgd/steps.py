@@ -9,7 +9,7 @@ import numpy as np
 
 from fastreg.data.block import Block
 from fastreg.data.memory import require_memory
-from fastreg.data.shuffling import Buffer, buffer_of
+from fastreg.data.shuffling import buffer_of
 from fastreg.data.source import Source
 from fastreg.data.threads import map_in_order
 from fastreg.kernels.batch_steps import (
@@ -21,13 +21,22 @@ from fastreg.kernels.batch_steps import (
 )
 from fastreg.kernels.rows import Csr, Rows
 from fastreg.kernels.step_losses import summed_loss
-from fastreg.kernels.step_state import CLOCK_SIZE, SCALE, STEPS, Rule, State, publish, settle
-from fastreg.kernels.steps import Scratch, row_steps
+from fastreg.kernels.step_rows import Buffer, Scratch
+from fastreg.kernels.step_state import (
+    CLOCK_SIZE,
+    SCALE,
+    STEPS,
+    Rule,
+    State,
+    padded_width,
+    publish,
+    settle,
+)
+from fastreg.kernels.steps import row_steps
 from fastreg.solvers.sgd.plan import Plan
 
 PIECE_SIZE = 2**18  # values of a large batch that go to one thread
-_Array = np.ndarray
-_Arguments = tuple[Rows, _Array, _Array, _Array, _Array, Rule, State, Scratch, _Array]
+_Arguments = tuple[Buffer, np.ndarray, Rule, State, Scratch, np.ndarray]
 _NO_ETAS, _NO_PATH, _NO_COLUMNS = np.empty(0), np.empty((0, 0, 0)), np.empty(0, np.uint32)
 
 
@@ -42,38 +51,42 @@ class Tally(NamedTuple):
 
 def new_state(plan: Plan, model: np.ndarray, steps: int = 0) -> State:
     """A descent from rows of [coef intercept], after so many steps."""
-    width, rule = model.shape[1], plan.rule
+    (k, p), rule = model[:, :-1].shape, plan.rule
     require_memory(80 * model.size, "The coefficients", "Use fewer columns or classes.")
-    unused, clock = np.empty((0, width)), np.zeros(CLOCK_SIZE)
+    weights, clock = np.zeros((k, padded_width(p))), np.zeros(CLOCK_SIZE)
+    weights[:, :p], weights[:, -1] = model[:, :-1], model[:, -1]
     clock[SCALE], clock[STEPS] = 1.0, steps
-    rate = np.full(width, 0.0 if rule.tuned else 1.0)
-    rate[-1] = plan.fit_intercept
+    rate, centre = np.zeros((2, weights.shape[1]))
+    rate[:p], rate[-1] = not rule.tuned, plan.fit_intercept
+    unused = np.empty((0, len(rate)))
     return State(
-        weights=model.copy(),
-        average=np.zeros(model.shape) if rule.tuned or plan.average else unused,
-        lag=np.zeros(model.shape) if plan.average and not rule.tuned else unused,
-        start=model.copy() if rule.tuned else unused,
+        weights=weights,
+        average=np.zeros(weights.shape) if rule.tuned or plan.average else unused,
+        lag=np.zeros(weights.shape) if plan.average and not rule.tuned else unused,
+        start=weights.copy() if rule.tuned else unused,
         rate=rate,
-        centre=np.zeros(width),
+        centre=centre,
         clock=clock,
     )
 
 
-def _scratch(X: Rows, state: State) -> Scratch:
-    values, margins = np.empty(X.shape[1]), np.empty(len(state.weights))
+def _scratch(X: Rows, rule: Rule, state: State) -> Scratch:
+    width = len(state.rate)
+    values = np.empty(width)
+    row = values, np.empty(width) if rule.tuned else values, np.empty(len(state.weights))
     if not isinstance(X, Csr):
-        return Scratch(values, margins, _NO_COLUMNS, _NO_COLUMNS, 0)
-    columns, place = np.empty((2, X.shape[1]), np.uint32)
+        return Scratch(*row, _NO_COLUMNS, _NO_COLUMNS, 0)
+    columns, place = np.zeros((2, width), np.uint32)
     centred = np.flatnonzero(state.centre != 0)
-    columns[: len(centred)], place[centred] = centred, np.arange(len(centred))
-    return Scratch(values, margins, columns, place, len(centred))
+    columns[: len(centred)], place[centred] = centred, 1 + np.arange(len(centred))
+    return Scratch(*row, columns, place, len(centred))
 
 
 def _gradient_of(
     rule: Rule, state: State, buffer: Buffer, run: tuple[int, int]
 ) -> tuple[np.ndarray, float, int]:
     gradient = np.zeros(state.weights.shape)
-    loss = add_gradient(*buffer, rule, state, _scratch(buffer.X, state), gradient, *run)
+    loss = add_gradient(buffer, rule, state, _scratch(buffer.X, rule, state), gradient, *run)
     return gradient, loss, run[1] - run[0]
 
 
@@ -101,6 +114,9 @@ class Descent:
     def __init__(self, plan: Plan, state: State, data: Source | Block, calm: float) -> None:
         self.plan, self.rule, self.state, self.data, self.calm = plan, plan.rule, state, data, calm
         self.slowdown = 1.0  # of the "adaptive" schedule
+        p = data.X.shape[1] if isinstance(data, Block) else data.n_features
+        self._shape = len(state.weights), p + 1
+        self._scratches: dict[bool, Scratch] = {}  # a stream may mix dense and sparse blocks
         self.path = [self.model()[0][None]] if plan.track_path else []
 
     @property
@@ -109,7 +125,7 @@ class Descent:
 
     def model(self) -> tuple[np.ndarray, float]:
         """Rows of [coef intercept], and their penalty."""
-        model = np.empty(self.state.weights.shape)
+        model = np.empty(self._shape)
         penalty = publish(self.rule, self.state, model)
         if not math.isfinite(penalty):
             self._fail()
@@ -168,12 +184,15 @@ class Descent:
             return _NO_PATH
         size = (sum(map(len, self.path)) + count) * self.state.weights.nbytes
         require_memory(2 * size, "track_path", "Take fewer steps: lower max_iter or use batches.")
-        self.path.append(np.empty((count, *self.state.weights.shape)))
+        self.path.append(np.empty((count, *self._shape)))
         return self.path[-1]
 
     def _arguments(self, buffer: Buffer, count: int) -> _Arguments:
-        scratch = _scratch(buffer.X, self.state)
-        return *buffer, self._etas(count), self.rule, self.state, scratch, self._more_path(count)
+        sparse, rule, state = isinstance(buffer.X, Csr), self.rule, self.state
+        if sparse not in self._scratches:
+            self._scratches[sparse] = _scratch(buffer.X, rule, state)
+        etas, path = self._etas(count), self._more_path(count)
+        return buffer, etas, rule, state, self._scratches[sparse], path
 
     def _row_steps(self, buffer: Buffer) -> float:
         return row_steps(*self._arguments(buffer, len(buffer.rows)))

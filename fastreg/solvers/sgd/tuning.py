@@ -102,7 +102,7 @@ def tune(plan: Plan, state: State, stats: ColumnStats, batch_size: int, warm: bo
     bend, clock = curvature(plan, stats), state.clock
     trace, fastest = tune_columns(state, stats.mean, stats.variance, plan.l2 / bend)
     # Settling costs a sweep over the columns, which wide rows must share between many steps.
-    pending = max(1.0, min(len(state.rate) / 128, stats.n_rows / 8) / batch_size)
+    pending = max(1.0, min(len(state.rate) / 16, stats.n_rows / 8) / batch_size)
     largest = 1 / (bend * (1 + 2 * trace / batch_size))
     if plan.loss not in ("squared_error", "huber"):
         largest *= 100  # their curvature fades as the classes part
