@@ -17,9 +17,13 @@ from fastreg.estimators.base import LinearModel
 from fastreg.solvers.columns import NO_WEIGHT
 
 
-def _winners(classes: np.ndarray, margins: np.ndarray) -> np.ndarray:
-    best = (margins[:, 0] > 0).astype(np.intp) if margins.shape[1] == 1 else margins.argmax(axis=1)
-    return classes[best]
+def winners(margins: np.ndarray) -> np.ndarray:
+    """The number of each row's best class."""
+    return (margins[:, 0] > 0).astype(np.intp) if margins.shape[1] == 1 else margins.argmax(axis=1)
+
+
+def _labels(classes: np.ndarray, margins: np.ndarray) -> np.ndarray:
+    return classes[winners(margins)]
 
 
 def _flat_if_binary(margins: np.ndarray) -> np.ndarray:
@@ -82,7 +86,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
     def predict(self, X: Any) -> Any:
         """The class with the largest margin, computed a block at a time. X may be a Source."""
         self._require_fitted()
-        return self._margins(X, partial(_winners, self.classes_))
+        return self._margins(X, partial(_labels, self.classes_))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Accuracy, in one pass and constant memory. X may be a Source."""
@@ -92,7 +96,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
             raise ValueError(f"score needs {coef.shape[1]} features and one label for each row.")
 
         def of_block(block: Block) -> np.ndarray:
-            right = _winners(classes, block_margins(block, coef, intercept)) == block.y[:, 0]
+            right = _labels(classes, block_margins(block, coef, intercept)) == block.y[:, 0]
             return np.array([block.full_weight() @ right, block.total_weight])
 
         right, total = source.recoded(np.asarray).reduce(of_block)

@@ -1,22 +1,27 @@
 """RidgeCV."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
-from sklearn.metrics import check_scoring
 
-from fastreg.data.arrays import ArraySource
-from fastreg.data.block import Block, concatenate, to_scipy
+from fastreg.data.block import to_scipy
 from fastreg.data.folds import split_rows
 from fastreg.data.source import Source
 from fastreg.data.threads import map_in_order, serial_blas
 from fastreg.estimators import parameters as check
 from fastreg.estimators.base import LinearRegressor
 from fastreg.estimators.least_squares import Ridge
-from fastreg.estimators.selection import QUADRATIC, plain_cv, quadratic_scores
+from fastreg.estimators.selection import (
+    QUADRATIC,
+    gathered,
+    plain_cv,
+    quadratic_scores,
+    require_scorer,
+    scorer_on,
+    targets_of,
+)
 from fastreg.solvers.least_squares import _choose
 from fastreg.solvers.leave_one_out import leave_one_out
 from fastreg.solvers.moments import Moments
@@ -126,9 +131,7 @@ class RidgeCV(MultiOutputMixin, LinearRegressor):
 
     def _check_options(self, alphas: np.ndarray, groups: Any) -> None:
         check.choice(self, "gcv_mode", (None, "auto", "svd", "eigen"))
-        if not (self.scoring is None or isinstance(self.scoring, str) or callable(self.scoring)):
-            raise ValueError(f"scoring must be one name or one scorer, not {self.scoring!r}.")
-        check_scoring(self, self.scoring)
+        require_scorer(self)
         for name in "store_cv_results", "alpha_per_target":
             if check.flag(self, name) and self.cv is not None:
                 raise ValueError(f"{name}=True needs leave-one-out. Leave cv=None.")
@@ -150,7 +153,7 @@ class RidgeCV(MultiOutputMixin, LinearRegressor):
         results = None
         if keep:
             assert found.residuals is not None
-            targets = _targets(source)
+            targets = targets_of(source)
             if self.scoring is None:
                 results = found.residuals**2 * targets.full_weight()[:, None, None]
             else:
@@ -164,7 +167,7 @@ class RidgeCV(MultiOutputMixin, LinearRegressor):
                 return quadratic_scores(self.scoring, Errors(mse, found.variance[part], 2))
             assert results is not None
             column = part.start or 0 if apart or source.flat_target else part
-            score = self._scorer(targets.y[:, column], targets.weight)
+            score = scorer_on(self, targets.y[:, column], targets.weight)
             return [score(_Predictions(), results[:, column, a]) for a in range(len(alphas))]
 
         scores = np.array([scores_of(part) for part in judged])
@@ -173,11 +176,6 @@ class RidgeCV(MultiOutputMixin, LinearRegressor):
             stored = results[:, 0] if source.flat_target else results
         whole = source if found.moments is None else found.moments
         return _Search(scores if apart else scores[0], whole, found.n_passes, stored)
-
-    def _scorer(self, y: np.ndarray, weight: np.ndarray) -> Callable[[Any, Any], float]:
-        scorer = check_scoring(self, self.scoring)
-        weighted = {"sample_weight": weight} if len(weight) else {}
-        return lambda model, X: scorer(model, X, y, **weighted)
 
     def _folds(
         self, source: Source, objective: Objective, alphas: np.ndarray, groups: Any
@@ -192,11 +190,11 @@ class RidgeCV(MultiOutputMixin, LinearRegressor):
                 found = errors(fold.test, coef, intercept, fold.train)
                 return quadratic_scores(self.scoring, found)
             test = fold.split.cells.view(source, fold.split.test)
-            targets = _targets(test)
+            targets = targets_of(test)
             y = targets.y[:, 0] if source.flat_target else targets.y
-            score = self._scorer(y, targets.weight)
+            score = scorer_on(self, y, targets.weight)
             # A user's own scorer may look at X, and so gets it as an array.
-            X = to_scipy(_gathered(test).X) if callable(self.scoring) else test
+            X = to_scipy(gathered(test).X) if callable(self.scoring) else test
             scores = []
             for a, alpha in enumerate(alphas):
                 model = self._ridge(alpha)
@@ -208,14 +206,3 @@ class RidgeCV(MultiOutputMixin, LinearRegressor):
         alone = self.scoring not in QUADRATIC or not isinstance(folds.whole, Moments)
         scores = list(map_in_order(scores_of, folds, 1 if alone else source.n_jobs))
         return _Search(np.mean(scores, axis=0), folds.whole, folds.n_passes)
-
-
-def _gathered(source: Source, step: Callable[[Block], Block] = lambda block: block) -> Block:
-    return concatenate(source.reduce(lambda block: [step(block)], list.__iadd__))
-
-
-def _targets(source: Source) -> Block:
-    """The y and weights of all rows."""
-    if isinstance(source, ArraySource):
-        source = source.without_features()
-    return _gathered(source, lambda block: block._replace(X=np.empty((block.n_rows, 0))))

@@ -1,12 +1,17 @@
-"""What model selection shares: reading `cv`, and the scores that follow from squared errors."""
+"""What model selection shares: reading `cv` and `scoring`, and scoring a fold."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import UndefinedMetricWarning
+from sklearn.metrics import check_scoring
 from sklearn.model_selection import KFold
 
+from fastreg.data.arrays import ArraySource
+from fastreg.data.block import Block, concatenate
+from fastreg.data.source import Source
 from fastreg.estimators.base import r_squared
 from fastreg.solvers.validation import Errors
 
@@ -31,3 +36,27 @@ def quadratic_scores(scoring: str | None, errors: Errors) -> np.ndarray:
         warnings.warn(message, UndefinedMetricWarning, stacklevel=3)
         return np.full(errors.mse.shape[1], np.nan)
     return np.array([r_squared(mse, errors.variance) for mse in errors.mse.T])
+
+
+def require_scorer(model: Any) -> None:
+    if not (model.scoring is None or isinstance(model.scoring, str) or callable(model.scoring)):
+        raise ValueError(f"scoring must be one name or one scorer, not {model.scoring!r}.")
+    check_scoring(model, model.scoring)
+
+
+def scorer_on(model: Any, y: np.ndarray, weight: np.ndarray) -> Callable[[Any, Any], float]:
+    """The `scoring` of `model`, as a function of a candidate and the X that goes with y."""
+    scorer = check_scoring(model, model.scoring)
+    weighted = {"sample_weight": weight} if len(weight) else {}
+    return lambda candidate, X: scorer(candidate, X, y, **weighted)
+
+
+def gathered(source: Source, step: Callable[[Block], Block] = lambda block: block) -> Block:
+    return concatenate(source.reduce(lambda block: [step(block)], list.__iadd__))
+
+
+def targets_of(source: Source) -> Block:
+    """The y and weights of all rows."""
+    if isinstance(source, ArraySource):
+        source = source.without_features()
+    return gathered(source, lambda block: block._replace(X=np.empty((block.n_rows, 0))))

@@ -68,17 +68,20 @@ class Model:
         return out
 
     def probabilities(self, X: Rows) -> np.ndarray:
-        """(classes, n). Of a binary model, the first class is the one without a margin."""
-        scores = self.margins(X)
-        if self.k == 1:
-            return 1 / (1 + np.exp(scores * [[1.0], [-1.0]]))
-        scores -= scores.max(axis=0)
-        np.exp(scores, out=scores)
-        scores /= scores.sum(axis=0)
-        return scores
+        return probabilities(self.margins(X))
 
 
-def _variances(shares: np.ndarray, k: int) -> np.ndarray:
+def probabilities(margins: np.ndarray) -> np.ndarray:
+    """(classes, n), overwriting `margins`. Of two classes, the first has no margin."""
+    if len(margins) == 1:
+        return 1 / (1 + np.exp(margins * [[1.0], [-1.0]]))
+    margins -= margins.max(axis=0)
+    np.exp(margins, out=margins)
+    margins /= margins.sum(axis=0)
+    return margins
+
+
+def variances(shares: np.ndarray, k: int) -> np.ndarray:
     """`p * (1 - p)` for each margin, where a small `1 - p` is summed from the other classes."""
     if k == 1:
         return shares[:1] * shares[1:]
@@ -148,7 +151,7 @@ def gradient(model: Model, block: Block) -> Sums:
 def diagonal(model: Model, block: Block) -> np.ndarray:
     """(2, k, p + 1): the curvature times `[X 1]`, and times its square."""
     X = block.X
-    curvature = _weighted(_variances(model.probabilities(X), model.k), block)
+    curvature = _weighted(variances(model.probabilities(X), model.k), block)
     squares = frozen(np.square(X.data if isinstance(X, Csr) else X, dtype=np.float64))
     squared = X._replace(data=squares) if isinstance(X, Csr) else squares
     return np.array([row_sums(curvature, X), row_sums(curvature, squared)])
@@ -157,7 +160,7 @@ def diagonal(model: Model, block: Block) -> np.ndarray:
 @quiet
 def weighted_by_curvature(model: Model, block: Block) -> Block:
     """The rows whose Gram matrix is a binary model's Hessian."""
-    curvature = _weighted(_variances(model.probabilities(block.X), 1)[0], block)
+    curvature = _weighted(variances(model.probabilities(block.X), 1)[0], block)
     return block._replace(y=frozen(block.y[:, :0]), weight=frozen(curvature))
 
 
@@ -200,7 +203,7 @@ def _dense_hessian(
         for part, share, place in zip(parts, shares, places, strict=True):
             np.multiply(part, share, out=Z[place])
         np.negative(np.matmul(Z, Z.T, out=out), out=out)
-    for part, root, place in zip(parts, np.sqrt(_variances(shares, k)), places, strict=True):
+    for part, root, place in zip(parts, np.sqrt(variances(shares, k)), places, strict=True):
         scaled = part * root
         out[place, place] = scaled @ scaled.T
     if not np.isfinite(out.trace()):

@@ -14,6 +14,13 @@ from fastreg.solvers.pivoting import pivot
 MEMORY = 12  # steps that L-BFGS remembers
 
 
+def stiffen(matrix: np.ndarray, chosen: np.ndarray, columns: np.ndarray) -> None:
+    """Moving all classes of a column alike changes no probability. Keep steps from doing so."""
+    if len(chosen) > 1:
+        places = (chosen.cumsum() - 1).reshape(chosen.shape)[:, columns]
+        matrix[places[:, None], places] += matrix.diagonal()[places].min(axis=0) / len(chosen)
+
+
 class Hessian:
     """The Hessian of `loss` and the l2 penalty at `anchor`, in the given columns."""
 
@@ -24,12 +31,7 @@ class Hessian:
         k, size = loss.k, int(columns.sum())
         matrix = loss.hessian(anchor, self.chosen)
         matrix.flat[:: k * size + 1] += np.tile(problem.l2[columns], k)
-        if k > 1:
-            # Moving all classes alike changes no probability. No step does so; make it look stiff.
-            stiffness = matrix.diagonal().reshape(k, size).min(axis=0) / k
-            matrix.reshape(k, size, k, size)[:, range(size), :, range(size)] += stiffness[
-                :, None, None
-            ]
+        stiffen(matrix, self.chosen, columns)
         self._order, self._norms, self._lower, _ = pivot(matrix, matrix.diagonal())
         self._rank = rank = self._lower.shape[1]
         self._square = np.asfortranarray(self._lower[:rank])

@@ -17,6 +17,7 @@ from fastreg.solvers.logistic.curvature import MEMORY
 from fastreg.solvers.logistic.loss import Point
 from fastreg.solvers.logistic.newton import hessian_fits, minimise_smooth
 from fastreg.solvers.logistic.problem import Problem
+from fastreg.solvers.logistic.proximal import minimise_sparse
 from fastreg.solvers.logistic.sample import Sample
 from fastreg.solvers.logistic.search import Descent
 from fastreg.solvers.logistic.survey import SMALL, Survey, class_totals, survey
@@ -44,9 +45,7 @@ def renumbered(numbers: np.ndarray, block: Block) -> Block:
 def _minimise(
     problem: Problem, start: Point, sample: Sample | None, tol: float, max_iter: int, polish: bool
 ) -> Descent:
-    if problem.l1.any():
-        raise ValueError("l1_ratio above 0 is not supported. Use l1_ratio=0.")
-    solver = minimise_smooth
+    solver = minimise_sparse if problem.l1.any() else minimise_smooth
     rows = problem.survey.loss(sample) if sample else None
     return solver(problem, start, rows, tol, max_iter, polish)
 

@@ -20,7 +20,7 @@ from fastreg.solvers.logistic.problem import FARTHEST, Problem
 from fastreg.solvers.logistic.search import POLISHED, Descent, line_search
 
 LARGEST_HESSIAN = 4096  # coordinates
-_SLOW = 1 / 20  # a step that leaves more than this share of the excess
+SLOW = 1 / 20  # a step that leaves more than this share of the excess
 _POLISHING_STEPS = 200
 
 
@@ -108,7 +108,7 @@ class _Newton:
                     return True
                 if self.looseness == np.inf and step:
                     return False
-            allowance -= excess > _SLOW * previous
+            allowance -= excess > SLOW * previous
             if allowance <= 0:
                 return False
             point = None
