@@ -1,0 +1,192 @@
+"""Whether the parts of a model fit together. Kernels check no bounds, so this comes first.
+
+Throughout, p counts the features, and k the targets or the rows of coefficients.
+"""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from fastreg.data.block import Block
+from fastreg.data.monomials import Monomials
+from fastreg.estimators.polynomial import PolynomialFeatures
+from fastreg.kernels.rows import Csr
+from fastreg.kernels.step_state import CLOCK_SIZE, STEPS, Rule, State, padded_width
+from fastreg.solvers import Moments, Solution
+from fastreg.solvers.columns import ColumnStats
+from fastreg.solvers.running import RunningMoments
+from fastreg.solvers.sgd.solve import Progress
+
+
+def expect(condition: Any, problem: str) -> None:
+    if not condition:
+        raise ValueError(problem)
+
+
+def _typed(value: Any, cls: Any, name: str) -> None:
+    expect(isinstance(value, cls), f"{name} is a {type(value).__name__}")
+
+
+def _count(value: Any, name: str, least: int = 0) -> int:
+    whole = isinstance(value, int | np.integer) and least <= value < 2**63
+    expect(whole, f"{name} is {value!r:.40}")
+    return int(value)
+
+
+def _array(value: Any, name: str, *shape: int, dtypes: tuple[type, ...] = (np.float64,)) -> None:
+    _typed(value, np.ndarray, name)
+    expect(value.dtype in dtypes, f"{name} holds {value.dtype}")
+    expect(value.shape == shape, f"{name} has shape {value.shape}, not {shape}")
+
+
+def _names(names: Any, p: int) -> None:
+    if names is not None:
+        _array(names, "the list of feature names", p, dtypes=(object,))
+        expect(all(isinstance(name, str) for name in names), "a feature name is not text")
+
+
+def moments(found: Moments) -> None:
+    _count(found.n_rows, "n_rows")
+    p, q = _count(found.n_features, "n_features"), np.shape(found.twofold_mean)[-1]
+    expect(p <= q, f"Moments of {q} columns have {p} features")
+    _array(found.twofold_mean, "twofold_mean", 2, q)
+    _array(found.twofold_cross, "twofold_cross", 2, q, q)
+    _typed(found.twofold_weight, tuple, "twofold_weight")
+    _array(np.array(found.twofold_weight), "twofold_weight", 2)
+    expect(0 <= found.weight < np.inf, f"the total weight is {found.weight}")
+    _names(found.feature_names, p)
+
+
+def _moments_of(found: Any, p: int, k: int) -> None:
+    if found is not None:
+        _typed(found, Moments, "moments")
+        expect((found.n_features, found.n_targets) == (p, k), "the moments are of other columns")
+
+
+def _sparse_rows(X: Csr, n: int, p: int) -> None:
+    expect(X.shape == (n, p), f"waiting rows have shape {X.shape}, not {n, p}")
+    _array(X.indptr, "indptr", n + 1, dtypes=(np.int64,))
+    expect(X.indptr[0] == 0 and (X.indptr[:-1] <= X.indptr[1:]).all(), "indptr is out of order")
+    _array(X.data, "data", int(X.indptr[-1]), dtypes=(np.float32, np.float64))
+    _array(X.indices, "indices", len(X.data), dtypes=(np.uint32,))
+    expect((X.indices < p).all(), "a column index is out of range")
+
+
+def _block(block: Any, p: int, k: int) -> None:
+    _typed(block, Block, "a waiting block")
+    _array(block.y, "y", n := len(block.y), k)
+    _array(block.weight, "weight", n if len(block.weight) else 0)
+    if isinstance(block.X, Csr):
+        _sparse_rows(block.X, n, p)
+    else:
+        _array(block.X, "X", n, p, dtypes=(np.float32, np.float64))
+
+
+def _running(running: Any, p: int, k: int) -> None:
+    _typed(running, RunningMoments, "running_moments")
+    _moments_of(running.moments, p, k)
+    for block in running.waiting:
+        _block(block, p, k)
+    n_rows = sum(block.n_rows for block in running.waiting)
+    expect(running.n_waiting == n_rows and running.n_rows, "the waiting rows are miscounted")
+
+
+def _descent_state(state: Any, rule: Rule, p: int, k: int) -> None:
+    _typed(state, State, "state")
+    averages = rule.average_from < np.inf
+    used = {
+        "weights": True,
+        "average": rule.tuned or averages,
+        "lag": averages and not rule.tuned,
+        "start": rule.tuned,
+    }
+    width = padded_width(p)
+    for name, is_used in used.items():
+        _array(getattr(state, name), name, k if is_used else 0, width)
+    _array(state.rate, "rate", width)
+    _array(state.centre, "centre", width)
+    _array(state.clock, "clock", CLOCK_SIZE)
+    expect(not state.centre[p:].any(), "the intercept is centred")  # it would be listed as a column
+    expect(0 <= state.clock[STEPS] < 2**63, "the step count is out of range")
+
+
+def _progress(progress: Any, p: int, k: int) -> None:
+    _typed(progress, Progress, "progress")
+    _typed(progress.rule, Rule, "rule")
+    _count(progress.steps, "steps")
+    _count(progress.seed, "seed")
+    if progress.state is not None:
+        _descent_state(progress.state, progress.rule, p, k)
+    if (stats := progress.stats) is not None:
+        _typed(stats, ColumnStats, "stats")
+        _count(stats.n_rows, "n_rows")
+        _array(stats.mean, "mean", p + 1)
+        _array(stats.variance, "variance", p + 1)
+        _array(stats.full, "full", p + 1, dtypes=(bool,))
+
+
+def _terms(terms: Any, p: int) -> None:
+    _typed(terms, Monomials, "terms")
+    expect(_count(terms.n_features, "n_features") == p, "the terms are of other columns")
+    lowest, highest = _count(terms.lowest, "lowest", 1), _count(terms.highest, "highest")
+    expect(lowest <= max(highest, 1), "the degrees are out of order")
+    _typed(terms.distinct, bool, "distinct")
+    _typed(terms.bias, bool, "bias")
+
+
+def _coefficients(held: dict[str, Any]) -> tuple[int, int]:
+    """(k, p). The user may have assigned `coef_` and `intercept_`, as any sequence of numbers."""
+    coef, intercept = np.atleast_2d(held["coef_"]), np.asarray(held.get("intercept_", 0.0))
+    expect(coef.ndim == 2 and coef.dtype.kind in "fiub", "coef_ is not a matrix of numbers")
+    fits = intercept.shape in ((), (1,), coef.shape[:1]) and intercept.dtype.kind in "fiub"
+    expect(fits, "intercept_ does not match coef_")
+    return coef.shape[0], coef.shape[1]
+
+
+def _classes(classes: Any, k: int) -> None:
+    _typed(classes, np.ndarray, "classes_")
+    expect(classes.shape == (max(k, 2),), f"classes_ has shape {classes.shape} for {k} outputs")
+    expect((classes[:-1] < classes[1:]).all(), "classes_ is not sorted")
+
+
+def _linear_model(model: Any) -> None:
+    held = vars(model)
+    if "coef_" in held:
+        k, p = _coefficients(held)
+        expect(held.get("n_features_in_", p) == p, "coef_ does not match n_features_in_")
+    else:
+        expect(held.get("_running_") and "_unsolved_" in held, "coef_ is missing")
+        k, p = _count(held["_n_targets_"], "n_targets", 1), held["n_features_in_"]
+    if is_classifier(model):
+        _classes(held.get("classes_"), k)
+    if "solution_" in held:
+        _typed(solution := held["solution_"], Solution, "solution_")
+        _array(solution.coef, "solution_.coef", k, p)
+        _array(solution.intercept, "solution_.intercept", k)
+    if "_running_" in held:
+        expect(held.get("_n_targets_") == k and "_flat_target_" in held, "n_targets is wrong")
+    if held.get("_running_") is not None:
+        _running(held["_running_"], p, k)
+    if "_spectrum_" in held and not isinstance(held["_spectrum_"][0], np.ndarray):
+        _moments_of(held["_spectrum_"][0], p, k)
+    if (information := held.get("_information_")) is not None:
+        _typed(information, Moments, "information")
+        expect(information.n_features == p, "the information is of other columns")
+    if "_progress_" in held:
+        expect("solution_" in held and "n_features_in_" in held, "solution_ is missing")
+        # Under several classes y is an index into the margins, so there must be one for each.
+        expect(k != 2 if is_classifier(model) else k == 1, f"the descent has {k} outputs")
+        _progress(held["_progress_"], p, k)
+
+
+def estimator(model: Any) -> None:
+    held = vars(model)
+    if not any(name.endswith("_") for name in held):
+        return  # not fitted; its parameters are checked by `fit`
+    if "n_features_in_" in held:
+        _names(held.get("feature_names_in_"), _count(held["n_features_in_"], "n_features_in_", 1))
+    if isinstance(model, PolynomialFeatures):
+        _terms(held.get("_terms_"), held["n_features_in_"])
+    else:
+        _linear_model(model)

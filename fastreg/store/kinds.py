@@ -1,0 +1,173 @@
+"""The closed list of what a file may hold, and how each kind is taken apart and put together.
+
+The names here are the format. When a class or its fields change, translate in its `Kind`, so that
+the files in tests/saved still load.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from functools import cache, partial
+from inspect import signature
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn import model_selection
+from sklearn.pipeline import Pipeline
+
+import fastreg
+from fastreg.data.block import Block
+from fastreg.data.monomials import Monomials
+from fastreg.kernels.rows import Csr
+from fastreg.kernels.step_state import Rule, State
+from fastreg.solvers import Moments, Solution
+from fastreg.solvers.columns import ColumnStats
+from fastreg.solvers.running import RunningMoments
+from fastreg.solvers.sgd.solve import Progress
+from fastreg.store import checks
+
+Fields = dict[str, Any]
+
+ESTIMATORS = (
+    *("LinearRegression", "Ridge", "RidgeCV", "Lasso", "LassoCV", "ElasticNet", "ElasticNetCV"),
+    *("LogisticRegression", "LogisticRegressionCV", "SGDRegressor", "SGDClassifier"),
+    "PolynomialFeatures",
+)
+SPLITTERS = (
+    *("KFold", "StratifiedKFold", "GroupKFold", "StratifiedGroupKFold", "TimeSeriesSplit"),
+    *("ShuffleSplit", "StratifiedShuffleSplit", "GroupShuffleSplit", "PredefinedSplit"),
+    *("RepeatedKFold", "RepeatedStratifiedKFold"),
+    *("LeaveOneOut", "LeavePOut", "LeaveOneGroupOut", "LeavePGroupsOut"),
+)
+RECORDS = {
+    "Moments": Moments,
+    "Solution": Solution,
+    "RunningMoments": RunningMoments,
+    "Block": Block,
+    "Csr": Csr,
+    "Progress": Progress,
+    "DescentState": State,
+    "DescentRule": Rule,
+    "ColumnStats": ColumnStats,
+    "Monomials": Monomials,
+}
+# An estimator's private attributes, and their names in a file.
+STATE = {
+    "_running_": "running_moments",
+    "_flat_target_": "flat_target",
+    "_n_targets_": "n_targets",
+    "_unsolved_": "unsolved",
+    "_spectrum_": "spectrum",
+    "_progress_": "progress",
+    "_against_rest_": "against_rest",
+    "_penalised_": "penalised",
+    "_class_totals_": "class_totals",
+    "_information_": "information",
+    "_terms_": "terms",
+    "_sklearn_output_config": "output",
+}
+_BIT_GENERATORS = {"PCG64": np.random.PCG64, "MT19937": np.random.MT19937}
+
+
+class Unknown(ValueError):
+    """A kind or a field that is not on the list."""
+
+
+class Kind(NamedTuple):
+    type: type
+    fields: Callable[[Any], Fields]
+    build: Callable[[Fields], Any]
+
+
+def _constructed(cls: type, fields: Fields) -> Any:
+    if unknown := fields.keys() - signature(cls).parameters.keys():
+        raise Unknown(f"a {cls.__name__} with {min(unknown)!r}")
+    return cls(**fields)
+
+
+def _record_fields(record: Any) -> Fields:
+    if isinstance(record, tuple):
+        return record._asdict()  # type: ignore[attr-defined]
+    return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+
+
+def _moments(fields: Fields) -> Moments:
+    checks.moments(moments := _constructed(Moments, fields))
+    return moments
+
+
+def _is_result(name: str) -> bool:
+    return name.endswith("_") and not name.startswith("_")
+
+
+def _estimator_fields(model: Any) -> Fields:
+    """Parameters, results such as `coef_`, and state. Reading `vars` solves nothing early."""
+    fitted = {name: v for name, v in vars(model).items() if name.endswith("_") or name in STATE}
+    return model.get_params(deep=False) | {STATE.get(name, name): v for name, v in fitted.items()}
+
+
+def _estimator(cls: type, fields: Fields) -> Any:
+    fitted = {name: fields.pop(name) for name in list(fields) if _is_result(name)}
+    fitted |= {name: fields.pop(stored) for name, stored in STATE.items() if stored in fields}
+    model = _constructed(cls, fields)
+    vars(model).update(fitted)
+    checks.estimator(model)
+    return model
+
+
+def _pipeline(fields: Fields) -> Pipeline:
+    for _, step in fields["steps"]:
+        known = step in (None, "passthrough") or type(step).__name__ in ESTIMATORS
+        checks.expect(known, "a step of the Pipeline is not a fastreg estimator")
+    return Pipeline(fields["steps"])
+
+
+def _splitter_fields(splitter: Any) -> Fields:
+    given = vars(splitter) | getattr(splitter, "cvargs", {})  # the Repeated kinds keep some there
+    return {name: given[name] for name in signature(type(splitter)).parameters}
+
+
+def _bit_generator(state: Fields) -> Any:
+    name = state["bit_generator"]
+    checks.expect(name in _BIT_GENERATORS, f"random_state uses {name}, not PCG64 or MT19937")
+    checks.expect(0 <= state["state"].get("pos", 0) <= 624, "random_state is out of range")
+    generator = _BIT_GENERATORS[name]()
+    generator.state = state
+    return generator
+
+
+def _random_state(fields: Fields) -> np.random.RandomState:
+    random = np.random.RandomState(_bit_generator(fields))
+    random.set_state(fields)  # type: ignore[arg-type]
+    return random
+
+
+@cache
+def kinds() -> dict[str, Kind]:
+    table = {
+        "Pipeline": Kind(Pipeline, lambda pipeline: {"steps": pipeline.steps}, _pipeline),
+        "RandomState": Kind(np.random.RandomState, lambda r: r.get_state(False), _random_state),
+        "Generator": Kind(
+            np.random.Generator,
+            lambda generator: generator.bit_generator.state,
+            lambda state: np.random.Generator(_bit_generator(state)),
+        ),
+    }
+    for name, cls in RECORDS.items():
+        build = _moments if cls is Moments else partial(_constructed, cls)
+        table[name] = Kind(cls, _record_fields, build)
+    for name in ESTIMATORS:
+        cls = getattr(fastreg, name)
+        table[name] = Kind(cls, _estimator_fields, partial(_estimator, cls))
+    for name in SPLITTERS:
+        cls = getattr(model_selection, name)
+        table[name] = Kind(cls, _splitter_fields, partial(_constructed, cls))
+    return table
+
+
+def require_model(value: object) -> None:
+    """Raise unless a file may hold this at its top. A subclass would come back as its parent."""
+    if not any(type(value) is kinds()[name].type for name in (*ESTIMATORS, "Pipeline", "Moments")):
+        raise TypeError(
+            "A saved file holds one of fastreg's own estimators, a Pipeline of them, or Moments, "
+            f"not a {type(value).__module__}.{type(value).__name__}. The order is save(model, path)."
+        )
