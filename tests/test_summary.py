@@ -1,0 +1,189 @@
+"""Standard errors equal NIST's certified ones and statsmodels'."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import reference
+import scipy.sparse as sp
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+from sklearn.exceptions import NotFittedError
+
+import fastreg as fr
+
+
+def unpenalised(**options):
+    return fr.LogisticRegression(C=np.inf, **options)
+
+
+@pytest.fixture
+def data(rng):
+    X = rng.normal(size=(200, 4)) * [1, 10, 0.1, 1] + [0, 50, 0, 3]
+    return X, X @ [1, 0.02, 0, -0.5] + rng.logistic(size=200)
+
+
+def assert_same(found, expected, rtol=1e-9):
+    assert_allclose(found.coef, expected.params, rtol)
+    assert_allclose(found.stderr, expected.bse, rtol)
+    assert_allclose(found.statistic, expected.tvalues, rtol)
+    assert_allclose(found.pvalue, expected.pvalues, 1000 * rtol, atol=1e-300)
+    assert_allclose(found.interval, expected.conf_int(1 - found.level), 100 * rtol)
+    assert_allclose(found.log_likelihood, expected.llf, rtol)
+    assert found.df_residual == expected.df_resid
+
+
+@pytest.mark.parametrize("chunked", [False, True])
+@pytest.mark.parametrize("name", reference.NIST_DEGREES)
+def test_nist(reference_data, name, chunked):
+    X, y, coef, stderr = reference.nist(reference_data, name)
+    model = fr.LinearRegression(fit_intercept="NoInt" not in name)
+    for rows in np.array_split(np.arange(len(y)), 3) if chunked else []:
+        model.partial_fit(X[rows], y[rows])
+    summary = (model if chunked else model.fit(X, y)).summary()
+    if stderr.any():
+        assert reference.digits(summary.stderr, stderr) >= (7 if name == "Filip" else 12)
+    else:
+        assert (summary.stderr < 1e-12 * coef).all() and "almost exact" in str(summary)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
+def test_least_squares_equals_statsmodels(data, intercept, storage, small_blocks):
+    X, y = data
+    found = fr.LinearRegression(fit_intercept=intercept).fit(storage(X), y).summary(0.9)
+    expected = sm.OLS(y, sm.add_constant(X) if intercept else X).fit()
+    assert_same(found, expected)
+    assert_allclose(found.r_squared, expected.rsquared)
+    assert_allclose(found.adjusted_r_squared, expected.rsquared_adj)
+    assert_allclose(found.residual_stderr**2, expected.scale)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
+def test_logistic_equals_statsmodels(data, intercept, storage, small_blocks):
+    X, y = data[0], data[1] > 0
+    found = unpenalised(fit_intercept=intercept).fit(storage(X), y).summary(0.99)
+    expected = sm.Logit(y, sm.add_constant(X) if intercept else X).fit(disp=0)
+    assert_same(found, expected, 1e-7)
+    assert_allclose(found.r_squared, expected.prsquared, 1e-6)
+
+
+def test_real_data_equals_statsmodels(reference_data):
+    X, y = reference.housing(reference_data)
+    assert_same(
+        fr.LinearRegression().fit(X, y).summary(), sm.OLS(y, sm.add_constant(X)).fit(), 1e-8
+    )
+    X, visits = reference.randhie(reference_data)
+    found = unpenalised().fit(X, visits > 0).summary()
+    assert_same(found, sm.Logit(visits > 0, sm.add_constant(X)).fit(disp=0), 1e-6)
+    assert list(found.names) == ["intercept", *X.columns]
+
+
+def test_streams_moments_and_partial_fit_agree(data):
+    X, y = data
+    expected = sm.OLS(y, sm.add_constant(X)).fit()
+    model = fr.LinearRegression().fit(X[:50], y[:50])
+    model.summary()
+    for i in range(50, 200):
+        model.partial_fit(X[i : i + 1], y[i : i + 1])
+    assert_same(model.summary(), expected)
+    for whole in fr.chunks(lambda: [(X[:9], y[:9]), (X[9:], y[9:])]), fr.Moments.from_data(X, y):
+        assert_same(fr.LinearRegression(standardize=True).fit(whole).summary(), expected)
+
+
+@pytest.mark.parametrize("classifies", [False, True])
+def test_weights_are_repeats(data, rng, classifies):
+    X, y = data[0], data[1] > 0 if classifies else data[1]
+    weight, make = rng.integers(0, 4, 200), unpenalised if classifies else fr.LinearRegression
+    found = make().fit(X, y, weight).summary()
+    rows = sm.add_constant(X).repeat(weight, axis=0), y.repeat(weight)
+    expected = sm.Logit(*rows[::-1]).fit(disp=0) if classifies else sm.OLS(*rows[::-1]).fit()
+    assert_same(found, expected, 1e-7)
+    assert found.n_observations == weight.sum()
+
+
+def test_weights_that_sum_to_the_rows_are_precisions(data, rng):
+    (X, y), weight = data, rng.uniform(0.1, 5, 200)
+    found = fr.LinearRegression().fit(X, y, weight / weight.mean()).summary()
+    assert_allclose(found.stderr, sm.WLS(y, sm.add_constant(X), weight).fit().bse)
+    with pytest.raises(ValueError, match="sum to the number of rows"):
+        fr.LinearRegression().fit(X, y, weight / weight.sum()).summary()
+
+
+@pytest.mark.parametrize("classifies", [False, True])
+def test_only_undetermined_coefficients_get_an_infinite_error(data, rng, classifies):
+    X, y = data[0], data[1] > 0 if classifies else data[1]
+    make = unpenalised if classifies else fr.LinearRegression
+    plain = make().fit(X, y).summary()
+
+    found = make().fit(np.column_stack([X, np.ones(200)]), y).summary()
+    assert_allclose(found.stderr, [*plain.stderr, np.inf], 1e-6)
+    assert found.pvalue[-1] == 1 and list(found.interval[-1]) == [-np.inf, np.inf]
+
+    found = make().fit(np.column_stack([X, 1e6 * X[:, 1]]), y).summary()
+    assert_allclose(found.stderr, [*plain.stderr[:2], np.inf, *plain.stderr[3:], np.inf], 1e-6)
+    assert found.df_residual == plain.df_residual and "combination" in str(found)
+
+    one_hot = np.column_stack([X, np.eye(3)[rng.integers(0, 3, 200)]])
+    found, dropped = (make().fit(part, y).summary() for part in (one_hot, one_hot[:, :-1]))
+    assert_allclose(found.stderr, [np.inf, *dropped.stderr[1:5], *[np.inf] * 3], 1e-6)
+
+
+def test_a_timestamp_keeps_its_digits(data):
+    X, y = np.round(data[0] * 100), data[1]
+    found, expected = (fr.LinearRegression().fit(X + shift, y).summary() for shift in (1e14, 0))
+    assert_allclose(found.stderr[1:], expected.stderr[1:], 1e-10)
+
+
+def test_a_constant_y_gives_no_nan(data):
+    summary = fr.LinearRegression().fit(data[0], np.full(200, 2.0)).summary()
+    assert not summary.stderr.any() and list(summary.pvalue) == [0, 1, 1, 1, 1]
+    assert "nan" not in str(summary)
+
+
+def test_one_of_several_targets(data):
+    X, y = data
+    model = fr.LinearRegression().fit(X, np.column_stack([y, y**2]))
+    assert_same(model.summary(target=1), sm.OLS(y**2, sm.add_constant(X)).fit())
+    with pytest.raises(ValueError, match="2 targets"):
+        model.summary()
+    assert fr.LinearRegression().fit(X, y[:, None]).summary().coef.shape == (5,)
+
+
+def test_the_table_is_aligned_and_named(data):
+    frame = pd.DataFrame(data[0], columns=["age", "body mass", "two\nlines", "d"])
+    model = fr.LinearRegression().fit(frame, data[1])
+    header, _, *rows = table = str(model.summary()).splitlines()[3:]
+    assert len({len(line) for line in table}) == 1 and len(header) <= 80
+    assert [row.split()[0] for row in rows] == ["intercept", "age", "body", r"'two\nlines'", "d"]
+    assert float(rows[1].split()[1]) == pytest.approx(model.coef_[0], 1e-5)
+    assert list(model.summary(names=list("wxyz")).names[1:]) == list("wxyz")
+
+
+@pytest.mark.parametrize(
+    "name", ["Ridge", "Lasso", "RidgeCV", "LogisticRegression", "SGDRegressor"]
+)
+def test_penalised_fits_say_why_they_refuse(data, name):
+    model = getattr(fr, name)().fit(data[0], data[1] > 0)
+    with pytest.raises(ValueError, match="penalty"):
+        model.summary()
+
+
+def test_other_refusals(data, rng):
+    X, y = data
+    with pytest.raises(NotFittedError):
+        fr.LinearRegression().summary()
+    with pytest.raises(ValueError, match="level"):
+        fr.LinearRegression().fit(X, y).summary(95)
+    with pytest.raises(ValueError, match="names"):
+        fr.LinearRegression().fit(X, y).summary(names=["a"])
+    with pytest.raises(ValueError, match="degrees of freedom"):
+        fr.LinearRegression().fit(X[:5], y[:5]).summary()
+    with pytest.raises(ValueError, match="more rows than features"):
+        fr.LinearRegression().fit(rng.normal(size=(200, 1000)), y).summary()
+    with pytest.raises(ValueError, match="two classes"):
+        unpenalised().fit(X, np.arange(200) % 3).summary()
+    with pytest.warns(match="separa"):
+        separated = unpenalised().fit(X, X[:, 0] > 0)
+    with pytest.raises(ValueError, match="separable"):
+        separated.summary()
