@@ -9,7 +9,7 @@ from fastreg.data.block import UNWEIGHTED, Block, Index, frozen, refuse_value
 from fastreg.data.matrices import DenseMatrix, as_array, as_matrix, as_numbers
 from fastreg.data.source import Source
 
-_FLOAT64, _FLOAT32 = np.dtype(np.float64), np.dtype(np.float32)
+_READABLE = np.dtype(np.float64), np.dtype(np.float32)
 
 
 class ArraySource(Source):
@@ -108,13 +108,10 @@ def is_plain(values: Any, *shape: int) -> bool:
 
     The first length in `shape` is the most rows; there must be at least one.
     """
-    return (
-        type(values) is np.ndarray
-        and values.dtype in (_FLOAT64, _FLOAT32)
-        and values.ndim == len(shape)
-        and values.shape[1:] == shape[1:]
-        and 0 < len(values) <= shape[0]
-    )
+    if type(values) is not np.ndarray or values.dtype not in _READABLE:
+        return False
+    found = values.shape
+    return len(found) == len(shape) and 0 < found[0] <= shape[0] and found[1:] == shape[1:]
 
 
 def require_same_columns(expected: np.ndarray | None, found: np.ndarray | None, what: str) -> None:

@@ -16,7 +16,7 @@ def frozen(array: Any, dtype: Any = None) -> np.ndarray:
     view = np.asarray(array, dtype, order="C").view()
     if not view.flags.aligned:
         view = view.copy()
-    view.setflags(write=False)
+    view.setflags(False)  # `write`, by position: a keyword costs a one-row call a microsecond
     return view
 
 

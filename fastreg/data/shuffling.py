@@ -56,8 +56,9 @@ def _row_size(X: Rows) -> float:
 
 
 def _piece(X: Rows) -> int:
-    """The rows that a window takes from each run."""
-    return max(1, int(WINDOW_SIZE / _STRATA / _row_size(X)))
+    """The rows that a window takes from each run. A sparse model needs the cache for itself."""
+    size = WINDOW_SIZE / 4 if isinstance(X, Csr) else WINDOW_SIZE
+    return max(1, int(size / _STRATA / _row_size(X)))
 
 
 def _dealt(X: Rows, starts: np.ndarray, lengths: np.ndarray, seed: int) -> np.ndarray:

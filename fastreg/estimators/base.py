@@ -162,11 +162,15 @@ def regression_attributes(solution: Solution, flat_target: bool) -> dict[str, An
     return {"coef_": coef, "intercept_": intercept, "solution_": solution}
 
 
+def _flat(margins: np.ndarray) -> np.ndarray:
+    return margins.ravel()
+
+
 class LinearRegressor(RegressorMixin, LinearModel):
     def predict(self, X: Any) -> Any:
         """`X @ coef_.T + intercept_`, computed a block at a time. X may be a Source."""
         self._require_fitted()
-        return self._margins(X, np.ravel if np.ndim(self.coef_) == 1 else np.asarray)
+        return self._margins(X, _flat if np.asarray(self.coef_).ndim == 1 else np.asarray)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """R², averaged over the targets, in one pass and constant memory. X may be a Source."""

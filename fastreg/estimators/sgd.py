@@ -10,7 +10,6 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.metaestimators import available_if
 
 from fastreg.data.arrays import is_plain
-from fastreg.data.block import UNWEIGHTED, Block, frozen
 from fastreg.data.labels import ClassWeighted, encode_labels, with_class_numbers
 from fastreg.data.source import Source
 from fastreg.estimators.base import LinearRegressor
@@ -18,10 +17,6 @@ from fastreg.estimators.classifier import LinearClassifier
 from fastreg.estimators.probabilities import log_softmax, softmax
 from fastreg.estimators.sgd_base import SGDModel
 from fastreg.solvers.sgd.plan import CLASSIFICATION_LOSSES, REGRESSION_LOSSES
-
-
-def _plain_block(X: np.ndarray, y: np.ndarray) -> Block:
-    return Block(frozen(X), frozen(y[:, None], np.float64), UNWEIGHTED, 0, range(len(X)))
 
 
 class SGDRegressor(SGDModel, LinearRegressor):
@@ -146,7 +141,7 @@ class SGDRegressor(SGDModel, LinearRegressor):
         """One epoch on these rows. The step count, shuffling and averages carry on."""
         plain = sample_weight is None and self._takes_plainly(X) and is_plain(y, len(X))
         if plain and len(y) == len(X) and math.isfinite(sum(y.tolist())):
-            return self._partial_fit(_plain_block(X, y), 1)
+            return self._partial_fit_plain(X, y, 1)
         return self._partial_fit(self._training_source(X, y, sample_weight), 1)
 
 
@@ -268,7 +263,7 @@ class SGDClassifier(SGDModel, LinearClassifier):
         k, unweighted = _n_outputs(classes), sample_weight is None and self.class_weight is None
         plain = unweighted and self._takes_plainly(X) and type(y) is np.ndarray
         if plain and y.shape == (len(X),) and y.dtype.kind != "f":
-            return self._partial_fit(_plain_block(X, encode_labels(classes, y)), k)
+            return self._partial_fit_plain(X, encode_labels(classes, y), k)
         if isinstance(self.class_weight, str) and self.class_weight == "balanced":
             raise ValueError(
                 "class_weight='balanced' needs all of y, which partial_fit never sees. Pass a "

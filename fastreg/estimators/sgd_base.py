@@ -12,13 +12,15 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from fastreg.data.arrays import require_same_columns
-from fastreg.data.block import Block
+from fastreg.data.block import UNWEIGHTED, Block, frozen
 from fastreg.data.shuffling import hold_out
 from fastreg.data.source import Source
 from fastreg.estimators import parameters as check
 from fastreg.estimators.base import LinearModel
+from fastreg.kernels.step_state import CLOCK_SIZE
 from fastreg.solvers.sgd.plan import SCHEDULES, Plan
-from fastreg.solvers.sgd.solve import Progress, continue_sgd, solve_sgd
+from fastreg.solvers.sgd.progress import Progress, continue_on_row, continue_sgd
+from fastreg.solvers.sgd.solve import solve_sgd
 from fastreg.solvers.solution import Solution
 
 _PLANNED = (
@@ -194,6 +196,18 @@ class SGDModel(LinearModel):
             and np.asarray(self.intercept_).tobytes() == last.intercept.tobytes()
         )
 
+    def _partial_fit_plain(self, X: np.ndarray, y: np.ndarray, n_outputs: int) -> Self:
+        """For a few rows that a model `_takes_plainly`, with finite numbers for y."""
+        plan, progress = self._plan(), self.__dict__.get("_progress_")
+        online = len(X) == 1 and plan.online and not self.early_stopping
+        if online and progress and progress.carries_on_under(plan) and self._is_untouched():
+            done = continue_on_row(frozen(X), y.item(), plan, progress, n_outputs)
+            if done:  # if not, the long way says why
+                self.__dict__.update(self._results(*done))
+                return self
+        block = Block(frozen(X), frozen(y[:, None], np.float64), UNWEIGHTED, 0, range(len(X)))
+        return self._partial_fit(block, n_outputs)
+
     def _partial_fit(self, data: Source | Block, n_outputs: int, **attributes: Any) -> Self:
         """A Block is for a model that has begun, and has been checked against it."""
         plan = self._plan()
@@ -204,12 +218,12 @@ class SGDModel(LinearModel):
         if begun and isinstance(data, Source):
             self._require_known_columns(data)
         if progress is None:
-            progress = Progress(None, plan.rule, None, 0, self._seed())
+            progress = Progress(None, np.zeros(CLOCK_SIZE), plan.rule, None, self._seed())
         if not (progress.carries_on_under(plan) and self._is_untouched()):
             p = data.n_features if isinstance(data, Source) else self.n_features_in_
             given = self.__dict__.get("coef_"), self.__dict__.get("intercept_")
             model = self._initial((n_outputs, p), *given)
-            progress = progress._replace(state=None, calm=0.0)
+            progress = progress._replace(table=None, calm=0.0)
         done = continue_sgd(data, plan, progress, model) if data.n_rows != 0 else None
         if begun:
             self.__dict__.update(self._results(*done) if done else {})

@@ -3,7 +3,7 @@
 import numpy as np
 from numba import uint64
 
-from fastreg.kernels.step_rows import Buffer, Scratch, add_row, is_sparse, read_row, row_loss
+from fastreg.kernels.step_rows import Buffer, Scratch, add_row, count_outputs, list_entries, row_loss
 from fastreg.kernels.step_state import SCALE, SCALES, THRESHOLD, Rule, State, publish, soft
 from fastreg.kernels.steps import begin_step, end_step, move_intercept
 from fastreg.kernels.uncounted import inline, kernel
@@ -22,13 +22,14 @@ def add_gradient(
     """Add the gradient of `rows[first:last]`, in centred columns. Returns their summed loss."""
     total = 0.0
     for s in range(first, last):
-        count = read_row(buffer, s, state, scratch, False)[0]
+        loss, count, _ = row_loss(buffer, s, rule, state, scratch, False)
         w = buffer.weight[s] if len(buffer.weight) else 1.0
-        total += w * row_loss(buffer.X, count, buffer.y[s, 0], rule, state, scratch)
-        for c in range(len(gradient)):
-            if slope := w * scratch.slopes[c]:
+        total += w * loss
+        for c in range(count_outputs(scratch.n_outputs)):
+            slope = w * scratch.slopes[c]
+            if slope != 0:
                 gradient[c, -1] += slope
-                add_row(buffer.X, count, slope, scratch.values, scratch, gradient, c)
+                add_row(buffer.X, count, slope, scratch, gradient, c)
     return total
 
 
@@ -98,9 +99,9 @@ def batch_steps(
         first, last = s * size, min((s + 1) * size, len(buffer.rows))
         loss = add_gradient(buffer, rule, state, scratch, gradient, first, last)
         count = 0
-        if is_sparse(buffer.X) and len(seen):
+        if len(seen):
             for position in range(first, last):
-                for e in range(read_row(buffer, position, state, scratch, False)[0]):
+                for e in range(list_entries(buffer.X, buffer.rows[position], state.centre, scratch)):
                     touched[count] = j = scratch.columns[e]
                     count += not seen[j]
                     seen[j] = True

@@ -19,6 +19,18 @@ def dense_deviations(X: np.ndarray, weight: np.ndarray, shift: np.ndarray, out: 
 
 
 @kernel
+def sparse_sums(X: Csr, weight: np.ndarray, out: np.ndarray) -> None:
+    """Add each column's weighted sum to `out[:, 0]`, and its squares to `out[:, 1]`."""
+    cells = out.reshape(-1)
+    for i in range(X.shape[0]):
+        w = weight[i] if len(weight) else 1.0
+        for k in range(np.uint64(X.indptr[i]), np.uint64(X.indptr[i + 1])):
+            cell, value = np.uint64(2) * X.indices[k], X.data[k]
+            cells[cell] += w * value
+            cells[cell + np.uint64(1)] += w * value * value
+
+
+@kernel
 def sparse_deviations(X: Csr, weight: np.ndarray, shift: np.ndarray, out: np.ndarray) -> None:
     """As `dense_deviations` over the stored entries, into `out[:, 0]` and `out[:, 1]`.
 

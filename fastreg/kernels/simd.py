@@ -9,6 +9,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, config
@@ -21,6 +22,19 @@ LINE = 64  # bytes in a cache line
 
 DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
 _INT32 = ir.IntType(32)
+
+
+def padded(size: int) -> int:
+    """Rounded up to whole vectors."""
+    return -(-size // LANES) * LANES
+
+
+def aligned_zeros(*shape: int) -> np.ndarray:
+    """Doubles that start on a cache line, so that no vector straddles two."""
+    size = int(np.multiply.reduce(shape))
+    spare = np.zeros(size + LINE // 8)
+    skip = -spare.ctypes.data % LINE // 8
+    return spare[skip : skip + size].reshape(shape)
 
 
 class _VectorType(types.Type):

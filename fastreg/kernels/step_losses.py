@@ -26,7 +26,7 @@ def _of_agreement(loss: int, agreement: float) -> tuple[float, float]:
     if loss == LOGISTIC:
         odds = math.exp(-abs(agreement))
         slope = (odds if agreement > 0 else 1.0) / (1 + odds)
-        return math.log1p(odds) + max(-agreement, 0.0), -slope
+        return math.log(1 + odds) + max(-agreement, 0.0), -slope
     short = 1 - agreement
     if short < 0:
         return 0.0, 0.0
@@ -52,20 +52,20 @@ def _softmax(label: int, margins: np.ndarray) -> float:
 
 
 @inline
-def loss_and_slopes(loss: int, epsilon: float, y: float, margins: np.ndarray) -> float:
-    """A row's loss, or NaN if a margin is not finite. Each margin is replaced by its slope."""
+def loss_and_slopes(loss: int, epsilon: float, y: float, margins: np.ndarray, k: int) -> float:
+    """A row's loss, or NaN if one of its k margins is not finite. Each is replaced by its slope."""
     if loss <= HUBER:
         value, slope = _of_residual(loss, epsilon, margins[0] - y)
         value += 0.0 * margins[0]
         margins[0] = slope
         return value
     total = 0.0
-    for c in range(len(margins)):
+    for c in range(k):
         total += 0.0 * margins[c]
-    if loss == LOGISTIC and len(margins) > 1:
+    if loss == LOGISTIC and k > 1:
         return total + _softmax(int(y), margins)
-    for c in range(len(margins)):
-        sign = 1.0 if y == c + (len(margins) == 1) else -1.0
+    for c in range(k):
+        sign = 1.0 if y == c + (k == 1) else -1.0
         value, slope = _of_agreement(loss, sign * margins[c])
         total += value
         margins[c] = sign * slope
@@ -79,6 +79,6 @@ def summed_loss(
     """The weighted loss of (n, k) margins, which are replaced by their unweighted slopes."""
     total = 0.0
     for i in range(len(y)):
-        value = loss_and_slopes(loss, epsilon, y[i, 0], margins[i])
+        value = loss_and_slopes(loss, epsilon, y[i, 0], margins[i], margins.shape[1])
         total += value * (weight[i] if len(weight) else 1.0)
     return total

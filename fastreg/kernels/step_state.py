@@ -33,7 +33,8 @@ class Rule(NamedTuple):
 class State(NamedTuple):
     """Matrices have a row for each output, or none if unused.
 
-    A row holds the features, zeros up to a multiple of 8 to fill whole vectors, and the intercept.
+    A row holds the features, zeros to fill whole vectors, and last the intercept. All but the clock
+    are views of one table, which is all that has to be copied or stored.
     """
 
     weights: np.ndarray
@@ -66,8 +67,18 @@ class State(NamedTuple):
 ) = range(17)
 
 
-def padded_width(n_features: int) -> int:
-    return n_features + -n_features % 8 + 1
+def table_shape(rule: Rule, n_outputs: int, n_features: int) -> tuple[int, int]:
+    """It does not depend on the processor, since a table may be saved and loaded on another."""
+    matrices = 3 if rule.tuned or rule.average_from < np.inf else 1
+    return 2 + matrices * n_outputs, n_features + -n_features % 8 + 8
+
+
+def view_state(rule: Rule, table: np.ndarray, clock: np.ndarray) -> State:
+    k = len(table) - 2
+    k //= 3 if rule.tuned or rule.average_from < np.inf else 1
+    weights, average, last = table[2 : 2 + k], table[2 + k : 2 + 2 * k], table[2 + 2 * k :]
+    lag, start = (table[:0], last) if rule.tuned else (last, table[:0])
+    return State(weights, average, lag, start, table[0], table[1], clock)
 
 
 @inline
@@ -153,56 +164,3 @@ def publish(rule: Rule, state: State, out: np.ndarray) -> float:
         out[c, p] -= offset
         penalty += 0.0 * out[c, p]
     return penalty
-
-
-@kernel
-def absorb_rows(
-    X: np.ndarray, y: np.ndarray, seen: float, mean: np.ndarray, variance: np.ndarray
-) -> float:
-    """Add dense rows of weight 1 to the statistics of [X y]. Returns the summed variances."""
-    p, total = X.shape[1], 0.0
-    for i in range(X.shape[0]):
-        share = 1 / (seen + i + 1)
-        for j in range(p + 1):
-            step = (X[i, j] if j < p else y[i, 0]) - mean[j]
-            mean[j] += share * step
-            variance[j] = (1 - share) * (variance[j] + share * step * step)
-            total += variance[j]
-    return total
-
-
-@kernel
-def tune_columns(
-    state: State, mean: np.ndarray, variance: np.ndarray, ridge: float
-) -> tuple[float, float]:
-    """Set each rate and centre of a settled state. Returns the mean of `rate @ x**2`, and the
-    largest rate. `ridge` is the curvature of the penalty over that of the loss.
-
-    The model stays as it is, except in a column that proves far wider than it had seemed: that
-    coefficient was a guess from too few rows, and shrinks in proportion.
-    """
-    weights, average, _, start, rate, centre, clock = state
-    p = len(mean) - 1
-    trace, largest = rate[-1], 0.0
-    # Centring fills a sparse column in. Only one that is often non-zero has so large a mean.
-    far = 0.1 if p <= 1024 else 4.0
-    for j in range(p):
-        square = mean[j] * mean[j]
-        middle = mean[j] if rate[-1] > 0 and square > far * variance[j] else 0.0
-        spread = variance[j] + (square if middle == 0 else 0.0)
-        new = 1 / (spread + ridge) if spread > max(5e-32 * square, 1e-280) else 0.0
-        change = new / rate[j] if rate[j] > 0 else 1.0
-        shrink = math.sqrt(2 * change) if change < 0.5 else 1.0
-        for c in range(len(weights)):
-            for model, threshold in (
-                (weights, clock[THRESHOLD]),
-                (average, clock[AVERAGE_THRESHOLD]),
-                (start, 0.0),
-            ):
-                coef = soft(model[c, j], threshold * rate[j])
-                model[c, j] = shrink * coef + change * (model[c, j] - coef)
-                model[c, -1] += shrink * coef * (middle - centre[j])
-        rate[j], centre[j] = new, middle
-        trace += new * spread
-        largest = max(largest, new)
-    return trace, largest

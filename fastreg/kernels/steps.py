@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from fastreg.kernels.step_losses import HINGE, HUBER
-from fastreg.kernels.step_rows import Buffer, Scratch, add_row, read_row, row_loss
+from fastreg.kernels.step_rows import Buffer, Scratch, add_row, count_outputs, row_loss
 from fastreg.kernels.step_state import (
     DISTANCE,
     FASTEST_DECAY,
@@ -34,6 +34,12 @@ from fastreg.kernels.uncounted import inline, kernel
 
 
 @inline
+def _tuned_step(clock: np.ndarray, squares: float) -> float:
+    distance = max(clock[DISTANCE], clock[LEAST_DISTANCE])
+    return min(distance / math.sqrt(squares), clock[LARGEST_STEP])
+
+
+@inline
 def begin_step(rule: Rule, state: State, eta: float, loss: float, square: float) -> float:
     """Charge the penalty, and return the size of the step along the gradient of the loss.
 
@@ -46,10 +52,13 @@ def begin_step(rule: Rule, state: State, eta: float, loss: float, square: float)
             settle(rule, state)
         clock[THRESHOLD] += eta * rule.l1 / clock[SCALE]
         return eta
+    # Leaving this gradient out of the sum lets the processor take the root ahead of time.
+    squares = clock[SQUARES]
     clock[SQUARES] += square
-    if clock[SQUARES] > 0:
-        distance = max(clock[DISTANCE], clock[LEAST_DISTANCE])
-        eta = min(distance / math.sqrt(clock[SQUARES]), clock[LARGEST_STEP])
+    if square > squares:
+        eta = _tuned_step(clock, squares + square)
+    elif squares > 0:
+        eta = _tuned_step(clock, squares)
     clock[OWED] += eta
     if rule.l1 > 0:
         clock[THRESHOLD] += eta * rule.l1
@@ -95,20 +104,21 @@ def row_steps(
     If `path` is not empty, the model after each step goes there.
     """
     X, slopes, clock, total = buffer.X, scratch.slopes, state.clock, 0.0
+    k = count_outputs(scratch.n_outputs)
     for s in range(len(buffer.rows)):
-        count, norm = read_row(buffer, s, state, scratch, rule.tuned)
+        unweighted, count, norm = row_loss(buffer, s, rule, state, scratch, rule.tuned)
         w = buffer.weight[s] if len(buffer.weight) else 1.0
-        loss, square = w * row_loss(X, count, buffer.y[s, 0], rule, state, scratch), 0.0
-        for c in range(len(slopes)):
+        loss, square = w * unweighted, 0.0
+        for c in range(k):
             square += (norm + state.rate[-1]) * (w * slopes[c]) ** 2
         size = w * begin_step(rule, state, 0.0 if rule.tuned else etas[s], loss, square)
-        for c in range(len(slopes)):
+        for c in range(k):
             if slopes[c] != 0:
+                change = -size * slopes[c] * (1 / clock[SCALE])
                 move_intercept(state, c, -size * slopes[c])
-                change = -size * slopes[c] / clock[SCALE]
-                add_row(X, count, change, scratch.directions, scratch, state.weights, c)
+                add_row(X, count, change, scratch, state.weights, c)
                 if len(state.lag):
-                    add_row(X, count, change * clock[SCALES], scratch.values, scratch, state.lag, c)
+                    add_row(X, count, change * clock[SCALES], scratch, state.lag, c)
         end_step(rule, state)
         total += loss
         if len(path):

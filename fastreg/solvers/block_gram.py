@@ -5,7 +5,7 @@ import numpy as np
 from fastreg.data.block import Block
 from fastreg.kernels.gram import SAMPLE, dense_gram, sparse_gram, typical_row
 from fastreg.kernels.rows import Csr
-from fastreg.kernels.simd import LANES, LINE
+from fastreg.kernels.simd import LANES, aligned_zeros, padded
 from fastreg.kernels.twofold import exact_gram
 from fastreg.solvers.columns import require_in_range
 
@@ -13,28 +13,16 @@ _PANEL_ROWS = 100  # four strips of this depth stay in L1; a power of two would 
 _SAMPLED = (np.arange(SAMPLE) + 0.5) / SAMPLE
 
 
-def _padded(size: int) -> int:
-    return -(-size // LANES) * LANES
-
-
-def _aligned_zeros(*shape: int) -> np.ndarray:
-    """Doubles that start on a cache line, so that no vector straddles two."""
-    size = int(np.multiply.reduce(shape))
-    spare = np.zeros(size + LINE // 8)
-    skip = -spare.ctypes.data % LINE // 8
-    return spare[skip : skip + size].reshape(shape)
-
-
 def _run(block: Block, shift: np.ndarray, directions: np.ndarray | None) -> np.ndarray:
     X, y, weight = block[:3]
-    width = _padded(len(shift) + 1)
+    width = padded(len(shift) + 1)
     extra = 0 if directions is None else directions.shape[1]
-    out = _aligned_zeros(extra or width, width + extra)
+    out = aligned_zeros(extra or width, width + extra)
     if isinstance(X, Csr):
         sparse_gram(X, y, weight, shift, np.flatnonzero(shift[: X.shape[1]]), directions, out)
     else:
         depth = _PANEL_ROWS if width < 512 else 2 * _PANEL_ROWS  # fewer trips through a large out
-        panel = _aligned_zeros((width + extra) // LANES, depth, LANES)
+        panel = aligned_zeros((width + extra) // LANES, depth, LANES)
         dense_gram(X, y, weight, shift, directions, panel, out)
     return out
 
@@ -80,7 +68,7 @@ def projected_gram(shift: np.ndarray, directions: np.ndarray, block: Block) -> n
     Of `Z.T @ Z` only the lower triangle counts.
     """
     d, width = directions.shape
-    padded = np.zeros((_padded(width), d if isinstance(block.X, Csr) else _padded(d)))
-    padded[:width, :d] = directions.T
-    out = _run(block, shift, padded)[:d]
-    return np.hstack([out[:, :width], out[:, len(padded) : len(padded) + d]])
+    filled = np.zeros((padded(width), d if isinstance(block.X, Csr) else padded(d)))
+    filled[:width, :d] = directions.T
+    out = _run(block, shift, filled)[:d]
+    return np.hstack([out[:, :width], out[:, len(filled) : len(filled) + d]])

@@ -8,7 +8,7 @@ import numpy as np
 from fastreg.data.block import Block, frozen
 from fastreg.data.source import Source
 from fastreg.data.views import Transformed
-from fastreg.kernels.columns import add_weighted_rows, dense_deviations, sparse_deviations
+from fastreg.kernels.columns import dense_deviations, sparse_deviations, sparse_sums
 from fastreg.kernels.rows import Csr, Rows
 
 EPS = float(np.finfo(np.float64).eps)
@@ -44,7 +44,7 @@ class ColumnStats(NamedTuple):
     weight: float
     mean: np.ndarray
     variance: np.ndarray
-    full: np.ndarray  # whether every row with weight stores the column
+    full: np.ndarray  # True only if every row with weight stores the column
 
     def merged(self, other: "ColumnStats") -> "ColumnStats":
         weight = self.weight + other.weight
@@ -56,23 +56,35 @@ class ColumnStats(NamedTuple):
         )
 
 
-def _mean_and_variance(X: Rows, weight: np.ndarray, total: float) -> tuple[np.ndarray, ...]:
-    """A rough mean first, then deviations from it, which also correct that mean."""
+def _about(shift: np.ndarray, X: Rows, weight: np.ndarray, total: float) -> tuple[np.ndarray, ...]:
+    """The mean of `X - shift`, the variance, and whether each column is full."""
     p = X.shape[1]
-    shift = np.zeros(p)
-    add_weighted_rows(X, weight, shift)
-    shift /= total
-    if isinstance(X, Csr):
-        out = np.zeros((p, 4))
-        sparse_deviations(X, weight, shift, out)
-        full = out[:, 3] == (np.count_nonzero(weight) if len(weight) else X.shape[0])
-        unstored = np.where(full, 0.0, total - out[:, 2]) * shift
-        sums, squares = out[:, 0] - unstored, out[:, 1] + unstored * shift
-    else:
+    if not isinstance(X, Csr):
         sums, squares = out = np.zeros((2, p))
         dense_deviations(X, weight, shift, out)
         full = np.ones(p, bool)
-    return shift + sums / total, squares / total - (sums / total) ** 2, full
+    elif not shift.any():  # only a column with a large mean needs to know that it is full
+        sparse_sums(X, weight, out := np.zeros((p, 2)))
+        (sums, squares), full = out.T, np.zeros(p, bool)
+    else:
+        sparse_deviations(X, weight, shift, out := np.zeros((p, 4)))
+        full = out[:, 3] == (np.count_nonzero(weight) if len(weight) else X.shape[0])
+        unstored = np.where(full, 0.0, total - out[:, 2]) * shift
+        sums, squares = out[:, 0] - unstored, out[:, 1] + unstored * shift
+    miss = sums / total
+    return miss, squares / total - miss**2, full
+
+
+def _mean_and_variance(X: Rows, weight: np.ndarray, total: float) -> tuple[np.ndarray, ...]:
+    """Deviations from one row, or from zero. If that lies far out, they are summed again."""
+    shift = np.zeros(X.shape[1])
+    if not isinstance(X, Csr) and len(X):
+        shift += X[weight.argmax() if len(weight) else 0]
+    miss, variance, full = _about(shift, X, weight, total)
+    if (miss**2 > 100 * variance).any():
+        shift += miss
+        miss, variance, full = _about(shift, X, weight, total)
+    return shift + miss, variance, full
 
 
 def block_stats(block: Block) -> ColumnStats:
@@ -81,7 +93,7 @@ def block_stats(block: Block) -> ColumnStats:
         parts = [_mean_and_variance(part, block.weight, weight or 1.0) for part in block[:2]]
         mean, variance, full = map(np.concatenate, zip(*parts, strict=True))
         require_in_range(block, variance * weight, mean)
-    return ColumnStats(block.n_rows, weight, mean, variance, full)
+    return ColumnStats(block.n_rows, weight, mean, variance, full | (weight == 0))
 
 
 def column_stats(source: Source) -> ColumnStats:

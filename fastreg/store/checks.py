@@ -12,11 +12,11 @@ from fastreg.data.block import Block
 from fastreg.data.monomials import Monomials
 from fastreg.estimators.polynomial import PolynomialFeatures
 from fastreg.kernels.rows import Csr
-from fastreg.kernels.step_state import CLOCK_SIZE, STEPS, Rule, State, padded_width
+from fastreg.kernels.step_state import CLOCK_SIZE, STEPS, Rule, table_shape, view_state
 from fastreg.solvers import Moments, Solution
 from fastreg.solvers.columns import ColumnStats
 from fastreg.solvers.running import RunningMoments
-from fastreg.solvers.sgd.solve import Progress
+from fastreg.solvers.sgd.progress import Progress
 
 
 def expect(condition: Any, problem: str) -> None:
@@ -92,32 +92,17 @@ def _running(running: Any, p: int, k: int) -> None:
     expect(running.n_waiting == n_rows and running.n_rows, "the waiting rows are miscounted")
 
 
-def _descent_state(state: Any, rule: Rule, p: int, k: int) -> None:
-    _typed(state, State, "state")
-    averages = rule.average_from < np.inf
-    used = {
-        "weights": True,
-        "average": rule.tuned or averages,
-        "lag": averages and not rule.tuned,
-        "start": rule.tuned,
-    }
-    width = padded_width(p)
-    for name, is_used in used.items():
-        _array(getattr(state, name), name, k if is_used else 0, width)
-    _array(state.rate, "rate", width)
-    _array(state.centre, "centre", width)
-    _array(state.clock, "clock", CLOCK_SIZE)
-    expect(not state.centre[p:].any(), "the intercept is centred")  # it would be listed as a column
-    expect(0 <= state.clock[STEPS] < 2**63, "the step count is out of range")
-
-
 def _progress(progress: Any, p: int, k: int) -> None:
     _typed(progress, Progress, "progress")
     _typed(progress.rule, Rule, "rule")
-    _count(progress.steps, "steps")
     _count(progress.seed, "seed")
-    if progress.state is not None:
-        _descent_state(progress.state, progress.rule, p, k)
+    _array(progress.clock, "clock", CLOCK_SIZE)
+    expect(0 <= progress.clock[STEPS] < 2**63, "the step count is out of range")
+    if progress.table is not None:
+        _array(progress.table, "table", *table_shape(progress.rule, k, p))
+        centre = view_state(progress.rule, progress.table, progress.clock).centre
+        expect(not centre[p:].any(), "the intercept is centred")  # it would be listed as a column
+        expect(progress.stats or not progress.rule.tuned, "stats is missing")
     if (stats := progress.stats) is not None:
         _typed(stats, ColumnStats, "stats")
         _count(stats.n_rows, "n_rows")

@@ -18,11 +18,11 @@ import fastreg
 from fastreg.data.block import Block
 from fastreg.data.monomials import Monomials
 from fastreg.kernels.rows import Csr
-from fastreg.kernels.step_state import Rule, State
+from fastreg.kernels.step_state import Rule
 from fastreg.solvers import Moments, Solution
 from fastreg.solvers.columns import ColumnStats
 from fastreg.solvers.running import RunningMoments
-from fastreg.solvers.sgd.solve import Progress
+from fastreg.solvers.sgd.progress import Progress
 from fastreg.store import checks
 
 Fields = dict[str, Any]
@@ -45,7 +45,6 @@ RECORDS = {
     "Block": Block,
     "Csr": Csr,
     "Progress": Progress,
-    "DescentState": State,
     "DescentRule": Rule,
     "ColumnStats": ColumnStats,
     "Monomials": Monomials,

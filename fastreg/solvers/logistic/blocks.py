@@ -17,7 +17,7 @@ from fastreg.kernels.logistic import (
     sparse_transposed_times,
 )
 from fastreg.kernels.rows import Csr, Rows, margins
-from fastreg.kernels.simd import LANES
+from fastreg.kernels.simd import padded
 from fastreg.solvers.block_gram import shifted_gram
 from fastreg.solvers.columns import require_in_range
 
@@ -25,10 +25,6 @@ quiet = np.errstate(all="ignore")  # a decorator; overflow is found in the resul
 
 _IN_CACHE = 2**17  # values in the temporaries for a run of rows
 _LEAST_RUN = 256  # rows, for a matrix product to be efficient
-
-
-def _padded(size: int) -> int:
-    return -(-size // LANES) * LANES
 
 
 def _runs(block: Block, width: int) -> list[Block]:
@@ -49,7 +45,7 @@ class Model:
         self._columns = self._as_columns() if sparse and self.k > 1 else None
 
     def _as_columns(self) -> np.ndarray:
-        columns = np.zeros((self.coef.shape[1], _padded(self.k)))
+        columns = np.zeros((self.coef.shape[1], padded(self.k)))
         columns[:, : self.k] = self.coef.T
         return columns
 
@@ -103,7 +99,7 @@ def row_sums(factors: np.ndarray, X: Rows) -> np.ndarray:
     elif k == 1:
         add_weighted_rows(X, frozen(factors[0]), out[0])
     else:
-        columns = np.zeros((p, _padded(k)))
+        columns = np.zeros((p, padded(k)))
         sparse_transposed_times(X, factors, columns)
         out[:, :p] = columns.T[:k]
     return out
@@ -123,7 +119,7 @@ class Sums(NamedTuple):
 
 def _softmax_gradient(model: Model, block: Block) -> Sums:
     n, k = block.n_rows, model.k
-    table = np.zeros((k + 2, _padded(n)))
+    table = np.zeros((k + 2, padded(n)))
     model.margins(block.X, table[:k])
     table[k, :n], table[k + 1, :n] = block.y[:, 0], block.weight if len(block.weight) else 1.0
     return Sums(*softmax_residuals(table), row_sums(table[:k], block.X))

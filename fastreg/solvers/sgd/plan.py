@@ -49,6 +49,15 @@ class Plan:
         numbers = float(self.epsilon), float(self.l1), float(self.l2)
         return Rule(loss, *numbers, self.learning_rate == "auto", float(self.average or np.inf))
 
+    @cached_property
+    def name(self) -> str:
+        return {1: "sgd", None: "batch"}.get(self.batch_size, "mini-batch")
+
+    @cached_property
+    def online(self) -> bool:
+        """Whether a step on one row needs nothing from Python."""
+        return self.rule.tuned and self.batch_size == 1 and not self.track_path
+
     @property
     def regresses(self) -> bool:
         return self.loss in REGRESSION_LOSSES

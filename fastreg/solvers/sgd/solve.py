@@ -1,4 +1,4 @@
-"""Gradient descent over a Source: whole fits, and one more epoch on further rows."""
+"""A whole fit by gradient descent over a Source."""
 
 import math
 from typing import NamedTuple
@@ -8,32 +8,15 @@ import numpy as np
 from fastreg.data.block import Block
 from fastreg.data.shuffling import BUFFER_SIZE, Shuffler, buffer_of, concatenate_all
 from fastreg.data.source import NO_ROWS, Source
-from fastreg.kernels.step_state import Rule, State
+from fastreg.kernels.step_state import view_state
 from fastreg.solvers.columns import NO_WEIGHT, ColumnStats
 from fastreg.solvers.sgd.batch import descend_in_batch
 from fastreg.solvers.sgd.history import History, path_arrays
 from fastreg.solvers.sgd.plan import Plan
-from fastreg.solvers.sgd.steps import Descent, new_state
-from fastreg.solvers.sgd.tuning import margin_scale, require_weight, survey, tune, with_rows
+from fastreg.solvers.sgd.progress import Progress, epoch_seed, first_table, tune_to
+from fastreg.solvers.sgd.steps import Descent
+from fastreg.solvers.sgd.survey import survey
 from fastreg.solvers.solution import Solution
-
-
-class Progress(NamedTuple):
-    """All that a descent needs to carry on. It is never changed."""
-
-    state: State | None  # None if it must start again from the model
-    rule: Rule  # under which the state was reached
-    stats: ColumnStats | None  # of every row so far, if the steps are tuned
-    steps: int
-    seed: int
-    calm: float = 0.0
-    warm: bool = False  # whether it began from a given model
-
-    def carries_on_under(self, plan: Plan) -> bool:
-        """Whether the state still means the same. The schedule may change; the objective not."""
-        if self.state is None or self.rule != plan.rule:
-            return False
-        return self.state.rate.item(-1) == plan.fit_intercept
 
 
 class Fit(NamedTuple):
@@ -42,20 +25,9 @@ class Fit(NamedTuple):
     best_epoch: int  # counting from 1
 
 
-def _epoch_seed(seed: int, steps: int) -> int:
-    return (seed + steps * 0x2545F4914F6CDD1D) % 2**62
-
-
-def _name(plan: Plan) -> str:
-    return {1: "sgd", None: "batch"}.get(plan.batch_size, "mini-batch")
-
-
-def _start(plan: Plan, model: np.ndarray, stats: ColumnStats | None, steps: int = 0) -> State:
-    """A tuned regression with nothing to go on starts from the mean of y."""
-    if stats is not None and plan.regresses and plan.fit_intercept and not model.any():
-        model = model.copy()
-        model[:, -1] = stats.mean[-1]
-    return new_state(plan, model, steps)
+def _is_trivial(plan: Plan, stats: ColumnStats) -> bool:
+    """Whether y is constant, so that a start from nothing is exact."""
+    return not stats.variance[-1] and (plan.fit_intercept or not stats.mean[-1])
 
 
 def solve_sgd(
@@ -77,15 +49,17 @@ def solve_sgd(
     unsure_of_order = shuffler and plan.shuffle and not source.seekable
     if tuned or unsure_of_order:
         found, n_passes = survey(source), 1
-        require_weight(found.stats)
+        if not found.stats.weight:
+            raise ValueError(NO_WEIGHT)
         stats = found.stats if tuned else None
         if shuffler and unsure_of_order and found.is_sorted:
             shuffler.sample_each_pass(found.stats.n_rows)
-    if stats is not None and not margin_scale(plan, stats):
-        initial, warm = np.zeros_like(initial), False  # y is constant, and that start is exact
-    state = _start(plan, initial, stats)
+    if stats is not None and plan.regresses and _is_trivial(plan, stats):
+        initial, warm = np.zeros_like(initial), False
+    table, clock = first_table(plan, initial, stats)
+    state, reach = view_state(plan.rule, table, clock), 0.0
     if stats is not None:
-        tune(plan, state, stats, min(plan.batch_size or stats.n_rows, stats.n_rows), warm)
+        reach = tune_to(stats, plan, state, stats.n_rows, warm)
         still = np.flatnonzero(state.rate[:-1] == 0)  # constant columns: the intercept takes over
         state.weights[:, still] = state.start[:, still] = 0.0
 
@@ -94,7 +68,7 @@ def solve_sgd(
     descent, history = Descent(plan, state, data, calm), History(plan, validation)
     resumable = True
     if stats is not None and (plan.batch_size or math.inf) >= stats.n_rows and not plan.average:
-        converged, passes = descend_in_batch(descent, history, margin_scale(plan, stats))
+        converged, passes = descend_in_batch(descent, history, reach)
         resumable = False
     else:
         if isinstance(data, Block) and _runs_unwatched(plan, validation):
@@ -109,7 +83,7 @@ def solve_sgd(
     solution = Solution(
         coef=history.model[:, :-1],
         intercept=history.model[:, -1],
-        solver=_name(plan),
+        solver=plan.name,
         objectives=np.array([history.objective]),
         gap=history.gain,
         converged=converged,
@@ -117,8 +91,8 @@ def solve_sgd(
         n_passes=n_passes + passes + len(history.validation_losses),
         history=history.arrays() | path_arrays(descent.path),
     )
-    kept = state if resumable and history.best_epoch == n_iter else None
-    progress = Progress(kept, plan.rule, stats, descent.steps, seed, descent.calm, warm)
+    kept = table if resumable and history.best_epoch == n_iter else None
+    progress = Progress(kept, clock, plan.rule, stats, seed, descent.calm, warm)
     return Fit(solution, progress, history.best_epoch)
 
 
@@ -130,7 +104,7 @@ def _epochs(descent: Descent, history: History, shuffler: Shuffler | None, seed:
         if shuffler is None:
             tally, flat = descent.whole_step()
         else:
-            tally = descent.run(shuffler.epoch(_epoch_seed(seed, descent.steps)))
+            tally = descent.run(shuffler.epoch(epoch_seed(seed, descent.steps)))
         if not tally.n_rows:
             raise ValueError(NO_WEIGHT)
         history.record(tally.mean, *descent.model())
@@ -163,46 +137,3 @@ def _many_whole_steps(descent: Descent, history: History, block: Block) -> bool:
         history.record(float(losses[-1]), *descent.model())
         left -= len(losses)
     return flat
-
-
-def continue_sgd(
-    data: Source | Block, plan: Plan, progress: Progress, model: np.ndarray | None
-) -> tuple[Solution, Progress] | None:
-    """One epoch on further rows, or None if they have no weight.
-
-    `model` is where to start if `progress` has no state. A Block is small, dense and unweighted.
-    """
-    state, _, stats, steps, seed, calm, warm = progress
-    stats = with_rows(stats, data) if plan.rule.tuned else None
-    if stats is not None and not stats.weight:
-        return None
-    if state is None:
-        assert model is not None
-        state, warm = _start(plan, model, stats, steps), bool(model.any())
-    else:
-        state = State(*[part.copy() for part in state])
-    if stats is not None:
-        added = max(1, stats.n_rows - (progress.stats.n_rows if progress.stats else 0))
-        tune(plan, state, stats, min(plan.batch_size or added, added), warm)
-    descent = Descent(plan, state, data, calm)
-    if plan.batch_size is None:
-        tally = descent.whole_step()[0]
-    elif isinstance(data, Block):
-        tally = descent.run([buffer_of(data, _epoch_seed(seed, steps) if plan.shuffle else None)])
-    else:
-        shuffler = Shuffler(data, plan.shuffle, plan.batch_size, len(state.weights))
-        tally = descent.run(shuffler.epoch(_epoch_seed(seed, steps)))
-    if not tally.n_rows:
-        return None
-    model, penalty = descent.model()
-    solution = Solution(
-        coef=model[:, :-1],
-        intercept=model[:, -1],
-        solver=_name(plan),
-        objectives=np.array([tally.mean + penalty]),
-        gap=math.inf,
-        converged=False,
-        n_passes=1 + plan.rule.tuned,
-        history={"train_loss": np.array([tally.mean]), **path_arrays(descent.path)},
-    )
-    return solution, Progress(state, plan.rule, stats, descent.steps, seed, descent.calm, warm)

@@ -20,6 +20,7 @@ from fastreg.kernels.batch_steps import (
     whole_steps,
 )
 from fastreg.kernels.rows import Csr, Rows
+from fastreg.kernels.simd import aligned_zeros
 from fastreg.kernels.step_losses import summed_loss
 from fastreg.kernels.step_rows import Buffer, Scratch
 from fastreg.kernels.step_state import (
@@ -28,9 +29,10 @@ from fastreg.kernels.step_state import (
     STEPS,
     Rule,
     State,
-    padded_width,
     publish,
     settle,
+    table_shape,
+    view_state,
 )
 from fastreg.kernels.steps import row_steps
 from fastreg.solvers.sgd.plan import Plan
@@ -49,31 +51,23 @@ class Tally(NamedTuple):
         return self.loss / (self.n_rows or 1)
 
 
-def new_state(plan: Plan, model: np.ndarray, steps: int = 0) -> State:
-    """A descent from rows of [coef intercept], after so many steps."""
+def new_table(plan: Plan, model: np.ndarray, steps: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """The table and the clock of a descent from rows of [coef intercept], after so many steps."""
     (k, p), rule = model[:, :-1].shape, plan.rule
     require_memory(80 * model.size, "The coefficients", "Use fewer columns or classes.")
-    weights, clock = np.zeros((k, padded_width(p))), np.zeros(CLOCK_SIZE)
-    weights[:, :p], weights[:, -1] = model[:, :-1], model[:, -1]
+    table, clock = aligned_zeros(*table_shape(rule, k, p)), np.zeros(CLOCK_SIZE)
+    state = view_state(rule, table, clock)
+    state.weights[:, :p], state.weights[:, -1] = model[:, :-1], model[:, -1]
+    state.start[:] = state.weights[: len(state.start)]
+    state.rate[:p], state.rate[-1] = not rule.tuned, plan.fit_intercept
     clock[SCALE], clock[STEPS] = 1.0, steps
-    rate, centre = np.zeros((2, weights.shape[1]))
-    rate[:p], rate[-1] = not rule.tuned, plan.fit_intercept
-    unused = np.empty((0, len(rate)))
-    return State(
-        weights=weights,
-        average=np.zeros(weights.shape) if rule.tuned or plan.average else unused,
-        lag=np.zeros(weights.shape) if plan.average and not rule.tuned else unused,
-        start=weights.copy() if rule.tuned else unused,
-        rate=rate,
-        centre=centre,
-        clock=clock,
-    )
+    return table, clock
 
 
-def _scratch(X: Rows, rule: Rule, state: State) -> Scratch:
-    width = len(state.rate)
-    values = np.empty(width)
-    row = values, np.empty(width) if rule.tuned else values, np.empty(len(state.weights))
+def _scratch(X: Rows, state: State) -> Scratch:
+    k, width = state.weights.shape
+    rated, values = aligned_zeros(2, width)
+    row = rated, np.empty(k), None if k == 1 else k, values
     if not isinstance(X, Csr):
         return Scratch(*row, _NO_COLUMNS, _NO_COLUMNS, 0)
     columns, place = np.zeros((2, width), np.uint32)
@@ -85,8 +79,8 @@ def _scratch(X: Rows, rule: Rule, state: State) -> Scratch:
 def _gradient_of(
     rule: Rule, state: State, buffer: Buffer, run: tuple[int, int]
 ) -> tuple[np.ndarray, float, int]:
-    gradient = np.zeros(state.weights.shape)
-    loss = add_gradient(buffer, rule, state, _scratch(buffer.X, rule, state), gradient, *run)
+    gradient = aligned_zeros(*state.weights.shape)
+    loss = add_gradient(buffer, rule, state, _scratch(buffer.X, state), gradient, *run)
     return gradient, loss, run[1] - run[0]
 
 
@@ -190,7 +184,7 @@ class Descent:
     def _arguments(self, buffer: Buffer, count: int) -> _Arguments:
         sparse, rule, state = isinstance(buffer.X, Csr), self.rule, self.state
         if sparse not in self._scratches:
-            self._scratches[sparse] = _scratch(buffer.X, rule, state)
+            self._scratches[sparse] = _scratch(buffer.X, state)
         etas, path = self._etas(count), self._more_path(count)
         return buffer, etas, rule, state, self._scratches[sparse], path
 
@@ -208,7 +202,7 @@ class Descent:
                 for first in range(0, n, size)
             )
         listed = p + 1 if isinstance(X, Csr) and 4 * size * row_size < p else 0
-        scratch = np.zeros(self.state.weights.shape), np.empty(listed, np.uint32)
+        scratch = aligned_zeros(*self.state.weights.shape), np.empty(listed, np.uint32)
         arguments = self._arguments(buffer, math.ceil(n / size))
         return batch_steps(*arguments, size, *scratch, np.zeros(listed, bool))
 

@@ -1,0 +1,50 @@
+"""`fastreg warmup`: small fits that between them reach every kernel, for each kind of block."""
+
+import time
+import warnings
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.base import is_classifier
+
+import fastreg as fr
+
+
+def _matrices() -> Iterator[Any]:
+    rng = np.random.default_rng(0)
+    for n, p in (60, 3), (3000, 24), (70, 700):
+        values = rng.normal(size=(n, p)) * (rng.random((n, p)) < 0.6)
+        values[:, 1] = values[:, 0]  # dependent columns take kernels of their own
+        for typed in values, values.astype(np.float32):
+            yield from (typed, np.asfortranarray(typed), sp.csr_array(typed), sp.csc_array(typed))
+
+
+def _models(wide: bool) -> Iterator[Any]:
+    yield from (fr.LinearRegression(), fr.Ridge(solver="cg"), fr.RidgeCV(), fr.Lasso(0.05))
+    yield from (fr.LassoCV(alphas=2, eps=0.3, cv=2), fr.LogisticRegression())
+    yield fr.LogisticRegression(l1_ratio=1, C=0.1)
+    if not wide:
+        for size in 1, 8, None:
+            yield fr.SGDRegressor(batch_size=size, max_iter=2, early_stopping=True)
+            yield fr.SGDRegressor(batch_size=size, max_iter=2, eta0=1e-3)
+
+
+def run(options: Namespace) -> None:
+    start = time.perf_counter()
+    warnings.simplefilter("ignore")
+    for X in _matrices():
+        n, p = X.shape
+        y = X @ np.linspace(1, 0, p) ** 50
+        for model in _models(wide=p > n):
+            for target in (y > 0, np.arange(n) % 3) if is_classifier(model) else (y,):
+                model.fit(X, target).score(X, target)
+                model.predict(X)
+        if p < 10:
+            fr.PolynomialFeatures().fit_transform(X)
+            fr.Ridge().fit(fr.PolynomialFeatures(lazy=True).fit_transform(X), y)
+            fr.SGDRegressor().partial_fit(X[:1], y[:1]).partial_fit(X[1:2], y[1:2])
+            fr.LinearRegression().fit(X, y).summary()
+    print(f"The kernels are compiled. That took {time.perf_counter() - start:.0f} s.")

@@ -1,0 +1,128 @@
+"""Progress: where a descent stands, and how it carries on with further rows."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg.data.block import Block
+from fastreg.data.shuffling import Shuffler, buffer_of
+from fastreg.data.source import Source
+from fastreg.kernels.online_step import online_step
+from fastreg.kernels.simd import aligned_zeros
+from fastreg.kernels.step_state import STEPS, Rule, State, view_state
+from fastreg.kernels.step_tuning import tune
+from fastreg.solvers.columns import ColumnStats
+from fastreg.solvers.sgd.history import path_arrays
+from fastreg.solvers.sgd.plan import Plan
+from fastreg.solvers.sgd.steps import Descent, new_table
+from fastreg.solvers.sgd.survey import with_rows
+from fastreg.solvers.solution import Solution
+
+
+class Progress(NamedTuple):
+    """All that a descent needs to carry on. It is never changed."""
+
+    table: np.ndarray | None  # of its `State`; None if it must start again from the model
+    clock: np.ndarray
+    rule: Rule  # under which the state was reached
+    stats: ColumnStats | None  # of every row so far, if the steps are tuned
+    seed: int
+    calm: float = 0.0
+    warm: bool = False  # whether it began from a given model
+
+    @property
+    def steps(self) -> int:
+        return int(self.clock.item(STEPS))
+
+    def carries_on_under(self, plan: Plan) -> bool:
+        """Whether the state still means the same. The schedule may change; the objective not."""
+        if self.table is None or self.rule != plan.rule:
+            return False
+        return self.table.item(0, -1) == plan.fit_intercept  # the intercept's rate
+
+
+def epoch_seed(seed: int, steps: int) -> int:
+    return (seed + steps * 0x2545F4914F6CDD1D) % 2**62
+
+
+def first_table(
+    plan: Plan, model: np.ndarray, stats: ColumnStats | None, steps: int = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """A tuned regression with nothing to go on starts from the mean of y."""
+    if stats is not None and plan.regresses and plan.fit_intercept and not model.any():
+        model = model.copy()
+        model[:, -1] = stats.mean[-1]
+    return new_table(plan, model, steps)
+
+
+def tune_to(stats: ColumnStats, plan: Plan, state: State, epoch_rows: int, warm: bool) -> float:
+    """Set the "auto" learning rate. Returns how far margins may have to move."""
+    counts = int(stats.n_rows), float(stats.weight), min(plan.batch_size or epoch_rows, epoch_rows)
+    return tune(plan.rule, state, stats.mean, stats.variance, *counts, bool(warm))
+
+
+def _solution(plan: Plan, model: np.ndarray, loss: float, penalty: float) -> Solution:
+    return Solution(
+        coef=model[:, :-1],
+        intercept=model[:, -1],
+        solver=plan.name,
+        objectives=np.array([loss + penalty]),
+        gap=math.inf,
+        converged=False,
+        n_passes=1 + plan.rule.tuned,
+        history={"train_loss": np.array([loss])},
+    )
+
+
+def continue_sgd(
+    data: Source | Block, plan: Plan, progress: Progress, model: np.ndarray | None
+) -> tuple[Solution, Progress] | None:
+    """One epoch on further rows, or None if they have no weight.
+
+    `model` is where to start if `progress` has no table. A Block is small, dense and unweighted.
+    """
+    earlier, clock, _, stats, seed, calm, warm = progress
+    stats = with_rows(stats, data) if plan.rule.tuned else None
+    if stats is not None and not stats.weight:
+        return None
+    if earlier is None:
+        assert model is not None
+        (table, clock), warm = first_table(plan, model, stats, progress.steps), bool(model.any())
+    else:
+        table, clock = aligned_zeros(*earlier.shape), clock.copy()
+        table[:] = earlier
+    state, order = view_state(plan.rule, table, clock), epoch_seed(seed, progress.steps)
+    if stats is not None:
+        added = stats.n_rows - (progress.stats.n_rows if progress.stats else 0)
+        tune_to(stats, plan, state, max(1, added), warm)
+    descent = Descent(plan, state, data, calm)
+    if plan.batch_size is None:
+        tally = descent.whole_step()[0]
+    elif isinstance(data, Block):
+        tally = descent.run([buffer_of(data, order if plan.shuffle else None)])
+    else:
+        shuffler = Shuffler(data, plan.shuffle, plan.batch_size, len(state.weights))
+        tally = descent.run(shuffler.epoch(order))
+    if not tally.n_rows:
+        return None
+    model, penalty = descent.model()
+    solution = _solution(plan, model, tally.mean, penalty)
+    solution.history.update(path_arrays(descent.path))
+    return solution, Progress(table, clock, plan.rule, stats, seed, descent.calm, warm)
+
+
+def continue_on_row(
+    X: np.ndarray, y: float, plan: Plan, progress: Progress, n_outputs: int
+) -> tuple[Solution, Progress] | None:
+    """`continue_sgd` for one row under an `online` plan. None if the row is not sound."""
+    table, clock, rule, stats, seed, calm, warm = progress
+    assert table is not None and stats is not None
+    n_rows, weight, mean, variance, full = stats
+    table, clock, mean, variance = table.copy(), clock.copy(), mean.copy(), variance.copy()
+    n_rows, weight, model = n_rows + 1, weight + 1.0, np.empty((n_outputs, len(mean)))
+    loss, penalty = online_step(X, y, rule, table, clock, mean, variance, n_rows, weight, warm, model)
+    if not math.isfinite(loss + penalty):
+        return None
+    stats = ColumnStats(n_rows, weight, mean, variance, full)
+    return _solution(plan, model, loss, penalty), Progress(table, clock, rule, stats, seed, calm, warm)

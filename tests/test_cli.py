@@ -1,0 +1,163 @@
+"""The `fastreg` command."""
+
+import io
+import json
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import reference
+from numpy.testing import assert_allclose
+
+import fastreg as fr
+from fastreg.cli import main
+from fastreg.cli.arguments import MODELS
+
+
+@pytest.fixture(autouse=True)
+def table(rng, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table = pd.DataFrame(rng.normal(size=(200, 3)), columns=["a", "b b", "c"])
+    table["y"] = table.to_numpy() @ [1, -2, 0] + rng.normal(size=200)
+    table["kind"] = np.where(table.y > 0, "=up()", "down, a bit")
+    table.to_csv("t.csv", index=False)
+    return table
+
+
+@pytest.fixture
+def command(capsys):
+    """Run a line. Returns its output, or if it should fail, its one line of error."""
+
+    def run(line, fails=False):
+        try:
+            status = main(shlex.split(line))
+        except SystemExit as stop:
+            status = stop.code
+        out, error = capsys.readouterr()
+        assert bool(status) == fails, error
+        assert not fails or (not out and re.fullmatch(r"fastreg: error: .*\n", error)), error
+        return error if fails else out
+
+    return run
+
+
+def read(text, **options):
+    return pd.read_csv(io.StringIO(text), **options)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_every_model_fits_and_predicts_as_in_memory(model, command, table):
+    target, other = ("kind", "y") if re.match("logistic|sgd-c", model) else ("y", "kind")
+    line = f"fit t.csv --target {target} --drop {other} --model {model} --out m.npz"
+    result, X = json.loads(command(f"{line} --json")), table.iloc[:, :3]
+    saved = fr.load("m.npz")
+    assert result["features"] == list(X) and result["rows"] == 200
+    assert_allclose(result["coef"], np.atleast_2d(saved.coef_))
+    assert result["score"] == pytest.approx(saved.score(X, table[target]))
+    expected = getattr(fr, MODELS[model])().fit(X, table[target]).score(X, table[target])
+    assert result["score"] == pytest.approx(expected, abs=0.03 if re.search("sgd|cv", model) else 1e-9)
+    assert re.search(r"^b b .*^score .*^gap .*^passes .*^time ", command(line), re.M | re.S)
+
+    table.iloc[:, ::-1].to_csv("reversed.csv", index=False)
+    found = read(command("predict m.npz reversed.csv")).prediction
+    if target == "y":
+        assert_allclose(found, saved.predict(X))
+    else:
+        assert list(found) == [label.replace("=", "'=") for label in saved.predict(X)]
+
+
+def test_options_reach_the_model(command, table):
+    options = "--model lasso --alpha 0.05 --degree 2 --standardize --features c,a --out m.npz"
+    result = json.loads(command(f"fit t.csv --target y {options} --json"))
+    squares = fr.PolynomialFeatures(include_bias=False).fit_transform(table[["c", "a"]])
+    expected = fr.Lasso(0.05, standardize=True).fit(squares, table.y)
+    assert result["features"] == ["c", "a", "c^2", "c a", "a^2"]
+    assert_allclose(result["coef"][0], expected.coef_, atol=1e-9)
+    command("predict m.npz t.csv --out p.csv")
+    assert_allclose(pd.read_csv("p.csv").prediction, expected.predict(squares))
+    line = "fit t.csv --target y --drop kind --model ridge --cv 3 --alpha 1e9,2 --json"
+    assert json.loads(command(line))["chosen"] == {"alpha": 2}
+
+
+def test_a_header_that_a_spreadsheet_would_run_stays_text(command):
+    command("fit t.csv --target kind --drop y --model logistic --out m.npz")
+    found = read(command("predict m.npz t.csv --proba"))
+    assert list(found) == ["prediction", "'=up()", "down, a bit"]
+    assert_allclose(found.iloc[:, 1:].sum(axis=1), 1)
+
+
+def test_a_skipped_row_keeps_its_line(command, table):
+    command("fit t.csv --target y --drop kind --out m.npz")
+    table.loc[[0, 7, 199], "a"] = np.nan
+    table.to_csv("gaps.csv", index=False)
+    assert "--missing drop" in command("predict m.npz gaps.csv --out p.csv", fails=True)
+    assert not Path("p.csv").exists()
+    found = read(command("predict m.npz gaps.csv --missing drop"), skip_blank_lines=False)
+    assert list(np.flatnonzero(found.prediction.isna())) == [0, 7, 199]
+
+
+@pytest.mark.parametrize(("target", "rest"), [("y", "--drop kind"), ("kind", "--drop y")])
+def test_converted_files_give_the_same_fit(target, rest, command, small_blocks):
+    model = "--model logistic --json" if target == "kind" else "--json"
+    advice = command(f"convert t.csv --target {target} {rest}").splitlines()[-1]
+    found = json.loads(command(f"{advice.split(maxsplit=1)[1]} {model}"))
+    expected = json.loads(command(f"fit t.csv --target {target} {rest} {model}"))
+    assert found["features"] == expected["features"]
+    assert_allclose(found["coef"], expected["coef"])
+    assert "exists" in command(f"convert t.csv --target {target} {rest}", fails=True)
+
+
+def test_real_files(command, reference_data):
+    command(f"fit {reference_data}/randhie.csv --target mdvis --model ridge --out m.npz")
+    expected = fr.Ridge().fit(*reference.randhie(reference_data))
+    assert_allclose(fr.load("m.npz").coef_, expected.coef_, rtol=1e-9)
+
+    line = f"fit {reference_data}/housing.csv --target median_house_value --json"
+    for advice in "--drop ocean_proximity", "--missing drop":
+        assert advice in command(line, fails=True)
+        line += f" {advice}"
+    result = json.loads(command(line))
+    expected = fr.LinearRegression().fit(*reference.housing(reference_data))
+    assert_allclose(result["coef"][0], expected.coef_, rtol=1e-9)
+    assert result["dropped"] == 207
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit none.csv --target y", "No local file matches"),
+        ("fit t.csv", "--target"),
+        ("fit t.csv --target kinds", "Did you mean 'kind'"),
+        ("fit t.csv --target y", "--drop kind"),
+        ("fit t.csv --target y --model forest", "no model 'forest'"),
+        ("fit t.csv --target y --drop kind --alpha 1", "takes no --alpha"),
+        ("fit t.csv --target y --drop kind --model ridge --alpha=-1", "--alpha must be"),
+        ("fit t.csv --target y --drop kind --model logistic", "--model ridge"),
+        ("fit t.csv --target y --drop kind --degree 9999", "columns"),
+        ("fit t.csv --target y --drop kind --out t.csv", "overwrite"),
+        ("fit t.csv --target y --drop kind --out nowhere/m.npz", "no folder"),
+        ("predict t.csv t.csv", "not a saved fastreg model"),
+    ],
+)
+def test_a_mistake_is_one_message(line, message, command):
+    assert message in command(line, fails=True)
+
+
+def test_help_loads_no_numerical_library():
+    line = [sys.executable, "-X", "importtime", "-m", "fastreg", "fit", "--help"]
+    done = subprocess.run(line, capture_output=True, text=True, check=True)
+    assert "--target" in done.stdout and "numpy" not in done.stderr
+
+
+def test_warmup_compiles_every_kernel(command):
+    assert "compiled" in command("warmup")
+    modules = [m for name, m in sys.modules.items() if name.startswith("fastreg.kernels.")]
+    kernels = [value for module in modules for value in vars(module).values()]
+    cached = [k for k in kernels if type(getattr(k, "_cache", None)).__name__ == "_Cache"]
+    on_disk = [k for k in cached if k._cache._cache_file._load_index()]
+    assert len(cached) > 30 and {*cached} == {*on_disk}

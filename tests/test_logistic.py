@@ -1,0 +1,283 @@
+"""Logistic and softmax regression, judged by a plain NumPy objective and by peers."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import log_softmax
+from sklearn import datasets, linear_model
+from sklearn.exceptions import ConvergenceWarning
+
+import fastreg as fr
+from fastreg.data import as_source
+from fastreg.solvers.logistic.loss import LogLoss
+
+
+@dataclass
+class Oracle:
+    """The objective of a model's parameters, and its optimality conditions."""
+
+    X: np.ndarray
+    y: np.ndarray
+    weight: np.ndarray | float = 1.0
+
+    def loss_and_residuals(self, coef, intercept):
+        margins = self.X @ coef.T + intercept
+        logs = log_softmax(np.c_[0 * margins, margins] if len(coef) == 1 else margins, axis=1)
+        own, weight = self.y[:, None] == np.unique(self.y), self.weight * np.ones(len(self.y))
+        return -weight @ logs[own], (weight[:, None] * (np.exp(logs) - own))[:, -len(coef) :]
+
+    def _strengths(self, model):
+        weight = self.weight * np.ones(len(self.y))
+        variance = np.cov(self.X.T, aweights=weight, ddof=0).diagonal()
+        scale = np.sqrt(np.where(variance > 0, variance, 1)) if model.standardize else 1.0
+        factors = (1.0 if model.penalty_factor is None else model.penalty_factor) / model.C
+        return factors * model.l1_ratio * scale, factors * (1 - model.l1_ratio) * scale**2
+
+    def objective(self, model, fitted=None):
+        """Of `fitted`, which is by default the model itself, over the model's C."""
+        (l1, l2), fitted = self._strengths(model), fitted or model
+        loss = self.loss_and_residuals(fitted.coef_, fitted.intercept_)[0]
+        return loss + np.sum(l1 * np.abs(fitted.coef_) + l2 * fitted.coef_**2 / 2)
+
+    def violation(self, model):
+        (l1, l2), coef = self._strengths(model), model.coef_
+        residuals = self.loss_and_residuals(coef, model.intercept_)[1]
+        slope = residuals.T @ self.X + l2 * coef
+        breach = np.where(coef == 0, (abs(slope) - l1).clip(0), abs(slope + l1 * np.sign(coef)))
+        breach /= np.sqrt(np.mean(self.X**2, axis=0)).clip(1e-9)
+        return max(breach.max(), model.fit_intercept * abs(residuals.sum(axis=0)).max()) / len(self.y)
+
+
+def problem(rng, n, p, n_classes=2, density=1.0):
+    Z = rng.normal(size=(n, p))
+    Z[:, 1:] += Z[:, :-1]
+    scores = Z[:, :5] @ rng.normal(size=(5, n_classes)) / 2 + rng.gumbel(size=(n, n_classes))
+    X = (Z + rng.uniform(-2, 2, p)) * 10 ** rng.uniform(-1, 1, p) * (rng.random((n, p)) < density)
+    return X, scores.argmax(axis=1)
+
+
+def stream(X, y, weight=None):
+    parts = [X, y] if weight is None else [X, y, weight]
+    return fr.chunks(lambda: zip(*(np.array_split(part, 7) for part in parts), strict=True))
+
+
+REGIMES = {
+    "tall": ((400, 12), 1.0, lambda *data: data),
+    "sampled": ((20_000, 8), 1.0, lambda *data: data),
+    "stream": ((20_000, 8), 1.0, lambda *data: [stream(*data)]),
+    "wide": ((60, 500), 1.0, lambda *data: data),
+    "sparse": ((400, 900), 0.03, lambda X, *rest: (sp.csr_array(X), *rest)),
+}
+
+
+@pytest.fixture
+def as_if_large(monkeypatch):
+    """Small problems are held and polished, which would hide what large ones do."""
+    for module in "survey", "fit":
+        monkeypatch.setattr(f"fastreg.solvers.logistic.{module}.SMALL", 0)
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("regime", REGIMES)
+def test_the_optimum_meets_kkt_and_no_gap_is_below_the_true_one(regime, seed, as_if_large):
+    rng, (shape, density, store) = np.random.default_rng(seed), REGIMES[regime]
+    X, y = problem(rng, *shape, n_classes=2 + seed % 2, density=density)
+    weight = rng.uniform(0, 2, len(y)) * (rng.random(len(y)) < 0.9)
+    model = fr.LogisticRegression(
+        C=10 ** rng.uniform(-2, 1),
+        l1_ratio=[0, 1, 0.5, 0][seed // 2],
+        fit_intercept=bool(rng.random() < 0.7),
+        standardize=bool(rng.random() < 0.4),
+        penalty_factor=rng.uniform(0.5, 2, shape[1]) if rng.random() < 0.4 else None,
+    )
+    oracle, data = Oracle(X, y, weight), store(X, y, weight)
+    assert oracle.violation(model.set_params(tol=1e-11).fit(*data)) < 1e-5
+    optimum = oracle.objective(model)
+    for tol, max_iter in (1e-6, 100), (1e-2, 100), (1e-6, 1):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            solution = model.set_params(tol=tol, max_iter=max_iter).fit(*data).solution_
+        reached = oracle.objective(model)
+        assert solution.objective == pytest.approx(model.C * reached, rel=1e-9)
+        assert solution.converged == (not caught) and (solution.converged or max_iter == 1)
+        assert solution.gap_is_bound and solution.gap >= reached / optimum - 1 - 1e-11
+        assert solution.gap <= 1.02 * tol or not solution.converged
+
+
+REAL = [datasets.load_breast_cancer, datasets.load_wine, datasets.load_digits]
+
+
+@pytest.mark.parametrize("C", [1, 1e4])
+@pytest.mark.parametrize("load", REAL)
+def test_unscaled_real_data_reaches_a_tight_independent_solve(load, C):
+    X, y = load(return_X_y=True)
+    with warnings.catch_warnings(action="ignore"):
+        peer = linear_model.LogisticRegression(C=C, solver="newton-cholesky", tol=1e-12).fit(X, y)
+    model, oracle = fr.LogisticRegression(C=C).fit(X, y), Oracle(X, y)
+    assert oracle.objective(model) <= oracle.objective(model, peer) * (1 + 1e-6)
+    assert oracle.violation(model) < 1e-8
+
+
+@pytest.mark.parametrize("C", [0.01, 1, 1e4])
+@pytest.mark.parametrize("l1_ratio", [1, 0.5])
+@pytest.mark.parametrize("load", REAL)
+def test_l1_converges_on_unscaled_real_data(load, l1_ratio, C):
+    X, y = load(return_X_y=True)
+    model = fr.LogisticRegression(C=C, l1_ratio=l1_ratio).fit(X, y)
+    assert model.solution_.gap <= 1e-6
+    assert Oracle(X, y).violation(model) < 1e-4 * min(1, 1 / C)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_heart_scale_gives_the_fit_of_liblinear(reference_data, l1_ratio):
+    X, y = datasets.load_svmlight_file(reference_data / "heart_scale")
+    settings = {"l1_ratio": l1_ratio, "fit_intercept": False, "solver": "liblinear"}
+    peer = linear_model.LogisticRegression(**settings, tol=1e-10).fit(X.toarray(), y)
+    assert_allclose(fr.LogisticRegression(**settings).fit(X, y).coef_, peer.coef_, atol=1e-6)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
+def test_tumours_from_gene_expression(reference_data, l1_ratio):
+    table = pd.read_csv(reference_data / "khan_srbct.csv")
+    y, X = table.pop("label").to_numpy(), table.to_numpy()
+    model = fr.LogisticRegression(l1_ratio=l1_ratio).fit(X, y)
+    assert Oracle(X, y).violation(model) < 1e-5
+    assert_array_equal(model.predict(X), y)
+    assert (np.count_nonzero(model.coef_) < 300) == (l1_ratio > 0)
+
+
+def test_textbook_iris():
+    X, y = datasets.load_iris(return_X_y=True)
+    model = fr.LogisticRegression(solver="lbfgs").fit(X[:, 3:], y == 2)
+    assert_allclose([model.coef_.item(), model.intercept_.item()], [4.333079, -7.194701], atol=1e-6)
+    widths = np.linspace(0, 3, 1000)[:, None]
+    assert widths[model.predict_proba(widths)[:, 1] >= 0.5][0] == pytest.approx(1.66066066)
+    model = fr.LogisticRegression(multi_class="multinomial", solver="lbfgs", C=10).fit(X[:, 2:], y)
+    assert_allclose(model.predict_proba([[5, 2]]), [[6.380e-07, 0.057493, 0.942506]], rtol=1e-4)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("shape", [(37, 5), (3000, 13)])
+@pytest.mark.parametrize("n_classes", [2, 3, 11])
+@pytest.mark.parametrize("store", [np.asarray, np.float32, sp.csr_array])
+def test_gradients_and_hessians_match_finite_differences(shape, n_classes, store, rng):
+    X = store(problem(rng, *shape, density=0.6)[0])
+    y, weight = np.arange(shape[0]) % n_classes, rng.uniform(0, 2, shape[0])
+    k, centre = 1 if n_classes == 2 else n_classes, rng.normal(size=shape[1])
+    loss = LogLoss(as_source(X, y, weight), len(y), k, centre)
+    oracle = Oracle(sp.csr_array(X).toarray() - centre, y, weight)
+    params, step = rng.normal(size=(2, k, shape[1] + 1)) * [[[0.05]], [[1e-6]]]
+    point, above, below = (loss.at(params + side * step) for side in (0, 1, -1))
+    assert point.loss == pytest.approx(oracle.loss_and_residuals(params[:, :-1], params[:, -1])[0])
+    assert np.vdot(point.slope, step) == pytest.approx((above.loss - below.loss) / 2, rel=1e-6)
+    hessian, change = loss.hessian(params, np.ones(params.shape, bool)), above.slope - below.slope
+    assert_allclose(hessian @ step.ravel(), change.ravel() / 2, atol=1e-6 * abs(change).max())
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_huge_margins_stay_finite(n_classes, rng):
+    X, y = problem(rng, 100, 5, n_classes)
+    model = fr.LogisticRegression().fit(X, y)
+    logs = model.predict_log_proba(1e6 * X)
+    assert np.isfinite(logs).all() and logs.min() < -1e4
+    assert_allclose(model.predict_proba(1e6 * X), np.exp(logs), atol=1e-12)
+
+
+@pytest.mark.parametrize("twist", ["sorted", "rare_class", "rare_column", "one_hot", "timestamp"])
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_a_misleading_sample_still_gives_the_optimum(twist, l1_ratio, rng, as_if_large):
+    X, y = problem(rng, 40_000, 8)
+    if twist == "sorted":
+        X, y = X[y.argsort()], np.sort(y)
+    elif twist == "rare_class":
+        y[[5, 77, 30_001]] = 2
+    elif twist == "rare_column":
+        X[:, 0] = 0
+        X[np.flatnonzero(y)[:4], 0] = 1e3
+    elif twist == "one_hot":
+        X[:, :3] = np.eye(3)[rng.integers(3, size=len(y))]
+    offset = 1.7e9 * (twist == "timestamp") * (np.arange(8) == 7)
+    X = (X + offset) - offset
+    best = fr.LogisticRegression(l1_ratio=l1_ratio, tol=1e-11).fit(X, y)
+    assert Oracle(X, y).violation(best) < 1e-6
+    found = fr.LogisticRegression(l1_ratio=l1_ratio).fit(X + offset, y)
+    assert found.solution_.objective == pytest.approx(Oracle(X, y).objective(best), rel=1e-6)
+
+
+@pytest.mark.parametrize("separation", ["whole", "one_class", "rare_column"])
+def test_separable_classes_end_soon_with_a_warning(separation, rng):
+    X, y = datasets.load_iris(return_X_y=True)
+    if separation == "whole":
+        y = y == 0
+    elif separation == "rare_column":
+        X, y = problem(rng, 300, 6)
+        X[:, 0] = y * (np.arange(300) < 20)
+    with pytest.warns(ConvergenceWarning, match="separation"):
+        model = fr.LogisticRegression(C=np.inf).fit(X, y)
+    assert np.isfinite(model.coef_).all() and model.solution_.n_passes < 200
+    assert not model.solution_.gap_is_bound
+    assert separation != "whole" or model.score(X, y) == 1
+
+
+def test_dependent_columns_without_a_penalty_share_their_coefficient(rng):
+    X, y = problem(rng, 500, 5)
+    alone = fr.LogisticRegression(C=np.inf).fit(X, y).coef_[0]
+    twins = fr.LogisticRegression(C=np.inf).fit(np.c_[X, X[:, 0] + 2], y).coef_[0]
+    assert_allclose(twins, [alone[0] / 2, *alone[1:], alone[0] / 2], rtol=1e-6)
+
+
+@pytest.mark.parametrize("labels", [["no", "yes"], [False, True], [-1.0, 7.0], [3, 2**40]])
+def test_labels_keep_their_type(labels, rng):
+    X, y = problem(rng, 100, 5)
+    model, plain = (fr.LogisticRegression().fit(X, t) for t in (np.array(labels)[y], y))
+    assert_array_equal(model.predict(X), np.array(labels)[plain.predict(X)], strict=True)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ({"penalty": "l1", "solver": "saga"}, {"l1_ratio": 1}),
+        ({"penalty": "elasticnet", "l1_ratio": 0.3}, {"l1_ratio": 0.3}),
+        ({"penalty": None}, {"C": np.inf}),
+        ({"penalty_factor": np.zeros(5)}, {"C": np.inf}),
+    ],
+)
+def test_older_spellings(old, new, rng):
+    X, y = problem(rng, 200, 5, 3)
+    assert_array_equal(*(fr.LogisticRegression(**given).fit(X, y).coef_ for given in (old, new)))
+
+
+def test_one_against_rest_is_a_binary_fit_for_each_class(rng):
+    X, y = problem(rng, 200, 5, 3)
+    model = fr.LogisticRegression(multi_class="ovr").fit(X, y)
+    shares = np.transpose([fr.LogisticRegression().fit(X, y == c).predict_proba(X)[:, 1] for c in range(3)])
+    assert_allclose(model.predict_proba(X), shares / shares.sum(axis=1, keepdims=True))
+
+
+@pytest.mark.parametrize("class_weight", ["balanced", {0: 3, 2: 0.5}])
+def test_class_weights_are_those_of_scikit_learn(class_weight, rng):
+    (X, y), weight = problem(rng, 200, 5, 3), rng.uniform(0, 2, 200)
+    settings = {"class_weight": class_weight, "solver": "newton-cholesky", "tol": 1e-10}
+    ours, theirs = (m.LogisticRegression(**settings).fit(X, y, weight) for m in (fr, linear_model))
+    assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-7)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_a_warm_start_saves_passes(l1_ratio, rng, as_if_large):
+    X, y = problem(rng, 1000, 10)
+    model = fr.LogisticRegression(l1_ratio=l1_ratio, warm_start=True)
+    assert model.fit(X, y).solution_.n_passes > model.fit(X, y).solution_.n_passes
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("C", 0), ("l1_ratio", 2), ("penalty", "l0"), ("solver", "x"), ("multi_class", "ovo")],
+)
+def test_a_bad_parameter_is_named(name, value, rng):
+    with pytest.raises(ValueError, match=name):
+        fr.LogisticRegression(**{name: value}).fit(*problem(rng, 50, 5))

@@ -1,0 +1,88 @@
+"""LogisticRegressionCV, beside scikit-learn's and beside a grid search."""
+
+import warnings
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose
+from sklearn import datasets, linear_model
+from sklearn.model_selection import GridSearchCV, GroupKFold
+from sklearn.preprocessing import scale
+
+import fastreg as fr
+
+TIGHT = {"solver": "newton-cholesky", "tol": 1e-11, "Cs": [0.01, 0.3, 10], "cv": 3}
+
+
+def real(n_classes):
+    X, y = (datasets.load_wine if n_classes == 3 else datasets.load_breast_cancer)(return_X_y=True)
+    return scale(X[:, :6]), np.array(["a", "b", "c"])[y]
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"use_legacy_attributes": True},
+        {"use_legacy_attributes": True, "l1_ratios": [0.0], "fit_intercept": False},
+        {"use_legacy_attributes": False, "scoring": "neg_log_loss", "class_weight": "balanced"},
+        {"use_legacy_attributes": False, "scoring": "f1_macro", "refit": False},
+    ],
+    ids=str,
+)
+def test_attributes_are_those_of_scikit_learn(n_classes, settings, rng):
+    X, y = real(n_classes)
+    weight = rng.uniform(0.5, 2, len(y))
+    model = fr.LogisticRegressionCV(**TIGHT, **settings).fit(X, y, weight)
+    with warnings.catch_warnings(action="ignore"):
+        peer = linear_model.LogisticRegressionCV(**TIGHT, **settings).fit(X, y, weight)
+        assert model.score(X, y) == pytest.approx(peer.score(X, y))
+    for name in "coef_", "intercept_", "C_", "Cs_", "scores_", "coefs_paths_":
+        ours, theirs = getattr(model, name), getattr(peer, name)
+        if isinstance(theirs, dict):
+            assert list(ours) == list(theirs)
+            ours, theirs = list(ours.values()), list(theirs.values())
+        assert_allclose(ours, theirs, atol=1e-6, strict=True, err_msg=name)
+    assert model.n_iter_.shape == peer.n_iter_.shape
+
+
+@pytest.mark.parametrize("scoring", ["neg_log_loss", "roc_auc", lambda m, X, y: m.score(X[::2], y[::2])])
+@pytest.mark.parametrize("store", [np.asarray, sp.csr_array])
+def test_l1_ratios_and_groups_give_the_scores_of_a_grid_search(scoring, store):
+    (X, y), grid = real(2), {"C": [0.03, 1], "l1_ratio": [0, 0.5, 1]}
+    settings, groups = {"cv": GroupKFold(3), "scoring": scoring}, np.arange(len(y)) % 7
+    search = GridSearchCV(fr.LogisticRegression(), grid, **settings).fit(X, y, groups=groups)
+    model = fr.LogisticRegressionCV(Cs=grid["C"], l1_ratios=grid["l1_ratio"], **settings)
+    model.fit(store(X), y, groups=groups)
+    assert_allclose(model.scores_["b"].mean(axis=0).ravel(), search.cv_results_["mean_test_score"])
+    assert {"C": model.C_, "l1_ratio": model.l1_ratio_} == search.best_params_
+    assert_allclose(model.coef_, search.best_estimator_.coef_, atol=1e-8)
+
+
+def test_a_stream_gets_the_same_stratified_folds(small_blocks):
+    X, y = real(3)
+    stream = fr.chunks(lambda: zip(np.array_split(X, 9), np.array_split(y, 9), strict=True))
+    model, expected = (fr.LogisticRegressionCV(Cs=3, scoring="f1_macro") for _ in range(2))
+    assert_allclose(model.fit(stream).scores_["a"], expected.fit(X, y).scores_["a"])
+    assert model.score(stream) == expected.score(X, y)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("scoring", [None, "neg_log_loss"])
+@pytest.mark.parametrize("multi_class", ["auto", "ovr"])
+def test_a_class_may_be_missing_from_a_fold(n_classes, scoring, multi_class, rng):
+    X, y = rng.normal(size=(60, 3)), 1 + np.arange(60) % (n_classes - 1)
+    y[0] = 0
+    model = fr.LogisticRegressionCV(Cs=3, scoring=scoring, multi_class=multi_class).fit(X, y)
+    assert model.predict_proba(X).shape == (60, n_classes)
+    assert np.isfinite(list(model.scores_.values())).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("Cs", 0), ("Cs", [1, -1]), ("l1_ratios", [2]), ("scoring", "best"), ("cv", 1), ("penalty", None)],
+)
+def test_a_bad_parameter_is_named(name, value):
+    with pytest.raises(ValueError, match=name):
+        fr.LogisticRegressionCV(**{name: value}).fit(*real(2))
