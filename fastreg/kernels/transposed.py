@@ -54,15 +54,18 @@ def sweep_columns(
     level: float,
     coef: np.ndarray,
     residual: np.ndarray,
+    everywhere: bool,
 ) -> float:
-    """Minimise over each coordinate in turn. Returns a lower bound on what the objective fell by.
+    """Minimise over each coordinate in turn, or unless `everywhere`, over those that are not zero.
+
+    Returns a lower bound on what the objective fell by.
 
     `columns` and `residual` carry the roots of the weights, and are not centred: that would fill
     sparse columns. The residual's weighted sum, `level`, supplies what centring would take off.
     """
     gain = 0.0
     for j in range(len(coef)):
-        if squares[j] == 0:
+        if squares[j] == 0 or not (everywhere or coef[j] != 0):
             continue
         pull = row_dot(columns, j, residual) - mean[j] * level + squares[j] * coef[j]
         curvature = squares[j] + penalty.l2[j]

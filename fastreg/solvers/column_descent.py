@@ -26,6 +26,8 @@ def combine(columns: Rows, coef: np.ndarray) -> np.ndarray:
 
 def _prepared(columns: Rows, shift: np.ndarray, root: np.ndarray | None) -> Rows:
     """`(columns - shift) * root`, on the stored entries."""
+    if root is None and not shift.any():
+        return columns
     if not isinstance(columns, Csr):
         centred = columns - shift[:, None]
         return frozen(centred if root is None else np.multiply(centred, root, out=centred))
@@ -49,7 +51,8 @@ class ColumnDescent:
         full_weight = weight if len(weight) else np.ones(len(residual))
         self._root, self._total = np.sqrt(full_weight), float(full_weight.sum())
         mean, variance, full = spreads(columns, full_weight)
-        self._shift = mean * full * fit_intercept  # columns without gaps are centred outright
+        # Algebra would cancel the digits of a column far off centre, so that is centred outright.
+        self._shift = mean * full * (mean**2 > variance) * fit_intercept
         self._mean = mean * fit_intercept - self._shift
         self._squares = self._total * (
             resolved_variance(variance, mean) if fit_intercept else variance + mean**2
@@ -84,21 +87,23 @@ class ColumnDescent:
         return out[:, 0]
 
     def advance(self, l1: np.ndarray, l2: np.ndarray, sweeps: int = 5) -> float:
-        """Sweep, then extrapolate. Returns a lower bound on what the last sweep gained."""
+        """Sweep, then extrapolate. Returns about what a sweep still gains."""
         penalty = make_penalty(l1, l2, self._positive)
         coefs = np.empty((sweeps + 1, len(self.coef)))
         residuals = np.empty((sweeps + 1, len(self._residual)))
         coefs[0], residuals[0] = self.coef, self._residual
+        gains = []
         for done in range(sweeps):
             coef, residual = coefs[done + 1], residuals[done + 1]
             coef[:], residual[:] = coefs[done], residuals[done]
             level = self._offset(residual) * self._total
             terms = self._mean, self._squares, penalty, self._total, level
-            gain = sweep_columns(self._columns, *terms, coef, residual)
+            # Most zeros stay zeros, so only the first sweep visits them.
+            gains.append(sweep_columns(self._columns, *terms, coef, residual, not done))
         self.coef, self._residual = coef, residual
-        if sweeps > 1 and gain > 0:
+        if sweeps > 1 and gains[-1] > 0:
             self._extrapolate(coefs, residuals, l1, l2)
-        return gain
+        return max(gains[0] / sweeps, gains[-1])
 
     def _extrapolate(
         self, coefs: np.ndarray, residuals: np.ndarray, l1: np.ndarray, l2: np.ndarray

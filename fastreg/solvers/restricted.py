@@ -82,10 +82,14 @@ class GramSet:
         self._columns, self._gram = np.empty((0, len(task.y))), np.empty((0, 0))
         self._state = new_state(0)
 
-    def suits(self, size: int) -> bool:
-        """Beyond a few times the rows, a sweep over the columns themselves is the cheaper one."""
+    def suits(self, size: int, reused: bool) -> bool:
+        """A sweep costs the set's size for each column here, and the rows on the columns themselves.
+
+        Along a path the factor is `reused`, which pays for a larger matrix.
+        """
         X = self._task.X
-        return not X.is_sparse and size <= 3 * X.n_rows + 500 and gram_fits(size)
+        largest = 3 * X.n_rows + 500 if reused else max(300, X.n_rows // 8)
+        return not X.is_sparse and size <= largest and gram_fits(size)
 
     def _reserve(self, size: int) -> None:
         if size <= len(self._gram):

@@ -29,6 +29,7 @@ from fastreg.solvers.restricted import GramSet, SweptSet, Task, gram_fits
 _BATCH = 8  # alphas that one pass over dense data checks
 _MARGIN = 0.1  # a column is a candidate once its slope is within this share of its penalty
 _LOOSENESS = 1 / 30  # of the last gap
+_NEARLY = 0.02  # a gap below which the next set is likely to be the last
 _CHEAP = 1e6  # values; on so few, a fit goes on until no column at all breaks the conditions
 _STALLS = 3  # rounds that had every column they needed, and still did not lower the gap
 
@@ -143,7 +144,9 @@ class _Search:
         reach = max(2 * (self._seen - least_alpha), _MARGIN * self._seen)
         near = np.flatnonzero((self._room <= reach * l1) & ~kept & (norms > 0))
         size = np.count_nonzero(kept)
-        most = max(1000, 3 * size) if self._task.X.is_sparse else max(100, size)
+        # Sweeps over a set that is small beside X cost less than the pass that would enlarge it.
+        least = max(100, min(len(norms) // 40, self._task.X.n_rows // 2))
+        most = max(1000, 3 * size) if self._task.X.is_sparse else max(least, size)
         if len(near) > most:
             near = near[np.argpartition(self._room[near] / norms[near], most)[:most]]
         kept[near] = True
@@ -152,12 +155,15 @@ class _Search:
     def _inner_tolerance(self) -> float:
         """A set that will change again is not worth solving well."""
         final = self._tol / 3
-        return final if self._done or self._polish else max(final, self._gap * _LOOSENESS)
+        if self._done or self._polish or self._gap < _NEARLY:
+            return final
+        return max(final, self._gap * _LOOSENESS)
 
     def _round(self, batch: range) -> None:
         task, trace, alphas = self._task, self._trace, self._alphas[batch]
         wanted, tol = self._choose(alphas.min()), self._inner_tolerance()
-        inner = self._on_gram if self._on_gram.suits(len(wanted)) else self._swept
+        on_gram = self._on_gram.suits(len(wanted), reused=len(self._alphas) > 1)
+        inner = self._on_gram if on_gram else self._swept
         coefs, residuals = inner.solve(wanted, alphas, self._coef, tol)
         slopes = task.X.slopes(residuals * task.root, task.mean) * (task.norms > 0)
 
