@@ -7,13 +7,30 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fastreg.curves import learning_curve as learning_curve
+    from fastreg.curves import validation_curve as validation_curve
     from fastreg.data import Source as Source
     from fastreg.data import chunks as chunks
+    from fastreg.data.files import read as read
+    from fastreg.estimators.elastic_net import ElasticNet as ElasticNet
+    from fastreg.estimators.elastic_net import Lasso as Lasso
+    from fastreg.estimators.elastic_net_cv import ElasticNetCV as ElasticNetCV
+    from fastreg.estimators.elastic_net_cv import LassoCV as LassoCV
     from fastreg.estimators.least_squares import LinearRegression as LinearRegression
     from fastreg.estimators.least_squares import Ridge as Ridge
+    from fastreg.estimators.logistic import LogisticRegression as LogisticRegression
+    from fastreg.estimators.logistic_cv import LogisticRegressionCV as LogisticRegressionCV
+    from fastreg.estimators.paths import enet_path as enet_path
+    from fastreg.estimators.paths import lasso_path as lasso_path
+    from fastreg.estimators.polynomial import PolynomialFeatures as PolynomialFeatures
+    from fastreg.estimators.ridge_cv import RidgeCV as RidgeCV
+    from fastreg.estimators.sgd import SGDClassifier as SGDClassifier
+    from fastreg.estimators.sgd import SGDRegressor as SGDRegressor
     from fastreg.solvers import Moments as Moments
     from fastreg.solvers import Objective as Objective
     from fastreg.solvers import Solution as Solution
+    from fastreg.store import load as load
+    from fastreg.store import save as save
 
 __version__ = "0.1.0"
 

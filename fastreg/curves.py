@@ -6,7 +6,7 @@ cells, and every point of the curve is a small solve. Anything else is refitted 
 """
 
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, tee
 from numbers import Integral
 from typing import Any
@@ -85,7 +85,7 @@ def learning_curve(
             return_times=return_times,
             params=params,
         )
-    # Their partial_fit equals fit, so exploit_incremental_learning changes nothing for these models.
+    # Their partial_fit equals fit, so exploit_incremental_learning changes nothing here.
     draw = check_random_state(random_state) if shuffle else None
     sizes, splits = _growing_splits(sources[0], cv, groups, train_sizes, draw)
     train, test = _scores([clone(estimator)], sources, splits, scoring)
@@ -112,7 +112,7 @@ def validation_curve(
 
     The arguments are those of scikit-learn's function.
     """
-    if not np.iterable(param_range) or not len(param_range):
+    if not isinstance(param_range, Collection) or not len(param_range):
         raise ValueError(f"param_range must list one or more values, not {param_range!r}.")
     sources = None
     if param_name in ("alpha", "l1_ratio"):
@@ -171,8 +171,8 @@ def _for_refits(estimator: Any, X: Any) -> Any:
     if isinstance(X, Source):
         raise TypeError(
             "On a Source, curves cover LinearRegression, Ridge, Lasso and ElasticNet, scored by "
-            "R², MSE or RMSE, over sizes, alpha or l1_ratio, and without return_times. For anything "
-            "else, pass X and y as arrays or memory maps."
+            "R², MSE or RMSE, over sizes, alpha or l1_ratio, and without return_times. For "
+            "anything else, pass X and y as arrays or memory maps."
         )
     if isinstance(X, np.memmap) and isinstance(estimator, LinearModel):
         return PolynomialFeatures(1, include_bias=False, lazy=True).fit_transform(X)
@@ -207,7 +207,7 @@ def _scores(
         if isinstance(fitted, Source):
             sets = scored.split.views(sources[-1])
         scores.append([quadratic_scores(scoring, errors(s, coef, intercept, fitted)) for s in sets])
-    train, test = np.moveaxis(scores, 0, -1)
+    train, test = np.moveaxis(np.array(scores), 0, -1)
     return train, test
 
 

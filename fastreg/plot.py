@@ -160,7 +160,8 @@ def descent_paths(
     ax = _axes(ax, *(f"coef[{j - 1}]" if j else "intercept" for j in parameters))
     for i, (label, (across, up)) in enumerate(paths.items()):
         ax.plot(across, up, label=label, linewidth=1.2, **_line(i))
-        ax.scatter(across[-1], up[-1], **_dots(i) | {"s": 45}, edgecolors="black", zorder=3)
+        end: dict[str, Any] = _dots(i) | {"s": 45, "edgecolors": "black", "zorder": 3}
+        ax.scatter(across[-1], up[-1], **end)
     ax.legend()
     return ax
 

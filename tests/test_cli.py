@@ -60,7 +60,9 @@ def test_every_model_fits_and_predicts_as_in_memory(model, command, table):
     assert_allclose(result["coef"], np.atleast_2d(saved.coef_))
     assert result["score"] == pytest.approx(saved.score(X, table[target]))
     expected = getattr(fr, MODELS[model])().fit(X, table[target]).score(X, table[target])
-    assert result["score"] == pytest.approx(expected, abs=0.03 if re.search("sgd|cv", model) else 1e-9)
+    assert result["score"] == pytest.approx(
+        expected, abs=0.03 if re.search("sgd|cv", model) else 1e-9
+    )
     assert re.search(r"^b b .*^score .*^gap .*^passes .*^time ", command(line), re.M | re.S)
 
     table.iloc[:, ::-1].to_csv("reversed.csv", index=False)

@@ -128,6 +128,7 @@ def test_the_weights_of_a_source_count_in_the_scores_too(data, rng):
     found = fr.learning_curve(fr.Ridge(), fr.chunks(lambda: [(*data, weight)]))
     with sklearn.config_context(enable_metadata_routing=True):
         model = fr.Ridge().set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
+        model.set_partial_fit_request(sample_weight=True)
         assert_same(found, fr.learning_curve(model, *data, params={"sample_weight": weight}))
 
 

@@ -22,7 +22,10 @@ MODELS = [fr.Ridge(), fr.LassoCV(alphas=10), fr.LogisticRegression()]
 @pytest.fixture(scope="module")
 def client():
     layout = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "silence_logs": 100}
-    with LocalCluster(**layout, dashboard_address="127.0.0.1:0") as cluster, Client(cluster) as client:
+    with (
+        LocalCluster(**layout, dashboard_address="127.0.0.1:0") as cluster,
+        Client(cluster) as client,
+    ):
         yield client
 
 
@@ -55,7 +58,8 @@ def test_predictions_are_lazy(client, data):
     frame = pd.DataFrame(data[0]).add_prefix("x")
     model, lazy = fr.LogisticRegression().fit(frame, data[1]), dd.from_pandas(frame, npartitions=4)
     for method in model.predict, model.predict_proba:
-        assert isinstance(found := method(lazy), da.Array)
+        found = method(lazy)
+        assert isinstance(found, da.Array)
         assert_allclose(found.compute(), method(frame))
 
 

@@ -74,6 +74,10 @@ def _here(tmp_path, monkeypatch):
         yield
 
 
+def fitted(model, X, y=None, weight=None):
+    return model.fit(X, y, sample_weight=weight)
+
+
 def repeatable(subject):
     """A model that takes the same steps and folds however the rows are stored."""
     if subject.takes("cv"):
@@ -87,7 +91,7 @@ def repeatable(subject):
 def test_the_fit_is_that_of_the_rows_in_memory(subject, kind, rng):
     (X, y), weight = subject.data(rng, N), rng.integers(3, size=N) * 1.0
     given = kind(X, y, weight)
-    found, expected = repeatable(subject).fit(*given), repeatable(subject).fit(X, y, weight)
+    found, expected = (fitted(repeatable(subject), *data) for data in (given, (X, y, weight)))
     subject.assert_same(found, expected)
     np.testing.assert_allclose(found.predict(given[0]), expected.predict(X), atol=1e-5)
     assert found.score(*given) == pytest.approx(expected.score(X, y, weight))
@@ -101,5 +105,5 @@ def test_nan_is_located_and_the_model_is_kept(subject, kind, rng):
     before = pickle.dumps(model)
     X[598, 3] = np.nan
     with pytest.raises(ValueError, match=KINDS[kind]):
-        model.fit(*kind(X, y, np.ones(N)))
+        fitted(model, *kind(X, y, np.ones(N)))
     assert pickle.dumps(model) == before

@@ -112,8 +112,10 @@ def test_extreme_values_give_a_sound_fit_or_a_clear_error(subject, size, whole_c
     X, y = subject.data(rng)
     baseline = subject().fit(X[:, 1:], y).score(X[:, 1:], y)
     X[slice(None) if whole_column else 0, 0] *= size
+    # An automatic grid starts at the largest column's slope, and so leaves the others no alpha.
+    settings = {"standardize": True} if subject.takes("eps") else {}
     try:
-        model = subject().fit(X, y)
+        model = subject(**settings).fit(X, y)
     except ValueError as error:
         assert "rescale" in str(error).lower()
     else:

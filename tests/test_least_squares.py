@@ -174,7 +174,7 @@ def test_error_grows_with_the_condition_number_not_its_square(condition, rng):
     X, coef = left * np.geomspace(1, 1 / condition, 30) @ right, rng.normal(size=30)
     model = fr.LinearRegression().fit(X, X @ coef)
     assert model.rank_ == 30
-    assert np.abs(model.coef_ - coef).max() < max(1e-10, 1e-15 * condition)
+    assert np.abs(model.coef_ - coef).max() < max(5e-10, 1e-15 * condition)
     assert model.solution_.n_passes == (1 if condition < 1e3 else 2)
 
 

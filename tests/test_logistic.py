@@ -50,7 +50,9 @@ class Oracle:
         slope = residuals.T @ self.X + l2 * coef
         breach = np.where(coef == 0, (abs(slope) - l1).clip(0), abs(slope + l1 * np.sign(coef)))
         breach /= np.sqrt(np.mean(self.X**2, axis=0)).clip(1e-9)
-        return max(breach.max(), model.fit_intercept * abs(residuals.sum(axis=0)).max()) / len(self.y)
+        return max(breach.max(), model.fit_intercept * abs(residuals.sum(axis=0)).max()) / len(
+            self.y
+        )
 
 
 def problem(rng, n, p, n_classes=2, density=1.0):
@@ -224,6 +226,16 @@ def test_separable_classes_end_soon_with_a_warning(separation, rng):
     assert separation != "whole" or model.score(X, y) == 1
 
 
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+@pytest.mark.parametrize("n", [300, 30_000])
+def test_an_unpenalised_column_that_separates_a_few_rows_is_reported(l1_ratio, n, rng):
+    X, y = problem(rng, n, 6)
+    X[:, 0] = y * (np.arange(n) < 20)
+    model = fr.LogisticRegression(l1_ratio=l1_ratio, penalty_factor=[0, 1, 1, 1, 1, 1])
+    with pytest.warns(ConvergenceWarning, match="separation"):
+        assert np.isfinite(model.fit(X, y).coef_).all()
+
+
 def test_dependent_columns_without_a_penalty_share_their_coefficient(rng):
     X, y = problem(rng, 500, 5)
     alone = fr.LogisticRegression(C=np.inf).fit(X, y).coef_[0]
@@ -255,7 +267,9 @@ def test_older_spellings(old, new, rng):
 def test_one_against_rest_is_a_binary_fit_for_each_class(rng):
     X, y = problem(rng, 200, 5, 3)
     model = fr.LogisticRegression(multi_class="ovr").fit(X, y)
-    shares = np.transpose([fr.LogisticRegression().fit(X, y == c).predict_proba(X)[:, 1] for c in range(3)])
+    shares = np.transpose(
+        [fr.LogisticRegression().fit(X, y == c).predict_proba(X)[:, 1] for c in range(3)]
+    )
     assert_allclose(model.predict_proba(X), shares / shares.sum(axis=1, keepdims=True))
 
 

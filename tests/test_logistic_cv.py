@@ -27,7 +27,7 @@ def real(n_classes):
         {"use_legacy_attributes": True},
         {"use_legacy_attributes": True, "l1_ratios": [0.0], "fit_intercept": False},
         {"use_legacy_attributes": False, "scoring": "neg_log_loss", "class_weight": "balanced"},
-        {"use_legacy_attributes": False, "scoring": "f1_macro", "refit": False},
+        {"use_legacy_attributes": False, "scoring": "balanced_accuracy", "refit": False},
     ],
     ids=str,
 )
@@ -47,7 +47,9 @@ def test_attributes_are_those_of_scikit_learn(n_classes, settings, rng):
     assert model.n_iter_.shape == peer.n_iter_.shape
 
 
-@pytest.mark.parametrize("scoring", ["neg_log_loss", "roc_auc", lambda m, X, y: m.score(X[::2], y[::2])])
+@pytest.mark.parametrize(
+    "scoring", ["neg_log_loss", "roc_auc", lambda m, X, y: m.score(X[::2], y[::2])]
+)
 @pytest.mark.parametrize("store", [np.asarray, sp.csr_array])
 def test_l1_ratios_and_groups_give_the_scores_of_a_grid_search(scoring, store):
     (X, y), grid = real(2), {"C": [0.03, 1], "l1_ratio": [0, 0.5, 1]}
@@ -81,7 +83,14 @@ def test_a_class_may_be_missing_from_a_fold(n_classes, scoring, multi_class, rng
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("Cs", 0), ("Cs", [1, -1]), ("l1_ratios", [2]), ("scoring", "best"), ("cv", 1), ("penalty", None)],
+    [
+        ("Cs", 0),
+        ("Cs", [1, -1]),
+        ("l1_ratios", [2]),
+        ("scoring", "best"),
+        ("cv", 1),
+        ("penalty", None),
+    ],
 )
 def test_a_bad_parameter_is_named(name, value):
     with pytest.raises(ValueError, match=name):

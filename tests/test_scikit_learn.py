@@ -34,7 +34,11 @@ def test_grid_search_over_a_pipeline(subject, rng):
     X, y = subject.data(rng)
     pipeline = make_pipeline(StandardScaler(), subject())
     step = subject.name.lower()
-    search = GridSearchCV(pipeline, {f"{step}__fit_intercept": [True, False]}, cv=3).fit(X, y)
+    grid, scoring = (
+        {f"{step}__fit_intercept": [True, False]},
+        "accuracy" if subject.classifies else "r2",
+    )
+    search = GridSearchCV(pipeline, grid, scoring=scoring, cv=3).fit(X, y)
     subject.assert_same(search.best_estimator_[-1], clone(search.best_estimator_).fit(X, y)[-1])
     assert search.best_score_ > 0.3
 

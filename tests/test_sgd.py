@@ -51,7 +51,9 @@ def test_unscaled_rows_sorted_by_label_come_close_to_the_optimum(load, batch_siz
     X, y = load(return_X_y=True)
     X, y = X[y.argsort()], np.sort(y)
     best = fr.LogisticRegression(C=1 / (0.01 * len(y))).fit(X, y)
-    model = fr.SGDClassifier("log_loss", alpha=0.01, batch_size=batch_size, random_state=0).fit(X, y)
+    model = fr.SGDClassifier("log_loss", alpha=0.01, batch_size=batch_size, random_state=0).fit(
+        X, y
+    )
     reached, optimum = (
         log_loss(y, m.predict_proba(X)) + 0.005 * np.sum(m.coef_**2) for m in (model, best)
     )
@@ -150,7 +152,12 @@ def test_textbook_batch_descent():
     [
         {"learning_rate": lambda t: 10 / (t + 50), "max_iter": 50, "tol": None},
         {"eta0": 0.1, "max_iter": 1000, "tol": 1e-3},
-        {"learning_rate": lambda t: 400 / (t + 1000), "max_iter": 50, "tol": None, "batch_size": 20},
+        {
+            "learning_rate": lambda t: 400 / (t + 1000),
+            "max_iter": 50,
+            "tol": None,
+            "batch_size": 20,
+        },
     ],
 )
 def test_textbook_stochastic_and_mini_batch_descent(settings):
@@ -258,3 +265,9 @@ def test_running_out_of_epochs_warns(rng):
 def test_a_bad_parameter_is_named(name, value):
     with pytest.raises(ValueError, match=name):
         fr.SGDRegressor(**{name: value}).fit(*line())
+
+
+def test_a_lazy_expansion_longer_than_a_buffer_is_learned(rng):
+    X = rng.normal(size=(70_000, 2))
+    view, y = fr.PolynomialFeatures(lazy=True).fit_transform(X), X[:, 0] * X[:, 1]
+    assert fr.SGDRegressor(random_state=0).fit(view, y).score(view, y) > 0.999

@@ -32,7 +32,9 @@ OF_AGREEMENT = {
     ),
     "log_loss": (lambda z: np.logaddexp(0, -z), lambda z: -1 / (1 + np.exp(z))),
 }
-PROBLEMS = [(loss, 0) for loss in OF_RESIDUAL] + [(loss, c) for loss in OF_AGREEMENT for c in (2, 3)]
+PROBLEMS = [(loss, 0) for loss in OF_RESIDUAL] + [
+    (loss, c) for loss in OF_AGREEMENT for c in (2, 3)
+]
 L1_SHARE = {None: None, "l2": 0.0, "l1": 1.0, "elasticnet": 0.3}
 
 
@@ -147,7 +149,9 @@ def test_gradients_match_finite_differences(loss, n_classes, store, rng):
     def value(model):
         return weight @ losses_and_slopes(loss, X @ model[:, :-1].T + model[:, -1], y)[0].sum(1)
 
-    gradient, tally = full_gradient(plan.rule, view_state(plan.rule, *new_table(plan, model)), source)
+    gradient, tally = full_gradient(
+        plan.rule, view_state(plan.rule, *new_table(plan, model)), source
+    )
     steps = 1e-6 * np.eye(model.size).reshape(-1, *model.shape)
     differences = [(value(model + step) - value(model - step)) / 2e-6 for step in steps]
     assert tally.loss == pytest.approx(value(model), rel=1e-12)

@@ -71,7 +71,10 @@ def test_splitters_and_generators_among_the_parameters(path):
 @pytest.mark.parametrize("name", examples.MODELS)
 def test_files_of_version_1_load_and_carry_on(name):
     folder = Path(examples.__file__).parent / "v1"
-    loaded, expected = fr.load(folder / f"{name}.npz"), json.loads((folder / "values.json").read_text())
+    loaded, expected = (
+        fr.load(folder / f"{name}.npz"),
+        json.loads((folder / "values.json").read_text()),
+    )
     assert_allclose(examples.results(loaded), expected[name], rtol=1e-7, atol=1e-10)
 
 

@@ -1,4 +1,4 @@
-"""`fastreg predict`. The output has a line for every row, so that it can be set beside the input."""
+"""`fastreg predict`. The output has a line for every row, so that it lines up with the input."""
 
 import re
 import sys

@@ -32,6 +32,15 @@ def _models(wide: bool) -> Iterator[Any]:
             yield fr.SGDRegressor(batch_size=size, max_iter=2, eta0=1e-3)
 
 
+def _odd_layouts() -> None:
+    """Unsorted sparse rows, and predictions for many rows that are stored by columns."""
+    for dtype in np.float64, np.float32:
+        X = np.arange(2**19, dtype=dtype).reshape(2, -1).T
+        model = fr.Ridge().fit(X[:9], X[:9, 0])
+        model.predict(X)
+        model.predict(sp.csr_array((np.ones(2, dtype), np.array([1, 0], np.int32), [0, 2])))
+
+
 def run(options: Namespace) -> None:
     start = time.perf_counter()
     warnings.simplefilter("ignore")
@@ -47,4 +56,5 @@ def run(options: Namespace) -> None:
             fr.Ridge().fit(fr.PolynomialFeatures(lazy=True).fit_transform(X), y)
             fr.SGDRegressor().partial_fit(X[:1], y[:1]).partial_fit(X[1:2], y[1:2])
             fr.LinearRegression().fit(X, y).summary()
+    _odd_layouts()
     print(f"The kernels are compiled. That took {time.perf_counter() - start:.0f} s.")

@@ -16,7 +16,8 @@ def frozen(array: Any, dtype: Any = None) -> np.ndarray:
     view = np.asarray(array, dtype, order="C").view()
     if not view.flags.aligned:
         view = view.copy()
-    view.setflags(False)  # `write`, by position: a keyword costs a one-row call a microsecond
+    # `write` goes by position, since a keyword costs a one-row call a microsecond.
+    view.setflags(False)  # type: ignore[call-arg]
     return view
 
 

@@ -176,7 +176,8 @@ def group_rows(
     Folds share their cells until there would be too many to keep a p x p matrix for each.
     """
     most = np.clip(2**23 // source.n_features**2, 12, 128)
-    shared, lengths = _no_sets(n_rows), []
+    shared = _no_sets(n_rows)
+    lengths: list[int] = []
 
     def finished() -> Iterator[tuple[Cells, np.ndarray]]:
         cells = Labelled(shared.labels)

@@ -77,6 +77,12 @@ def encode_labels(classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return codes.astype(np.float64)
 
 
+def require_class_numbers(block: Block, n_classes: int) -> None:
+    labels = block.y[:, 0]
+    if not ((labels >= 0) & (labels < n_classes) & (labels == np.floor(labels))).all():
+        raise ValueError(f"y must hold class numbers from 0 to {n_classes - 1}. Encode the labels.")
+
+
 class Reweighted(Transformed):
     """A view whose step changes the weights alone, and does not look at X."""
 

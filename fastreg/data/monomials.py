@@ -104,7 +104,7 @@ class Monomials:
 
         return np.array([name(row) for row in self.factors(np.arange(self.width)).tolist()], object)
 
-    def _plan(self, limit: float) -> tuple[Any, ...]:
+    def _plan(self, limit: float) -> tuple[np.ndarray, int, int, int, float]:
         return self._heads, int(self.distinct), int(self.bias), self._first, limit
 
     def _scratch(self, n_values: int) -> np.ndarray:

@@ -151,6 +151,10 @@ class PolynomialView(Matrix):
         self.feature_names, self.is_sparse = source.feature_names, source.is_sparse
 
     @property
+    def values(self) -> "PolynomialView":
+        return self
+
+    @property
     def row_size(self) -> float:
         return self._source.row_size
 

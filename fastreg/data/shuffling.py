@@ -1,8 +1,8 @@
 """The rows of a Source in random order, a buffer at a time, in constant memory.
 
 Rows that can be read in any order are cut into strata, and each stratum into runs. A buffer takes
-one run from every stratum (after CorgiPile, Xu et al. 2022), so it resembles the whole even when the
-rows are sorted. An array is read in place, by row number.
+one run from every stratum (after CorgiPile, Xu et al. 2022), so it resembles the whole even when
+the rows are sorted. An array is read in place, by row number.
 
 Memory is slow to yield random rows. So a buffer is dealt into windows, which take a piece of every
 run and are shuffled. While a kernel steps through one window, it fetches the next in order.

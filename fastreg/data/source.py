@@ -14,7 +14,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from fastreg.data.block import Block, Index
+from fastreg.data.block import Block, Index, concatenate
 from fastreg.data.matrices import as_numbers
 from fastreg.data.threads import map_in_order, serial_blas
 
@@ -149,3 +149,9 @@ class Source(ABC):
         changed = object.__new__(type(self))
         vars(changed).update(self.__dict__, **attributes)
         return changed
+
+
+def gathered(source: Source, step: Callable[[Block], Block] = lambda block: block) -> Block:
+    """One pass: a copy of all the rows, after `step`, as one block."""
+    blocks: list[Block] = source.reduce(lambda block: [step(block)], operator.iadd)
+    return concatenate(blocks)

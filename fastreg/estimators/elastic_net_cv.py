@@ -160,7 +160,7 @@ class LassoCV(ElasticNetCV):
     This is `ElasticNetCV` with `l1_ratio=1`, and has its other parameters and attributes.
     """
 
-    path = staticmethod(lasso_path)  # type: ignore[assignment]
+    path = staticmethod(lasso_path)
 
     def __init__(
         self,

@@ -13,12 +13,12 @@ from fastreg.data.block import Block, frozen, to_scipy
 from fastreg.data.folds import EMPTY_FOLD, split_rows
 from fastreg.data.labels import with_class_numbers
 from fastreg.data.predictions import block_margins
-from fastreg.data.source import Source
+from fastreg.data.source import Source, gathered
 from fastreg.estimators import parameters as check
 from fastreg.estimators.classifier import winners
 from fastreg.estimators.logistic import LogisticModel, LogisticRegression
 from fastreg.estimators.probabilities import log_one_against_rest, log_softmax
-from fastreg.estimators.selection import gathered, require_scorer, scorer_on, targets_of
+from fastreg.estimators.selection import require_scorer, scorer_on, targets_of
 from fastreg.solvers.columns import EPS
 from fastreg.solvers.logistic.fit import MAX_ITER, TOLERANCE, Fit
 from fastreg.solvers.logistic.survey import class_totals
@@ -151,7 +151,7 @@ class LogisticRegressionCV(LogisticModel):
         else:  # the mean of several optima is the optimum of nothing
             objective, unknown = self._objective(1.0, ratio), np.full(1, np.nan)
             mean = {"coef": start[0], "intercept": start[1], "solver": "mean_of_folds"}
-            fit = Fit(Solution(**mean, objectives=unknown, gap=np.inf))  # type: ignore[arg-type]
+            fit = Fit(Solution(**mean, objectives=unknown, gap=np.inf))
         passes = fit.solution.n_passes + int(trials.each("n_passes").sum()) + len(trials.scores)
         fit = fit._replace(solution=replace(fit.solution, n_passes=passes))
 

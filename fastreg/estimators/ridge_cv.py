@@ -8,21 +8,20 @@ from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 
 from fastreg.data.block import to_scipy
 from fastreg.data.folds import split_rows
-from fastreg.data.source import Source
+from fastreg.data.source import Source, gathered
 from fastreg.data.threads import map_in_order, serial_blas
 from fastreg.estimators import parameters as check
 from fastreg.estimators.base import LinearRegressor
 from fastreg.estimators.least_squares import Ridge
 from fastreg.estimators.selection import (
     QUADRATIC,
-    gathered,
     plain_cv,
     quadratic_scores,
     require_scorer,
     scorer_on,
     targets_of,
 )
-from fastreg.solvers.least_squares import _choose
+from fastreg.solvers.least_squares import choose_method
 from fastreg.solvers.leave_one_out import leave_one_out
 from fastreg.solvers.moments import Moments
 from fastreg.solvers.objective import Objective
@@ -182,7 +181,7 @@ class RidgeCV(MultiOutputMixin, LinearRegressor):
     ) -> _Search:
         weakest = at_strength(objective, alphas.min())
         splits = split_rows(source, plain_cv(self.cv, source.n_rows), groups)
-        folds = Folds(source, splits, _choose(source, weakest) == "cholesky", weakest)
+        folds = Folds(source, splits, choose_method(source, weakest) == "cholesky", weakest)
 
         def scores_of(fold: Fold) -> Any:
             coef, intercept = ridge_path(fold.train, objective, alphas)

@@ -10,8 +10,8 @@ from sklearn.metrics import check_scoring
 from sklearn.model_selection import KFold
 
 from fastreg.data.arrays import ArraySource
-from fastreg.data.block import Block, concatenate
-from fastreg.data.source import Source
+from fastreg.data.block import Block
+from fastreg.data.source import Source, gathered
 from fastreg.estimators.base import r_squared
 from fastreg.solvers.validation import Errors
 
@@ -49,10 +49,6 @@ def scorer_on(model: Any, y: np.ndarray, weight: np.ndarray) -> Callable[[Any, A
     scorer = check_scoring(model, model.scoring)
     weighted = {"sample_weight": weight} if len(weight) else {}
     return lambda candidate, X: scorer(candidate, X, y, **weighted)
-
-
-def gathered(source: Source, step: Callable[[Block], Block] = lambda block: block) -> Block:
-    return concatenate(source.reduce(lambda block: [step(block)], list.__iadd__))
 
 
 def targets_of(source: Source) -> Block:

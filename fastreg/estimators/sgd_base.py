@@ -18,9 +18,9 @@ from fastreg.data.source import Source
 from fastreg.estimators import parameters as check
 from fastreg.estimators.base import LinearModel
 from fastreg.kernels.step_state import CLOCK_SIZE
+from fastreg.solvers.sgd.fit import fit_sgd
 from fastreg.solvers.sgd.plan import SCHEDULES, Plan
 from fastreg.solvers.sgd.progress import Progress, continue_on_row, continue_sgd
-from fastreg.solvers.sgd.solve import solve_sgd
 from fastreg.solvers.solution import Solution
 
 _PLANNED = (
@@ -160,7 +160,7 @@ class SGDModel(LinearModel):
         initial = self._initial((n_outputs, source.n_features), coef, intercept)
         if validation is None and self.early_stopping:
             training, validation = hold_out(source, check.number(self, "validation_fraction"), seed)
-        solution, progress, best_epoch = solve_sgd(training, plan, initial, seed, validation, calm)
+        solution, progress, best_epoch = fit_sgd(training, plan, initial, seed, validation, calm)
         if plan.tol > -np.inf and not solution.converged:
             warnings.warn(
                 f"{type(self).__name__} was still improving after max_iter={plan.max_iter} epochs. "

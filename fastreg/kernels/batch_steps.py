@@ -3,7 +3,14 @@
 import numpy as np
 from numba import uint64
 
-from fastreg.kernels.step_rows import Buffer, Scratch, add_row, count_outputs, list_entries, row_loss
+from fastreg.kernels.step_rows import (
+    Buffer,
+    Scratch,
+    add_row,
+    count_outputs,
+    list_entries,
+    row_loss,
+)
 from fastreg.kernels.step_state import SCALE, SCALES, THRESHOLD, Rule, State, publish, soft
 from fastreg.kernels.steps import begin_step, end_step, move_intercept
 from fastreg.kernels.uncounted import inline, kernel
@@ -101,7 +108,9 @@ def batch_steps(
         count = 0
         if len(seen):
             for position in range(first, last):
-                for e in range(list_entries(buffer.X, buffer.rows[position], state.centre, scratch)):
+                for e in range(
+                    list_entries(buffer.X, buffer.rows[position], state.centre, scratch)
+                ):
                     touched[count] = j = scratch.columns[e]
                     count += not seen[j]
                     seen[j] = True

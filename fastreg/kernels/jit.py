@@ -33,7 +33,7 @@ class _Cache(FunctionCache):
         return (*super()._index_key(sig, codegen), _digest(module))
 
 
-def _compile(function: Function, *, cached: bool, **flags: Any) -> Function:
+def compile_with(function: Function, *, cached: bool, **flags: Any) -> Function:
     compiled = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **flags)
     if cached:
         with suppress(RuntimeError):  # no writable cache folder: compile in each process
@@ -43,19 +43,19 @@ def _compile(function: Function, *, cached: bool, **flags: Any) -> Function:
 
 def kernel(function: Function) -> Function:
     """Compile and cache a function whose sums may be reordered, so that they vectorise."""
-    return _compile(function, cached=True, fastmath=REORDER)
+    return compile_with(function, cached=True, fastmath=REORDER)
 
 
 def strict_kernel(function: Function) -> Function:
     """Compile and cache a function whose arithmetic runs exactly as written."""
-    return _compile(function, cached=True, fastmath=False)
+    return compile_with(function, cached=True, fastmath=False)
 
 
 def inline(function: Function) -> Function:
     """Compile a small function into the kernels that call it. Its sums may be reordered."""
-    return _compile(function, cached=False, fastmath=REORDER, forceinline=True)
+    return compile_with(function, cached=False, fastmath=REORDER, forceinline=True)
 
 
 def strict_inline(function: Function) -> Function:
     """As `inline`, with arithmetic exactly as written, whatever the caller allows."""
-    return _compile(function, cached=False, fastmath=False, forceinline=True)
+    return compile_with(function, cached=False, fastmath=False, forceinline=True)

@@ -2,9 +2,12 @@
 
 from fastreg.data import Block, Source, as_source, chunks
 from fastreg.data.views import Transformed
+from fastreg.solvers.elastic_net import solve_elastic_net
 from fastreg.solvers.least_squares import solve_least_squares
+from fastreg.solvers.logistic import solve_logistic
 from fastreg.solvers.moments import Moments
 from fastreg.solvers.objective import Objective
+from fastreg.solvers.sgd.solve import solve_sgd
 from fastreg.solvers.solution import Solution
 
 __all__ = [
@@ -16,5 +19,8 @@ __all__ = [
     "Transformed",
     "as_source",
     "chunks",
+    "solve_elastic_net",
     "solve_least_squares",
+    "solve_logistic",
+    "solve_sgd",
 ]

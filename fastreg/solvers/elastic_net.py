@@ -161,8 +161,11 @@ def _prepare(
     data: Source | Moments, objective: Objective, method: str
 ) -> tuple[Any, Penalty, float]:
     """Read the data once. Returns it as a problem, with the penalty and the objective's unit."""
-    by_sets = method == "working_set" and isinstance(data, Source)
-    problem = Wide(data, objective) if by_sets else _Tall(data, objective)
+    problem: Wide | _Tall
+    if method == "working_set" and isinstance(data, Source):
+        problem = Wide(data, objective)
+    else:
+        problem = _Tall(data, objective)
     l1, l2, unit = objective.strengths(problem.variance, problem.total_weight)
     return problem, make_penalty(l1, l2, objective.positive), unit
 

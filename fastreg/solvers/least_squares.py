@@ -37,7 +37,7 @@ def _dual_bytes(source: ArraySource) -> float:
     return 96.0 * source.n_rows**2
 
 
-def _choose(source: Source, objective: Objective) -> str:
+def choose_method(source: Source, objective: Objective) -> str:
     p = source.n_features
     if p <= _FEW_FEATURES:
         return "cholesky"
@@ -74,9 +74,11 @@ def fit_least_squares(
         return Fit(solve_moments(data, objective, factorise(data, objective), method, 0), data)
 
     if method == "auto":
-        method = _choose(data, objective)
+        method = choose_method(data, objective)
     elif (
-        method != "cg" and _choose(data, objective) == "dual" and data.n_features > _LARGEST_SPARSE
+        method != "cg"
+        and choose_method(data, objective) == "dual"
+        and data.n_features > _LARGEST_SPARSE
     ):
         method = "dual"  # the same factorisation, of the smaller Gram matrix
     if method == "cg":

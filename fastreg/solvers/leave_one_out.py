@@ -14,7 +14,7 @@ import numpy as np
 from fastreg.data.arrays import ArraySource
 from fastreg.data.block import Block, concatenate, frozen, to_scipy
 from fastreg.data.memory import require_memory
-from fastreg.data.source import Source
+from fastreg.data.source import Source, gathered
 from fastreg.data.threads import serial_blas
 from fastreg.data.views import Transformed
 from fastreg.kernels.rows import Csr
@@ -126,7 +126,7 @@ def _residuals_of_few(
     source: Source, few: Block, objective: Objective, ratios: np.ndarray
 ) -> np.ndarray:
     """The fit to all other rows is a Gaussian prior for these, whose errors then covary."""
-    others = measure(Transformed(source, partial(_without, few.origin)))[0]
+    others = measure(Transformed(source, partial(_without, np.asarray(few.origin))))[0]
     if others.weight == 0:
         return _dual(_as_source(few), objective, ratios)[0]
     spectrum = ridge_spectrum(others, objective, factorise(others, objective))
@@ -229,8 +229,7 @@ def leave_one_out(
         return _primal(source, weakest, ratios, keep)
     if not isinstance(source, ArraySource):
         require_memory(16.0 * n * source.row_size, f"Holding {n:,} wide rows", _USE_FOLDS)
-        rows = concatenate(source.reduce(lambda block: [block], list.__iadd__))
-        source = _as_source(rows).configured(source.n_jobs, source.verbose)
+        source = _as_source(gathered(source)).configured(source.n_jobs, source.verbose)
     residuals, variance, passes = _dual(source, weakest, ratios)
     weight = source.without_features().read(slice(None)).full_weight()
     squares = np.tensordot(weight, residuals**2, 1)

@@ -116,7 +116,8 @@ def _absorb(total: Moments, part: Moments) -> Moments:
     return replace(total, n_rows=n_rows, twofold_weight=weight, sharp=sharp)
 
 
-def _of_block(block: Block, exact: bool) -> Moments:
+def first_moments(block: Block, exact: bool) -> Moments:
+    """From one read of a block. They are sharp only if `exact`."""
     p = block.X.shape[1]
     q = p + block.y.shape[1]
     weight, mean, cross = (0.0, 0.0), np.zeros((2, q)), np.zeros((2, q, q))
@@ -129,7 +130,7 @@ def _of_block(block: Block, exact: bool) -> Moments:
 
 def _first_read(n_rows: int, n_features: int, reduce: Reducer) -> Moments:
     exact = n_rows * n_features**2 <= 2**16  # on tiny data it is free
-    return reduce(partial(_of_block, exact=exact), _absorb)
+    return reduce(partial(first_moments, exact=exact), _absorb)
 
 
 def _second_read(rough: Moments, reduce: Reducer) -> tuple[Moments, int]:
@@ -144,7 +145,7 @@ def _second_read(rough: Moments, reduce: Reducer) -> tuple[Moments, int]:
     # Exact sums cost no more than sharpening on few columns, or on fewer rows than weak columns.
     nearly_dependent = pivoted.lower.shape[1] > pivoted.n_strong
     if (p <= _NARROW and nearly_dependent) or rough.n_rows <= 3 * len(pivoted.weak):
-        return reduce(partial(_of_block, exact=True), _absorb), 1
+        return reduce(partial(first_moments, exact=True), _absorb), 1
     sharpen(rough.weight, rough.twofold_mean, rough.twofold_cross, pivoted, reduce)
     return replace(rough, sharp=True), 1
 
@@ -161,7 +162,9 @@ def block_moments(block: Block) -> Moments:
 def moments_bytes(source: Source) -> float:
     """The working memory of `measure`: each block in flight carries its own matrices."""
     q = source.n_features + source.n_targets + 1
-    blocks = np.inf if source.n_rows is None else np.ceil(source.n_rows / _block_rows(source))
+    blocks = (
+        np.inf if source.n_rows is None else np.ceil(source.n_rows / moments_block_rows(source))
+    )
     return 24.0 * q * q * (1 + min(blocks, count_threads(source.n_jobs) + 1))
 
 
@@ -173,7 +176,7 @@ def require_moments_fit(source: Source) -> None:
     )
 
 
-def _block_rows(source: Source) -> int:
+def moments_block_rows(source: Source) -> int:
     """Enough rows that building a block's matrix outweighs centring and merging it."""
     rows = max(_LEAST_ROWS, 2 * source.n_features)
     if source.is_sparse:
@@ -193,7 +196,7 @@ def measure(
     finds that the rough moments suffice, as they may under a penalty.
     """
     require_moments_fit(source)
-    reduce = partial(source.reduce, block_rows=_block_rows(source))
+    reduce = partial(source.reduce, block_rows=moments_block_rows(source))
     passes = 1
     if source.n_rows is None or not source.seekable:
         moments = reduce(block_moments, _absorb)

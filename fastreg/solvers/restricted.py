@@ -63,7 +63,7 @@ class Task(NamedTuple):
         sizes = norms + (norms > 0) * np.abs(self.mean[index]) * np.sqrt(self.X.stats.weight)
         gain = 0.0
         free = np.flatnonzero((alpha * (penalty.l1 + penalty.l2) == 0) & (norms > 0))
-        if not gram_fits(np.count_nonzero(coef[free])):
+        if not gram_fits(int(np.count_nonzero(coef[free]))):
             pull = np.where(positive & (coef[free] == 0), slope[free].clip(0), slope[free])
             gain, sizes[free] = float(np.sum((pull / norms[free]) ** 2)) / 2, 0.0
         gap, value, noise = duality_gap(coef, slope, loss, frozen(sizes), penalty, float(alpha))
@@ -83,7 +83,7 @@ class GramSet:
         self._state = new_state(0)
 
     def suits(self, size: int, reused: bool) -> bool:
-        """A sweep costs the set's size for each column here, and the rows on the columns themselves.
+        """Here a column's step costs the set's size; on the columns themselves, the rows.
 
         Along a path the factor is `reused`, which pays for a larger matrix.
         """

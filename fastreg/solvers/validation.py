@@ -24,10 +24,10 @@ from fastreg.data.threads import count_threads
 from fastreg.solvers.columns import NO_WEIGHT, ColumnStats, block_stats, resolved_variance
 from fastreg.solvers.moments import (
     Moments,
-    _block_rows,
-    _of_block,
     block_moments,
+    first_moments,
     measure,
+    moments_block_rows,
     moments_bytes,
 )
 from fastreg.solvers.normal_equations import factorise
@@ -40,7 +40,7 @@ _TINY_WORK = 2**16  # products; up to here exact sums are free
 def _of_pieces(cells: Cells, rough: bool, block: Block) -> dict[int, Moments]:
     def of_piece(piece: Block) -> Moments:
         if rough and piece.n_rows * piece.X.shape[1] ** 2 > _TINY_WORK:
-            return _of_block(piece, exact=False)
+            return first_moments(piece, exact=False)
         return block_moments(piece)
 
     return {cell: of_piece(piece) for cell, piece in cells.pieces(block)}
@@ -57,7 +57,7 @@ class CellMoments:
 
     def __init__(self, source: Source, cells: Cells) -> None:
         self.source, self.cells = source, cells
-        block_rows = _block_rows(source)
+        block_rows = moments_block_rows(source)
         if not isinstance(cells, Runs):  # every block is shared out among the cells
             block_rows *= min(cells.count, 3)
         # Rows that can be read again are sharpened later, and only if a fit needs it.

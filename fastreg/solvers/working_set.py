@@ -65,9 +65,8 @@ class Wide:
         return self._slopes(self._y * self._root)
 
     def _task(self, target: int, penalty: Penalty, max_iter: int) -> Task:
-        columns = self._root, self._column_mean, self.norms
-        rest = float(self.at_zero[target]), penalty, self._fit_intercept, max_iter
-        return Task(self._X, self._y[target], *columns, *rest)
+        data = self._X, self._y[target], self._root, self._column_mean, self.norms
+        return Task(*data, float(self.at_zero[target]), penalty, self._fit_intercept, max_iter)
 
     def slope_when_empty(self, target: int, penalty: Penalty) -> np.ndarray:
         """`X.T @ residual` of the fit that uses the unpenalised columns alone."""
@@ -143,7 +142,7 @@ class _Search:
         kept = (self._support | ((l1 == 0) & (not positive))) & (norms > 0)
         reach = max(2 * (self._seen - least_alpha), _MARGIN * self._seen)
         near = np.flatnonzero((self._room <= reach * l1) & ~kept & (norms > 0))
-        size = np.count_nonzero(kept)
+        size = int(np.count_nonzero(kept))
         # Sweeps over a set that is small beside X cost less than the pass that would enlarge it.
         least = max(100, min(len(norms) // 40, self._task.X.n_rows // 2))
         most = max(1000, 3 * size) if self._task.X.is_sparse else max(least, size)

@@ -136,7 +136,7 @@ def _bit_generator(state: Fields) -> Any:
 
 def _random_state(fields: Fields) -> np.random.RandomState:
     random = np.random.RandomState(_bit_generator(fields))
-    random.set_state(fields)  # type: ignore[arg-type]
+    random.set_state(fields)
     return random
 
 
@@ -168,5 +168,5 @@ def require_model(value: object) -> None:
     if not any(type(value) is kinds()[name].type for name in (*ESTIMATORS, "Pipeline", "Moments")):
         raise TypeError(
             "A saved file holds one of fastreg's own estimators, a Pipeline of them, or Moments, "
-            f"not a {type(value).__module__}.{type(value).__name__}. The order is save(model, path)."
+            f"not a {type(value).__module__}.{type(value).__name__}. Call save(model, path)."
         )

@@ -32,7 +32,9 @@ MODELS = {
     "logistic": lambda: fr.LogisticRegression(C=np.inf).fit(X, np.arange(40) % 2),
     "logistic_cv": lambda: fr.LogisticRegressionCV(Cs=2, cv=2).fit(X, LABELS),
     "sgd_regressor": lambda: fr.SGDRegressor(random_state=0).partial_fit(X, Y),
-    "sgd_classifier": lambda: fr.SGDClassifier(eta0=0.1, average=True, random_state=0).fit(X, LABELS),
+    "sgd_classifier": lambda: fr.SGDClassifier(eta0=0.1, average=True, random_state=0).fit(
+        X, LABELS
+    ),
     "polynomial": lambda: make_pipeline(fr.PolynomialFeatures(lazy=True), fr.Ridge()).fit(FRAME, Y),
     "moments": lambda: fr.Moments.from_data(X, Y),
 }

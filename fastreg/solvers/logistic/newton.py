@@ -102,6 +102,10 @@ class _Newton:
             excess = -float(np.vdot(gradient, direction)) / 2
             if len(descent.values) > _POLISHING_STEPS:
                 self.target = self.tol
+            if not step and problem.may_separate(excess):  # polishing would round the signs away
+                self._judge(base, excess)
+                if descent.separated:
+                    return True
             at_rounding = previous <= excess < 1e-19 * descent.values[-1]
             if at_rounding or self._forecast(base, excess) <= self.target * descent.values[-1]:
                 if self._judge(base, excess) or descent.separated:
@@ -145,8 +149,8 @@ class _Newton:
             gap = problem.gap(point, correction)
             # Newton still moves some rows a long way, for no gain: their margins have no limit.
             exact = base.anchor is point.params and base.loss is problem.loss
-            endless = correction.reach >= FARTHEST and excess < 1e-7 * problem.row_weight
-            descent.separated = exact and endless and not problem.penalised
+            endless = correction.reach >= FARTHEST and problem.may_separate(excess)
+            descent.separated = exact and endless
         elif self.certified and problem.penalised:
             gap = free_gap(problem, point)
         self.looseness *= gap / forecast if forecast > 0 else 1.0

@@ -76,6 +76,10 @@ class Problem:
         """Whether the loss is so near 0 that every row lies on its own side."""
         return not self.penalised and self.value(point) < 1e-4 * self.row_weight
 
+    def may_separate(self, excess: float) -> bool:
+        """Whether so little is left to gain that a long Newton step would show separation."""
+        return not self.penalised and excess < 1e-7 * self.row_weight
+
     @cached_property
     def _size(self) -> np.ndarray:
         return np.sqrt(np.append(self.survey.variance + self.survey.mean**2, 1.0))

@@ -87,7 +87,7 @@ class _Proximal:
             self.hessian, worth = None, self._sweeps_for_hessian(int(chosen.sum()))
             if self.sweeps < worth:
                 self.columns = self.columns or OnColumns(self.problem)
-                likely = self._likely().any(axis=0) & self.problem.loss.source.is_sparse
+                likely = np.asarray(self._likely().any(axis=0)) & self.problem.loss.source.is_sparse
                 step = self.columns.step(descent.point, chosen, likely, min(worth, _MOST_SWEEPS))
                 self.sweeps = self.columns.sweeps if self.columns.sweeps < _MOST_SWEEPS else 1e300
                 return step
@@ -100,8 +100,8 @@ class _Proximal:
             return free_gap(problem, point)
         correction = hessian.loss.correction(point.params, hessian.anchor, step)
         exact = hessian.anchor is point.params and hessian.loss is problem.loss
-        endless = correction.reach >= FARTHEST and excess < 1e-7 * problem.row_weight
-        self.descent.separated = exact and endless and not problem.penalised
+        endless = correction.reach >= FARTHEST and problem.may_separate(excess)
+        self.descent.separated = exact and endless
         return problem.gap(point, correction)
 
     def run(self, max_iter: int, polish: bool) -> Descent:
@@ -119,6 +119,10 @@ class _Proximal:
                     break
             step = self._step()
             fall = rate_of_fall(problem, descent.point, step)
+            if self.hessian and problem.may_separate(fall / 2):  # as in `newton`
+                descent.gap = self._gap(step, fall / 2) / value
+                if descent.separated:
+                    break
             forecast = fall
             if self.hessian and self.hessian.loss.stands_for is not None and certified:
                 forecast *= self.hessian.loss.stands_for.mean()

@@ -81,7 +81,7 @@ class OnColumns:
     ) -> np.ndarray:
         """`likely` columns are gathered along with the chosen ones, to spare a later pass."""
         problem, k, chosen = self.problem, len(chosen), chosen[:, :-1]
-        self._hold(chosen.any(axis=0), likely[:-1])
+        self._hold(np.asarray(chosen.any(axis=0)), likely[:-1])
         columns = [self._some(mine) for mine in chosen]
         raw = problem.loss.model(point.params).raw.copy()
         margins = [combine(columns[c], raw[c, :-1][chosen[c]]) + raw[c, -1] for c in range(k)]

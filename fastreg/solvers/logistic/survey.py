@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg.data.block import Block
+from fastreg.data.labels import require_class_numbers
 from fastreg.data.source import Source
 from fastreg.solvers.columns import ColumnStats, column_stats, without_offsets
 from fastreg.solvers.logistic.loss import LogLoss
@@ -48,10 +49,8 @@ class Survey(NamedTuple):
 
 
 def _tally(n_classes: int, block: Block) -> np.ndarray:
-    labels = block.y[:, 0]
-    if not ((labels >= 0) & (labels < n_classes) & (labels == np.floor(labels))).all():
-        raise ValueError(f"y must hold class numbers from 0 to {n_classes - 1}. Encode the labels.")
-    return np.bincount(labels.astype(np.intp), block.full_weight(), n_classes)
+    require_class_numbers(block, n_classes)
+    return np.bincount(block.y[:, 0].astype(np.intp), block.full_weight(), n_classes)
 
 
 def class_totals(source: Source, n_classes: int) -> np.ndarray:
@@ -80,7 +79,7 @@ def survey(
     if n_rows is None:
         stats, passes = column_stats(source), 1
         n_rows = stats.n_rows
-    elif source.seekable and n_rows * source.row_size <= SMALL:
+    if n_rows * source.row_size <= SMALL:
         rows = n_rows if n_rows * source.row_size * k <= SMALL / 2 else -(-n_rows // 2)
         source = Held(source, list(source.blocks(min(rows, 2 * source.block_rows))))
 

@@ -15,6 +15,7 @@ from fastreg.solvers.sgd.history import History
 from fastreg.solvers.sgd.steps import Descent, full_gradient
 
 _MEMORY = 20  # earlier steps that shape the next
+_CREEPING = 10  # among a hinge's kinks, steps creep on for ever; a few slow ones are normal
 
 
 @serial_blas
@@ -64,6 +65,8 @@ def descend_in_batch(descent: Descent, history: History, reach: float) -> tuple[
     def after_step(intermediate_result: OptimizeResult) -> None:
         record(intermediate_result.x)
         if history.validation is not None and history.is_stalled:
+            raise StopIteration
+        if plan.loss == "hinge" and history.stalled >= _CREEPING * plan.n_iter_no_change:
             raise StopIteration
 
     converged = True

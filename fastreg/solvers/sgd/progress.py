@@ -121,8 +121,12 @@ def continue_on_row(
     n_rows, weight, mean, variance, full = stats
     table, clock, mean, variance = table.copy(), clock.copy(), mean.copy(), variance.copy()
     n_rows, weight, model = n_rows + 1, weight + 1.0, np.empty((n_outputs, len(mean)))
-    loss, penalty = online_step(X, y, rule, table, clock, mean, variance, n_rows, weight, warm, model)
+    loss, penalty = online_step(
+        X, y, rule, table, clock, mean, variance, n_rows, weight, warm, model
+    )
     if not math.isfinite(loss + penalty):
         return None
     stats = ColumnStats(n_rows, weight, mean, variance, full)
-    return _solution(plan, model, loss, penalty), Progress(table, clock, rule, stats, seed, calm, warm)
+    return _solution(plan, model, loss, penalty), Progress(
+        table, clock, rule, stats, seed, calm, warm
+    )

@@ -1,4 +1,4 @@
-"""What a descent learns of its rows beforehand: the columns' statistics, and whether y is sorted."""
+"""What a descent learns beforehand: the columns' statistics, and whether y is sorted."""
 
 from typing import NamedTuple
 

@@ -1,0 +1,139 @@
+"""A whole fit by gradient descent over a Source."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg.data.block import Block
+from fastreg.data.shuffling import BUFFER_SIZE, Shuffler, buffer_of, concatenate_all
+from fastreg.data.source import NO_ROWS, Source
+from fastreg.kernels.step_state import view_state
+from fastreg.solvers.columns import NO_WEIGHT, ColumnStats
+from fastreg.solvers.sgd.batch import descend_in_batch
+from fastreg.solvers.sgd.history import History, path_arrays
+from fastreg.solvers.sgd.plan import Plan
+from fastreg.solvers.sgd.progress import Progress, epoch_seed, first_table, tune_to
+from fastreg.solvers.sgd.steps import Descent
+from fastreg.solvers.sgd.survey import survey
+from fastreg.solvers.solution import Solution
+
+
+class Fit(NamedTuple):
+    solution: Solution
+    progress: Progress
+    best_epoch: int  # counting from 1
+
+
+def _is_trivial(plan: Plan, stats: ColumnStats) -> bool:
+    """Whether y is constant, so that a start from nothing is exact."""
+    return not stats.variance[-1] and (plan.fit_intercept or not stats.mean[-1])
+
+
+def fit_sgd(
+    source: Source,
+    plan: Plan,
+    initial: np.ndarray,
+    seed: int = 0,
+    validation: Source | None = None,
+    calm: float = 0.0,
+) -> Fit:
+    """Descend from `initial`, whose rows are [coef intercept], one for each output.
+
+    For a classifier y holds class numbers. With `validation`, the best epoch on it is returned.
+    """
+    if source.n_rows == 0:
+        raise ValueError(NO_ROWS)
+    tuned, warm, stats, n_passes = plan.rule.tuned, bool(initial.any()), None, 0
+    shuffler = plan.batch_size and Shuffler(source, plan.shuffle, plan.batch_size, len(initial))
+    unsure_of_order = shuffler and plan.shuffle and not source.seekable
+    if tuned or unsure_of_order:
+        found, n_passes = survey(source), 1
+        if not found.stats.weight:
+            raise ValueError(NO_WEIGHT)
+        stats = found.stats if tuned else None
+        if shuffler and unsure_of_order and found.is_sorted:
+            shuffler.sample_each_pass(found.stats.n_rows)
+    if stats is not None and plan.regresses and _is_trivial(plan, stats):
+        initial, warm = np.zeros_like(initial), False
+    table, clock = first_table(plan, initial, stats)
+    state, reach = view_state(plan.rule, table, clock), 0.0
+    if stats is not None:
+        reach = tune_to(stats, plan, state, stats.n_rows, warm)
+        still = np.flatnonzero(state.rate[:-1] == 0)  # constant columns: the intercept takes over
+        state.weights[:, still] = state.start[:, still] = 0.0
+
+    small = source.n_rows is not None and source.n_rows <= source.block_rows
+    data = concatenate_all(source, source.block_rows) if small and not shuffler else source
+    descent, history = Descent(plan, state, data, calm), History(plan, validation)
+    resumable = True
+    if stats is not None and (plan.batch_size or math.inf) >= stats.n_rows and not plan.average:
+        converged, passes = descend_in_batch(descent, history, reach)
+        resumable = False
+    else:
+        if isinstance(data, Block) and _runs_unwatched(plan, validation):
+            converged = _many_whole_steps(descent, history, data)
+        else:
+            converged = _epochs(descent, history, shuffler or None, seed)
+        passes = len(history.train_losses)
+        descent.require_sound(history.train_losses[history.best_epoch - 1], growth=1e4)
+
+    assert history.model is not None
+    n_iter = len(history.train_losses)
+    solution = Solution(
+        coef=history.model[:, :-1],
+        intercept=history.model[:, -1],
+        solver=plan.name,
+        objectives=np.array([history.objective]),
+        gap=history.gain,
+        converged=converged,
+        n_iter=n_iter,
+        n_passes=n_passes + passes + len(history.validation_losses),
+        history=history.arrays() | path_arrays(descent.path),
+    )
+    kept = table if resumable and history.best_epoch == n_iter else None
+    progress = Progress(kept, clock, plan.rule, stats, seed, descent.calm, warm)
+    return Fit(solution, progress, history.best_epoch)
+
+
+def _epochs(descent: Descent, history: History, shuffler: Shuffler | None, seed: int) -> bool:
+    """Returns whether it stopped before `max_iter`."""
+    plan = descent.plan
+    for _ in range(plan.max_iter):
+        flat = False
+        if shuffler is None:
+            tally, flat = descent.whole_step()
+        else:
+            tally = descent.run(shuffler.epoch(epoch_seed(seed, descent.steps)))
+        if not tally.n_rows:
+            raise ValueError(NO_WEIGHT)
+        history.record(tally.mean, *descent.model())
+        if flat:
+            return True
+        if history.is_stalled:
+            if plan.learning_rate == "adaptive" and plan.eta0 / descent.slowdown > 1e-6:
+                descent.slowdown, history.stalled = 5 * descent.slowdown, 0
+            elif shuffler or not _runs_unwatched(plan, history.validation):
+                return True
+    return False
+
+
+def _runs_unwatched(plan: Plan, validation: Source | None) -> bool:
+    """Whether a batch descent ends by its gradient alone."""
+    by_gradient = plan.loss != "hinge" or plan.tol == -math.inf  # a kink keeps its slope
+    return by_gradient and validation is None and plan.learning_rate not in ("auto", "adaptive")
+
+
+def _many_whole_steps(descent: Descent, history: History, block: Block) -> bool:
+    """On few rows a step is quicker than a call from Python, so each call takes many."""
+    buffer, left, flat = buffer_of(block), descent.plan.max_iter, False
+    if not len(buffer.rows):
+        raise ValueError(NO_WEIGHT)
+    most = max(1, BUFFER_SIZE // (descent.state.weights.size * block.n_rows + 100))
+    while left and not flat:
+        # The last step goes alone, so that the history sees the fall over it.
+        losses, flat = descent.whole_steps(buffer, min(most, max(1, left - 1)))
+        history.train_losses.extend(losses[:-1].tolist())
+        history.record(float(losses[-1]), *descent.model())
+        left -= len(losses)
+    return flat

@@ -1,0 +1,58 @@
+"""The functional API: every solver reaches the same minimum of an Objective as SciPy does."""
+
+import numpy as np
+import pytest
+from scipy.optimize import minimize
+
+from fastreg import solvers
+from fastreg.solvers import Objective, as_source
+
+LOSSES = {
+    "squared_error": lambda y, margin: (y - margin) ** 2 / 2,
+    "log_loss": lambda y, margin: np.logaddexp(0, margin) - y * margin,
+}
+
+
+@pytest.mark.parametrize("averaged", [False, True])
+@pytest.mark.parametrize(
+    ("solver", "loss", "l1", "accuracy"),
+    [
+        ("solve_least_squares", "squared_error", 0.0, 1e-7),
+        ("solve_elastic_net", "squared_error", 0.02, 1e-7),
+        ("solve_logistic", "log_loss", 0.02, 1e-7),
+        ("solve_sgd", "squared_error", 0.02, 1e-2),
+        ("solve_sgd", "log_loss", 0.02, 1e-2),
+    ],
+)
+def test_the_minimum_is_that_of_the_written_objective(solver, loss, l1, accuracy, averaged, rng):
+    X, weight = rng.normal(size=(2000, 3)), rng.integers(4, size=2000) * 1.0
+    y = (X @ [1, -2, 0.5] + rng.logistic(size=2000) > 1) * 1.0
+    total = weight.sum()
+    l1, l2 = np.array([l1, 0.3]) * (1 if averaged else total)
+
+    def value(params):
+        coef, summed = params[1:], weight @ LOSSES[loss](y, X @ params[1:] + params[0])
+        return 3 * summed / (total if averaged else 1) + l1 * abs(coef).sum() + l2 / 2 * coef @ coef
+
+    objective = Objective(loss=loss, loss_weight=3, averaged=averaged, l1=l1, l2=l2)
+    solution = getattr(solvers, solver)(as_source(X, y, weight), objective)
+    best = minimize(value, np.ones(4), method="Powell", tol=1e-12).fun
+    assert value(np.append(solution.intercept, solution.coef)) == pytest.approx(best, accuracy)
+    assert solution.converged and solution.objective == pytest.approx(best, 5 * accuracy)
+
+
+@pytest.mark.parametrize(
+    ("solver", "terms", "message"),
+    [
+        ("solve_least_squares", {"l1": 1}, "l1"),
+        ("solve_elastic_net", {"loss": "log_loss"}, "squared_error"),
+        ("solve_logistic", {"loss": "log_loss", "positive": True}, "positive"),
+        ("solve_logistic", {"loss": "log_loss"}, "class numbers"),
+        ("solve_sgd", {"loss": "hinge"}, "class numbers"),
+        ("solve_sgd", {"loss": "huber"}, "huber"),
+        ("solve_sgd", {"standardize": True}, "standardize"),
+    ],
+)
+def test_what_a_solver_cannot_minimise_is_refused(solver, terms, message):
+    with pytest.raises(ValueError, match=message):
+        getattr(solvers, solver)(as_source(np.eye(3), [0, 1, 5]), Objective(**terms))
