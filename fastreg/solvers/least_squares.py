@@ -73,13 +73,10 @@ def fit_least_squares(
         method = "cholesky" if method == "auto" else method
         return Fit(solve_moments(data, objective, factorise(data, objective), method, 0), data)
 
+    best = choose_method(data, objective)
     if method == "auto":
-        method = choose_method(data, objective)
-    elif (
-        method != "cg"
-        and choose_method(data, objective) == "dual"
-        and data.n_features > _LARGEST_SPARSE
-    ):
+        method = best
+    elif method != "cg" and best == "dual" and data.n_features > _LARGEST_SPARSE:
         method = "dual"  # the same factorisation, of the smaller Gram matrix
     if method == "cg":
         return Fit(solve_conjugate(data, objective, tol, max_iter or 10_000))

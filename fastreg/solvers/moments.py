@@ -162,9 +162,7 @@ def block_moments(block: Block) -> Moments:
 def moments_bytes(source: Source) -> float:
     """The working memory of `measure`: each block in flight carries its own matrices."""
     q = source.n_features + source.n_targets + 1
-    blocks = (
-        np.inf if source.n_rows is None else np.ceil(source.n_rows / moments_block_rows(source))
-    )
+    blocks = np.ceil((source.n_rows or np.inf) / moments_block_rows(source))
     return 24.0 * q * q * (1 + min(blocks, count_threads(source.n_jobs) + 1))
 
 
