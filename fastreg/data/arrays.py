@@ -6,10 +6,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastreg.data.block import UNWEIGHTED, Block, Index, frozen, refuse_value
-from fastreg.data.matrices import DenseMatrix, as_array, as_matrix, as_numbers
+from fastreg.data.matrices import READABLE, DenseMatrix, as_array, as_matrix, as_numbers
 from fastreg.data.source import Source
-
-_READABLE = np.dtype(np.float64), np.dtype(np.float32)
 
 
 class ArraySource(Source):
@@ -43,6 +41,12 @@ class ArraySource(Source):
                 f"{self.n_rows} rows and {name} has shape {values.shape}. Pass one {name} per row."
             )
         return values
+
+    @property
+    def long_block_rows(self) -> int:
+        """A view costs nothing, while Python restarts from a cold cache after every block."""
+        rows = self.block_rows
+        return max(rows, min(4 * rows, self.n_rows // 32)) if self.matrix.in_place else rows
 
     def without_features(self) -> "ArraySource":
         """The same y and weights beside an X of no columns, for passes that need none."""
@@ -108,7 +112,7 @@ def is_plain(values: Any, *shape: int) -> bool:
 
     The first length in `shape` is the most rows; there must be at least one.
     """
-    if type(values) is not np.ndarray or values.dtype not in _READABLE:
+    if type(values) is not np.ndarray or values.dtype not in READABLE:
         return False
     found = values.shape
     return len(found) == len(shape) and 0 < found[0] <= shape[0] and found[1:] == shape[1:]

@@ -15,6 +15,8 @@ from fastreg.kernels.layout import (
 )
 from fastreg.kernels.rows import Rows
 
+READABLE = np.dtype(np.float64), np.dtype(np.float32)
+
 
 class Matrix(ABC):
     """Rows that can be read in any order, and by several threads at once."""
@@ -24,6 +26,7 @@ class Matrix(ABC):
     feature_names: np.ndarray | None = None
     is_sparse = False
     by_columns = False  # whether it is dense and stored by columns, so that `rows` must transpose
+    in_place = False  # whether kernels can read all of it where it lies
 
     @property
     def row_size(self) -> float:
@@ -75,7 +78,10 @@ class DenseMatrix(Matrix):
 
     def __init__(self, values: Any) -> None:
         self.values, self.shape = values, values.shape
-        self.by_columns = isinstance(values, np.ndarray) and values.flags.fnc
+        if isinstance(values, np.ndarray):
+            flags = values.flags
+            self.by_columns = flags.fnc
+            self.in_place = flags.c_contiguous and flags.aligned and values.dtype in READABLE
 
     def cells(self, index: Index) -> np.ndarray:
         return as_numbers(np.asarray(self.values[index]), "X")
@@ -164,6 +170,8 @@ class SparseMatrix(Matrix):
         self.has_duplicates = not ordered and has_duplicates(
             *structure, np.zeros(values.shape[1], np.int64)
         )
+        plain = values.indices.dtype == np.int32 and values.dtype in READABLE
+        self.in_place = values.format == "csr" and plain and not self.has_duplicates
 
     @property
     def row_size(self) -> float:

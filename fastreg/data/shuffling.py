@@ -19,7 +19,7 @@ import numpy as np
 from fastreg.data.arrays import ArraySource
 from fastreg.data.block import UNWEIGHTED, Block, concatenate, frozen, pick
 from fastreg.data.labels import Reweighted
-from fastreg.data.matrices import DenseMatrix, SparseMatrix, as_matrix
+from fastreg.data.matrices import SparseMatrix, as_matrix
 from fastreg.data.memory import fits_in_memory, require_memory
 from fastreg.data.source import Source
 from fastreg.data.threads import map_in_order
@@ -101,21 +101,13 @@ def _in_place(source: Source) -> tuple[Rows, Source] | None:
     if type(source) is not ArraySource:
         return None
     matrix, values = source.matrix, source.matrix.values
-    if type(matrix) is DenseMatrix:
-        ready = (
-            isinstance(values, np.ndarray) and values.flags.c_contiguous and values.flags.aligned
-        )
-    elif type(matrix) is SparseMatrix:
-        if values.format == "csc" and fits_in_memory(32 * values.nnz):
-            # Its rows are scattered over every column, and each epoch would gather them again.
-            return as_matrix(values.tocsr()).rows(slice(None)), source.without_features()
-        ready = values.format == "csr" and values.indices.dtype == np.int32
-        ready &= not matrix.has_duplicates
-    else:
+    by_columns = isinstance(matrix, SparseMatrix) and values.format == "csc"
+    if by_columns and fits_in_memory(32 * values.nnz):
+        # Its rows are scattered over every column, and each epoch would gather them again.
+        matrix = as_matrix(values.tocsr())
+    elif not matrix.in_place:
         return None
-    if ready and values.dtype in (np.float64, np.float32):
-        return matrix.rows(slice(None)), source.without_features()
-    return None
+    return matrix.rows(slice(None)), source.without_features()
 
 
 class Shuffler:

@@ -63,6 +63,11 @@ class Source(ABC):
         return max(1, int(min(max(size, BLOCK_SIZE / 4), BLOCK_SIZE) / width))
 
     @property
+    def long_block_rows(self) -> int:
+        """Rows in a block for work that reads each row once, and so needs no cache."""
+        return self.block_rows
+
+    @property
     def expected_rows(self) -> int | None:
         """`n_rows`, or else the best guess so far, for a progress bar."""
         return self.n_rows

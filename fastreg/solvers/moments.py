@@ -181,7 +181,7 @@ def moments_block_rows(source: Source) -> int:
         rows = int(8 * (source.n_features / (source.row_size + 2)) ** 2)
     if source.n_rows is not None:
         rows = min(rows, -(-source.n_rows // 2))
-    return max(source.block_rows, rows)
+    return max(source.long_block_rows, rows)
 
 
 @serial_blas

@@ -28,8 +28,8 @@ from fastreg.solvers.restricted import GramSet, SweptSet, Task, gram_fits
 
 _BATCH = 8  # alphas that one pass over dense data checks
 _MARGIN = 0.1  # a column is a candidate once its slope is within this share of its penalty
-_LOOSENESS = 1 / 30  # of the last gap
-_NEARLY = 0.02  # a gap below which the next set is likely to be the last
+_LOOSENESS = 0.1  # of the last gap
+_NEARLY = 0.1  # a gap below which the next set is likely to be the last
 _CHEAP = 1e6  # values; on so few, a fit goes on until no column at all breaks the conditions
 _STALLS = 3  # rounds that had every column they needed, and still did not lower the gap
 

@@ -45,7 +45,8 @@ class LogLoss:
         return sums
 
     def at(self, params: np.ndarray) -> Point:
-        loss, odds, slope = self._reduce(partial(blocks.gradient, self.model(params)), Sums.merged)
+        of_block = partial(blocks.gradient, self.model(params))
+        loss, odds, slope = self._reduce(of_block, Sums.merged, self.source.long_block_rows)
         return Point(params, loss, self._centred(slope), odds)
 
     def hessian(self, params: np.ndarray, chosen: np.ndarray) -> np.ndarray:
