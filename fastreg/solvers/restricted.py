@@ -18,7 +18,7 @@ from fastreg.solvers.column_descent import ColumnDescent, combine
 from fastreg.solvers.quadratic import converged, follow, make_penalty, make_quadratic, new_state
 
 LARGEST_GRAM = 4096
-_SWEEPS = 5  # between two looks at the gap
+_SWEEPS = 5  # between two extrapolations
 _SLACK = 1.25  # a Gram matrix keeps unwanted columns up to this size, as they often come back
 _PANEL = 256  # columns that one thread multiplies at a time
 
@@ -173,14 +173,17 @@ class SweptSet:
         """Sweep until the gap is within `tol`, or for `patience` sweeps and then solve directly."""
         task, size = self._task, len(self.index)
         l1, l2, _ = task.penalty_of(self.index, alpha)
-        free = np.flatnonzero(l1 + l2 == 0)
+        free, promising = np.flatnonzero(l1 + l2 == 0), np.inf
         for done in range(0, task.max_iter, _SWEEPS):
             if gram_fits(size) and (done >= min(patience, task.max_iter // 2) or len(free) == size):
                 descent.finish(np.arange(size), l1, l2, tol, task.max_iter - done)
                 return
-            descent.advance(l1, l2, min(_SWEEPS, task.max_iter - done))
+            gain = descent.advance(l1, l2, min(_SWEEPS, task.max_iter - done))
             if gram_fits(len(used := free[descent.coef[free] != 0])):
                 descent.finish(used, l1, l2, tol, task.max_iter)
+            if gain > promising and done % (5 * _SWEEPS):
+                continue
             found = task.gap(self.index, descent.coef, descent.slope(), descent.loss, alpha)
             if converged(*found, task.at_zero, tol):
                 return
+            promising = gain * min(1.0, tol * found[1] / found[0])  # the gap falls no faster
