@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 import scipy.sparse as sp
 
+from fastreg.kernels.layout import copy_rows
 from fastreg.kernels.rows import Csr, Rows
 
 Index = slice | np.ndarray  # a run of rows, or their numbers
@@ -49,7 +50,11 @@ def select_rows(X: Rows, index: Index) -> Rows:
     if not isinstance(X, Csr):
         return frozen(X[index])
     if not isinstance(index, slice):
-        return from_scipy(to_scipy(X)[index])
+        starts, stops = X.indptr[:-1][index], X.indptr[1:][index]
+        indptr = np.append(0, np.cumsum(stops - starts))
+        data, indices = (np.empty(indptr[-1], part.dtype) for part in X[:2])
+        copy_rows(X, starts, stops, data, indices)
+        return make_csr(data, indices, indptr, X.shape[1])
     start, stop, _ = index.indices(X.shape[0])
     entries = slice(X.indptr[start], X.indptr[stop])
     indptr = X.indptr[start : stop + 1] - entries.start

@@ -4,6 +4,7 @@ import numpy as np
 from numba import uint64
 
 from fastreg.kernels.jit import kernel
+from fastreg.kernels.rows import Csr
 
 
 @kernel
@@ -74,3 +75,15 @@ def first_at_or_after(indices: np.ndarray, indptr: np.ndarray, row: int, out: np
             else:
                 high = middle
         out[j] = low
+
+
+@kernel
+def copy_rows(
+    X: Csr, starts: np.ndarray, stops: np.ndarray, data: np.ndarray, indices: np.ndarray
+) -> None:
+    """Copy the entries from each of the `starts` to its stop, end to end."""
+    at = uint64(0)
+    for i in range(len(starts)):
+        for k in range(uint64(starts[i]), uint64(stops[i])):
+            data[at], indices[at] = X.data[k], X.indices[k]
+            at += uint64(1)

@@ -45,6 +45,14 @@ def sparse_spreads(columns: Csr, weight: np.ndarray, total: float, out: np.ndarr
 
 
 @kernel
+def shift_and_scale(columns: Csr, shift: np.ndarray, root: np.ndarray, out: np.ndarray) -> None:
+    """The stored entries of each column less its `shift`, times the `root` of their row."""
+    for j in range(columns.shape[0]):
+        for k in range(uint64(columns.indptr[j]), uint64(columns.indptr[j + 1])):
+            out[k] = (columns.data[k] - shift[j]) * root[columns.indices[k]]
+
+
+@kernel
 def sweep_columns(
     columns: Rows,
     mean: np.ndarray,

@@ -6,7 +6,7 @@ Any other Source is read in its blocks of rows. Beside what is gathered, memory 
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 
 import numpy as np
@@ -116,19 +116,18 @@ def _without_features(block: Block) -> list[Block]:
 class ByColumns:
     """`stats` describes X itself, while `correlate` and `gather` see `X - shift`.
 
-    `y` is (n, k), and `weight` is empty when every weight is 1. Building it finds NaN in X.
+    `y` is (n, k), and `weight` is empty when every weight is 1.
     """
 
     def __init__(self, source: Source, fit_intercept: bool) -> None:
         self.n_passes, self.is_sparse, self.n_jobs = 0, source.is_sparse, source.n_jobs
         self._source, self._matrix = source, _column_major(source)
         self._first_rows: dict[int, int] | None = None
-        targets = self._read_targets()
+        self._targets = targets = self._read_targets()
         self.y, self.weight, self.n_rows = targets.y, targets.weight, targets.n_rows
         if self.n_rows >= 2**32:
             raise ValueError("Working sets take fewer than 2**32 rows. Use solver='gram'.")
         self.size = self.n_rows * source.row_size  # stored values
-        self.stats = self._measure(targets)
         self.shift = np.zeros(source.n_features)
         if fit_intercept:
             self._source, self.shift = without_offsets(source, self.stats)
@@ -144,8 +143,10 @@ class ByColumns:
         self._first_rows = {b.start: int(at) for b, at in zip(blocks, positions, strict=False)}
         return concatenate(blocks)
 
-    def _measure(self, targets: Block) -> ColumnStats:
-        self.n_passes += 1
+    @cached_property
+    def stats(self) -> ColumnStats:
+        """It takes a pass, which finds NaN in X."""
+        targets, self.n_passes = self._targets, self.n_passes + 1
         if self._matrix is not None and (total := targets.total_weight) > 0:
             mean, variance, full = self._by_strips(partial(spreads, weight=targets.full_weight()))
             size = np.abs(mean)

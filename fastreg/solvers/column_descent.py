@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from fastreg.data.block import frozen, select_rows, to_scipy
 from fastreg.kernels.columns import add_weighted_rows
 from fastreg.kernels.rows import Csr, Rows, margins
-from fastreg.kernels.transposed import sweep_columns
+from fastreg.kernels.transposed import shift_and_scale, sweep_columns
 from fastreg.solvers.by_columns import spreads
 from fastreg.solvers.columns import resolved_variance
 from fastreg.solvers.quadratic import feasible, make_penalty, solve_quadratic
@@ -24,15 +24,15 @@ def combine(columns: Rows, coef: np.ndarray) -> np.ndarray:
     return out
 
 
-def _prepared(columns: Rows, shift: np.ndarray, root: np.ndarray | None) -> Rows:
+def _prepared(columns: Rows, shift: np.ndarray, root: np.ndarray) -> Rows:
     """`(columns - shift) * root`, on the stored entries."""
-    if root is None and not shift.any():
+    if not shift.any() and (root == 1).all():
         return columns
     if not isinstance(columns, Csr):
         centred = columns - shift[:, None]
-        return frozen(centred if root is None else np.multiply(centred, root, out=centred))
-    data = columns.data - shift.repeat(np.diff(columns.indptr)) if shift.any() else columns.data
-    return columns._replace(data=frozen(data if root is None else data * root[columns.indices]))
+        return frozen(np.multiply(centred, root, out=centred))
+    shift_and_scale(columns, shift, root, data := np.empty(len(columns.data)))
+    return columns._replace(data=frozen(data))
 
 
 class ColumnDescent:
@@ -57,7 +57,7 @@ class ColumnDescent:
         self._squares = self._total * (
             resolved_variance(variance, mean) if fit_intercept else variance + mean**2
         )
-        self._columns = _prepared(columns, self._shift, self._root if len(weight) else None)
+        self._columns = _prepared(columns, self._shift, self._root)
         self._start = np.array(coef, np.float64)
         self.coef = feasible(self._start, self._squares, positive)
         self._residual = residual * self._root
