@@ -11,11 +11,13 @@ import numpy as np
 from numba import uint64
 
 from fastreg.kernels.elementary import absolute, exp, if_less, log1p
+from fastreg.kernels.fours import add_four, four_dots
 from fastreg.kernels.jit import inline, kernel, strict_kernel
-from fastreg.kernels.rows import Csr, Rows, row_axpy, row_dot
-from fastreg.kernels.simd import LANES, LINE, load, multiply_add, prefetch, splat, store, total
+from fastreg.kernels.rows import Csr, Rows
+from fastreg.kernels.simd import LANES, load, multiply_add, splat, store, total
 
 RUN = 16  # rows; they are still in L1 when their residuals are known
+_NARROW = 256  # features; wider rows go four at a time
 
 
 @inline
@@ -31,42 +33,36 @@ def _binary_terms(run: np.ndarray, offset: int) -> Any:
     return weight * (if_less(zero, error, error, zero) + log1p(odds)), weight * wrong / right
 
 
+@inline
+def _four_from(first: int, n: int) -> tuple[int, int, int, int]:
+    """Beyond the end, the last row stands in."""
+    return first, min(first + 1, n - 1), min(first + 2, n - 1), min(first + 3, n - 1)
+
+
 @kernel
 def binary_gradient(
-    X: Rows,
-    y: np.ndarray,
-    weight: np.ndarray,
-    params: np.ndarray,
-    ahead: np.ndarray,
-    out: np.ndarray,
+    X: Rows, y: np.ndarray, weight: np.ndarray, params: np.ndarray, out: np.ndarray
 ) -> tuple[float, float]:
-    """Add the gradient to `out`, and return the loss and the odds. The intercept comes last.
-
-    `ahead` is a dense X once more, flat, to prefetch from. For a sparse X it is empty.
-    """
+    """Add the gradient to `out`, and return the loss and the odds. The intercept comes last."""
     n, p = X.shape
-    run = np.zeros((3, RUN))
+    run, length = np.zeros(3 * RUN), RUN if p <= _NARROW else 4
     loss = odds = splat(0.0)
-    step = LINE // ahead.itemsize
-    lines = (p + step - 1) // step if len(ahead) else 0
-    for start in range(0, n, RUN):
-        rows = min(RUN, n - start)
+    for start in range(0, n, length):
+        rows, ahead = min(length, n - start), (start + length) * p
+        for i in range(0, rows, 4):
+            four_dots(X, _four_from(start + i, n), params, ahead + i * p // 2, run, i)
         for i in range(rows):
-            for line in range(lines // 2):
-                prefetch(ahead, (start + RUN + i) * p + line * step)
-            run[0, i] = row_dot(X, start + i, params) + params[p]
-            run[1, i] = 1.0 - 2.0 * y[uint64(start + i), 0]
-            run[2, i] = weight[uint64(start + i)] if len(weight) else 1.0
+            run[i] += params[p]
+            run[RUN + i] = 1.0 - 2.0 * y[uint64(start + i), 0]
+            run[2 * RUN + i] = weight[uint64(start + i)] if len(weight) else 1.0
         for i in range(rows, RUN):
-            run[0, i] = run[2, i] = 0.0
-        for offset in range(0, RUN, LANES):
+            run[i] = run[2 * RUN + i] = 0.0
+        for offset in range(0, rows, LANES):
             terms = _binary_terms(run, offset)
             loss, odds = loss + terms[0], odds + terms[1]
-        for i in range(rows):
-            for line in range(lines // 2, lines):
-                prefetch(ahead, (start + RUN + i) * p + line * step)
-            row_axpy(X, start + i, run[0, i], out)
-            out[p] += run[0, i]
+        for i in range(0, rows, 4):
+            add_four(X, _four_from(start + i, n), run, i, ahead + (length + i) * p // 2, out)
+            out[p] += run[i] + run[i + 1] + run[i + 2] + run[i + 3]
     return total(loss), total(odds)
 
 

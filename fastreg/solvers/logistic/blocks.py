@@ -131,8 +131,7 @@ def gradient(model: Model, block: Block) -> Sums:
     X = block.X
     if model.k == 1:
         out = np.zeros(model.raw.shape)
-        ahead = X.data[:0] if isinstance(X, Csr) else X.reshape(-1)
-        sums = Sums(*binary_gradient(X, block.y, block.weight, model.raw[0], ahead, out[0]), out)
+        sums = Sums(*binary_gradient(X, block.y, block.weight, model.raw[0], out[0]), out)
     else:
         first, *rest = [block] if isinstance(X, Csr) else _runs(block, X.shape[1] + model.k)
         sums = _softmax_gradient(model, first)
