@@ -46,7 +46,7 @@ class ArraySource(Source):
     def long_block_rows(self) -> int:
         """A view costs nothing, while Python restarts from a cold cache after every block."""
         rows = self.block_rows
-        return max(rows, min(4 * rows, self.n_rows // 32)) if self.matrix.in_place else rows
+        return max(rows, min(4 * rows, self.n_rows // 8)) if self.matrix.in_place else rows
 
     def without_features(self) -> "ArraySource":
         """The same y and weights beside an X of no columns, for passes that need none."""
