@@ -9,8 +9,15 @@ from fastreg.kernels.simd import LANES, aligned_zeros, padded
 from fastreg.kernels.twofold import exact_gram
 from fastreg.solvers.columns import require_in_range
 
-_PANEL_ROWS = 60  # four strips of this depth stay in L1; a power of two would alias there
 _SAMPLED = (np.arange(SAMPLE) + 0.5) / SAMPLE
+
+
+def _panel_rows(width: int) -> int:
+    """Shallow strips stay in L1, and deep ones make fewer trips through a large result.
+
+    An odd multiple of 4 keeps the strips from sharing cache sets.
+    """
+    return int(6 * max(width, 100) ** 0.5) // 8 * 8 + 4
 
 
 def _run(block: Block, shift: np.ndarray, directions: np.ndarray | None) -> np.ndarray:
@@ -21,8 +28,7 @@ def _run(block: Block, shift: np.ndarray, directions: np.ndarray | None) -> np.n
     if isinstance(X, Csr):
         sparse_gram(X, y, weight, shift, np.flatnonzero(shift[: X.shape[1]]), directions, out)
     else:
-        depth = _PANEL_ROWS if width < 512 else 200  # fewer trips through a large out
-        panel = aligned_zeros((width + extra) // LANES, depth, LANES)
+        panel = aligned_zeros((width + extra) // LANES, _panel_rows(width), LANES)
         dense_gram(X, y, weight, shift, directions, panel, out)
     return out
 
