@@ -3,6 +3,7 @@
 import numpy as np
 from numba import uint64
 
+from fastreg.kernels.jit import inline, kernel
 from fastreg.kernels.step_rows import (
     Buffer,
     Scratch,
@@ -13,7 +14,6 @@ from fastreg.kernels.step_rows import (
 )
 from fastreg.kernels.step_state import SCALE, SCALES, THRESHOLD, Rule, State, publish, soft
 from fastreg.kernels.steps import begin_step, end_step, move_intercept
-from fastreg.kernels.uncounted import inline, kernel
 
 
 @kernel

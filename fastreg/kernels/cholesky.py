@@ -7,7 +7,7 @@ Indices are unsigned, which lets the inner loops vectorise.
 import numpy as np
 from numba import uint64
 
-from fastreg.kernels.jit import inline, kernel
+from fastreg.kernels.jit import inline, subroutine
 
 # Added to the diagonal, as a share of it. A dependent column then has a pivot too, and a step
 # along its null direction is merely very long.
@@ -22,7 +22,7 @@ def _solve_transposed(upper: np.ndarray, size: int, vector: np.ndarray) -> None:
             vector[j] -= known * upper[uint64(i), j]
 
 
-@kernel
+@subroutine
 def solve(upper: np.ndarray, size: int, vector: np.ndarray) -> None:
     """Replace `vector[:size]` with the inverse of the matrix times it."""
     _solve_transposed(upper, size, vector)
@@ -33,7 +33,7 @@ def solve(upper: np.ndarray, size: int, vector: np.ndarray) -> None:
         vector[i] = (vector[i] - known) / upper[i, i]
 
 
-@kernel
+@subroutine
 def append(upper: np.ndarray, size: int, column: np.ndarray, diagonal: float) -> None:
     """Border the matrix with `column[:size]`, which is overwritten, and `diagonal`."""
     _solve_transposed(upper, size, column)
@@ -44,7 +44,7 @@ def append(upper: np.ndarray, size: int, column: np.ndarray, diagonal: float) ->
     upper[size, size] = np.sqrt(abs(diagonal - explained) + DAMPING * diagonal)
 
 
-@kernel
+@subroutine
 def remove(upper: np.ndarray, size: int, position: int, spare: np.ndarray) -> None:
     """Delete a row and column of the matrix. Givens rotations restore the triangle."""
     one, last = uint64(1), uint64(size - 1)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg.kernels.cholesky import DAMPING, append, remove, solve
-from fastreg.kernels.jit import inline, kernel
+from fastreg.kernels.jit import inline, kernel, subroutine
 from fastreg.kernels.penalty import ROUNDING, Penalty, coordinate_minimum, duality_gap
 
 EXACT = 1e-13  # the relative gap at which polishing ends
@@ -62,7 +62,7 @@ def _move(problem: Quadratic, state: State, j: int, change: float) -> None:
         slope[i] -= change * gram[j, i]
 
 
-@kernel
+@subroutine
 def _refresh(problem: Quadratic, state: State) -> None:
     """Compute the slope anew, without the rounding that its updates have gathered."""
     for j in range(len(state.coef)):
@@ -72,7 +72,7 @@ def _refresh(problem: Quadratic, state: State) -> None:
             _move(problem, state, j, state.coef[j])
 
 
-@kernel
+@subroutine
 def _sweep(problem: Quadratic, penalty: Penalty, alpha: float, state: State, settled: bool) -> int:
     """Minimise over each coordinate in turn; if the support is `settled`, over the others."""
     coef, moves = state.coef, 1
@@ -89,7 +89,7 @@ def _sweep(problem: Quadratic, penalty: Penalty, alpha: float, state: State, set
     return moves * len(coef)
 
 
-@kernel
+@subroutine
 def _price(problem: Quadratic, penalty: Penalty, alpha: float, state: State) -> float:
     """The work of extending the factor to the support. One built for another ridge is dropped."""
     support = held = 0
@@ -122,7 +122,7 @@ def _lean_to_zero(problem: Quadratic, state: State, size: int) -> None:
         state.spare[i] = state.step[i]
 
 
-@kernel
+@subroutine
 def _finish(problem: Quadratic, penalty: Penalty, alpha: float, state: State) -> float:
     """Minimise over the support, with its signs fixed. Returns the work, and stops at `_PER_CALL`.
 

@@ -17,7 +17,7 @@ from numba import types, uint64
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastreg.kernels.jit import inline, kernel
+from fastreg.kernels.jit import allocating_kernel, inline, kernel, subroutine
 from fastreg.kernels.rows import Csr, Rows, row_entries
 from fastreg.kernels.simd import (
     DOUBLES,
@@ -112,7 +112,7 @@ def _pack(
             panel[strip, i, lane] = (value - shift[j]) * panel[ones // LANES, i, ones % LANES]
 
 
-@kernel
+@subroutine
 def _project(panel: np.ndarray, rows: int, directions: np.ndarray, first: int) -> None:
     """Fill the strips from `first` on with the packed rows times `directions`."""
     depth, width = panel.shape[1], directions.shape[1]
@@ -177,7 +177,7 @@ def dense_gram(
                         _add_tile_3(panel, rows, top, left, out, corner)
 
 
-@kernel
+@allocating_kernel
 def sparse_gram(
     X: Csr,
     y: np.ndarray,

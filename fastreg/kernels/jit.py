@@ -1,4 +1,8 @@
-"""The one decorator that owns Numba's flags and its disk cache."""
+"""The decorators that own Numba's flags and its disk cache.
+
+Counting references to every array at every call would take much of the time to compile and to run.
+So all but `allocating_kernel` leave that out, and with it any way to allocate or return an array.
+"""
 
 import hashlib
 import re
@@ -6,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numba
 from numba.core.caching import FunctionCache
@@ -33,29 +37,42 @@ class _Cache(FunctionCache):
         return (*super()._index_key(sig, codegen), _digest(module))
 
 
-def compile_with(function: Function, *, cached: bool, **flags: Any) -> Function:
-    compiled = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **flags)
-    if cached:
-        with suppress(RuntimeError):  # no writable cache folder: compile in each process
-            compiled._cache = _Cache(function)
-    return cast(Function, compiled)
+def _compile(function: Function, fastmath: Any = REORDER, **flags: bool) -> Any:
+    flags = {"nogil": True, "no_cfunc_wrapper": True, "_nrt": False} | flags
+    return numba.njit(function, error_model="numpy", fastmath=fastmath, **flags)
+
+
+def _cached(compiled: Any) -> Any:
+    with suppress(RuntimeError):  # no writable cache folder: compile in each process
+        compiled._cache = _Cache(compiled.py_func)
+    return compiled
 
 
 def kernel(function: Function) -> Function:
     """Compile and cache a function whose sums may be reordered, so that they vectorise."""
-    return compile_with(function, cached=True, fastmath=REORDER)
+    return _cached(_compile(function))
+
+
+def allocating_kernel(function: Function) -> Function:
+    """As `kernel`, for a function that makes arrays of its own."""
+    return _cached(_compile(function, _nrt=True))
 
 
 def strict_kernel(function: Function) -> Function:
-    """Compile and cache a function whose arithmetic runs exactly as written."""
-    return compile_with(function, cached=True, fastmath=False)
+    """As `kernel`, with arithmetic exactly as written."""
+    return _cached(_compile(function, fastmath=False))
+
+
+def subroutine(function: Function) -> Function:
+    """Compile a function for kernels to call. Python must not call it, nor an `inline` one."""
+    return _compile(function, no_cpython_wrapper=True)
 
 
 def inline(function: Function) -> Function:
-    """Compile a small function into the kernels that call it. Its sums may be reordered."""
-    return compile_with(function, cached=False, fastmath=REORDER, forceinline=True)
+    """Compile a small function into the kernels that call it."""
+    return _compile(function, no_cpython_wrapper=True, forceinline=True)
 
 
 def strict_inline(function: Function) -> Function:
     """As `inline`, with arithmetic exactly as written, whatever the caller allows."""
-    return compile_with(function, cached=False, fastmath=False, forceinline=True)
+    return _compile(function, fastmath=False, no_cpython_wrapper=True, forceinline=True)

@@ -12,7 +12,7 @@ from numba import uint64
 
 from fastreg.kernels.elementary import absolute, exp, if_less, log1p
 from fastreg.kernels.fours import add_four, four_dots
-from fastreg.kernels.jit import inline, kernel, strict_kernel
+from fastreg.kernels.jit import allocating_kernel, inline, strict_kernel
 from fastreg.kernels.rows import Csr, Rows
 from fastreg.kernels.simd import LANES, load, multiply_add, splat, store, total
 
@@ -39,7 +39,7 @@ def _four_from(first: int, n: int) -> tuple[int, int, int, int]:
     return first, min(first + 1, n - 1), min(first + 2, n - 1), min(first + 3, n - 1)
 
 
-@kernel
+@allocating_kernel
 def binary_gradient(
     X: Rows, y: np.ndarray, weight: np.ndarray, params: np.ndarray, out: np.ndarray
 ) -> tuple[float, float]:
@@ -100,7 +100,7 @@ def softmax_residuals(table: np.ndarray) -> tuple[float, float]:
     return total(loss), total(odds)
 
 
-@kernel
+@allocating_kernel
 def sparse_times(X: Csr, columns: np.ndarray, out: np.ndarray) -> None:
     """`out[:, :n] = (X @ columns).T`, for as many rows as `out` has.
 
@@ -118,7 +118,7 @@ def sparse_times(X: Csr, columns: np.ndarray, out: np.ndarray) -> None:
                 out[first + lane, i] = lanes[lane]
 
 
-@kernel
+@allocating_kernel
 def sparse_transposed_times(X: Csr, rows: np.ndarray, out: np.ndarray) -> None:
     """`out += (rows[:, :n] @ X).T`, where `out` is (p, a multiple of `LANES`)."""
     width, lanes = out.shape[1], np.zeros(LANES)

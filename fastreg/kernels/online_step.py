@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastreg.kernels.jit import inline, kernel
+from fastreg.kernels.jit import allocating_kernel, inline
 from fastreg.kernels.step_rows import Buffer, Scratch
 from fastreg.kernels.step_state import Rule, publish, settle, view_state
 from fastreg.kernels.step_tuning import tune
@@ -11,7 +11,7 @@ from fastreg.kernels.steps import row_steps
 _view_state = inline(view_state)
 
 
-@kernel
+@allocating_kernel
 def online_step(
     X: np.ndarray,
     y: float,

@@ -3,7 +3,7 @@
 import numpy as np
 from numba import int64, uint64
 
-from fastreg.kernels.uncounted import inline, kernel
+from fastreg.kernels.jit import inline, kernel
 
 
 @inline

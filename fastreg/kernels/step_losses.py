@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from fastreg.kernels.uncounted import inline, kernel
+from fastreg.kernels.jit import inline, kernel
 
 SQUARED, HUBER, HINGE, SQUARED_HINGE, MODIFIED_HUBER, LOGISTIC = range(6)
 

@@ -12,12 +12,12 @@ from numba import types, uint64
 from numba.extending import overload
 
 from fastreg.kernels.elementary import if_less
+from fastreg.kernels.jit import inline
 from fastreg.kernels.masked import load_first
 from fastreg.kernels.rows import INLINED, Csr, Rows
 from fastreg.kernels.simd import LANES, load, multiply_add, prefetch, splat, store, total
 from fastreg.kernels.step_losses import loss_and_slopes
 from fastreg.kernels.step_state import SCALE, THRESHOLD, Rule, State, soft
-from fastreg.kernels.uncounted import inline
 
 
 class Buffer(NamedTuple):

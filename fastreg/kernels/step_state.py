@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg.kernels.uncounted import inline, kernel
+from fastreg.kernels.jit import inline, kernel
 
 
 class Rule(NamedTuple):

@@ -9,6 +9,7 @@ import math
 
 import numpy as np
 
+from fastreg.kernels.jit import inline, kernel
 from fastreg.kernels.step_losses import HINGE, HUBER, LOGISTIC
 from fastreg.kernels.step_state import (
     AVERAGE_THRESHOLD,
@@ -21,7 +22,6 @@ from fastreg.kernels.step_state import (
     State,
     soft,
 )
-from fastreg.kernels.uncounted import inline, kernel
 
 
 @inline

@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from fastreg.kernels.jit import inline, kernel
 from fastreg.kernels.step_losses import HINGE, HUBER
 from fastreg.kernels.step_rows import Buffer, Scratch, add_row, count_outputs, row_loss
 from fastreg.kernels.step_state import (
@@ -30,7 +31,6 @@ from fastreg.kernels.step_state import (
     publish,
     settle,
 )
-from fastreg.kernels.uncounted import inline, kernel
 
 
 @inline
