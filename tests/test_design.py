@@ -11,6 +11,7 @@ import pytest
 
 import fastreg as fr
 import fastreg.solvers
+from fastreg.kernels.jit import _NamedFiles
 
 PACKAGE = Path(fr.__file__).parent
 MODULES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))
@@ -81,3 +82,14 @@ def test_an_edit_to_a_callee_in_another_file_is_compiled(tmp_path):
     for value, hits in (1, 0), (1, 1), (22, 0):
         (kernels / "callee.py").write_text(f"{header}@inline\ndef value(): return {value}")
         assert run(code, cwd=tmp_path).split() == [str(value), str(hits)]
+
+
+def test_processes_that_compile_at_once_do_not_share_a_cache_file(tmp_path, monkeypatch):
+    files = _NamedFiles(str(tmp_path), "kernel", source_stamp=0)
+    files.save("float32", "its code")
+    index = files._load_index()
+    with monkeypatch.context() as meanwhile:  # another process read the index before that
+        meanwhile.setattr(files, "_load_index", dict)
+        files.save("float64", "other code")
+    files._save_index(index)
+    assert (files.load("float32"), files.load("float64")) == ("its code", None)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -29,8 +29,24 @@ def _digest(module: str) -> str:
     return hashlib.sha256("".join([source, *map(_digest, imported)]).encode()).hexdigest()
 
 
+class _NamedFiles(IndexDataCacheFile):
+    """Numba numbers a kernel's files as they come, so two processes that compile at once can give
+    one file to two signatures. Here a file is named after its key.
+    """
+
+    def save(self, key: Any, data: Any) -> None:
+        digest = hashlib.sha256(repr((key, numba.__version__)).encode()).digest()
+        name = self._data_name(int.from_bytes(digest[:8]))
+        self._save_data(name, data)
+        self._save_index(self._load_index() | {key: name})
+
+
 class _Cache(FunctionCache):
     """Numba's own cache misses an edit to a callee in another file."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file.__class__ = _NamedFiles
 
     def _index_key(self, sig: Any, codegen: Any) -> Any:
         module = self._py_func.__module__.rpartition(".")[2]

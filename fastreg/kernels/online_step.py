@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from fastreg.kernels.jit import allocating_kernel, inline
+from fastreg.kernels.jit import allocating_kernel
 from fastreg.kernels.step_rows import Buffer, Scratch
 from fastreg.kernels.step_state import Rule, publish, settle, view_state
 from fastreg.kernels.step_tuning import tune
 from fastreg.kernels.steps import row_steps
 
-_view_state = inline(view_state)
+_view_state = allocating_kernel(view_state)  # it returns arrays, so their references must count
 
 
 @allocating_kernel
