@@ -79,7 +79,8 @@ def survey(
     if n_rows is None:
         stats, passes = column_stats(source), 1
         n_rows = stats.n_rows
-    if n_rows * source.row_size <= SMALL:
+    # A cluster's rows, which have a known length and cannot be sought, stay where they are.
+    if (source.seekable or source.n_rows is None) and n_rows * source.row_size <= SMALL:
         rows = n_rows if n_rows * source.row_size * k <= SMALL / 2 else -(-n_rows // 2)
         source = Held(source, list(source.blocks(min(rows, 2 * source.block_rows))))
 
