@@ -162,9 +162,6 @@ def _complete_rows(raw: RawRows) -> tuple[Callable[[], RawRows], Index]:
 def _require_readable(file: File, first_row: int, raw: RawRows, kept: Index) -> None:
     for part, columns in zip(raw, (file.features, file.targets, file.weight), strict=True):
         values = part[kept]
-        with np.errstate(all="ignore"):
-            if values.dtype.kind == "f" and np.isfinite(values.sum()):  # quicker than a mask
-                continue
         sound = np.isfinite(values) if values.dtype.kind == "f" else ~_blanks(values)
         if sound.all():
             continue
