@@ -38,8 +38,7 @@ class LikelihoodSummary(Summarised):
         self, source: Source, loss: Loss | None, objective: Objective, solution: Solution
     ) -> dict[str, Any]:
         """What a fit keeps for `summary`. It reads the rows only if there can be one."""
-        shrinks = objective.factors is None or objective.factors.any()
-        penalised = bool((objective.l1 or objective.l2) and shrinks) or objective.is_bounded
+        penalised = not objective.is_unpenalised
         found: Any = None, None
         if loss is not None and not penalised:
             found = measure_likelihood(source, loss, solution, objective.fit_intercept, self.tol)

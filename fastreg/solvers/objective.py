@@ -83,6 +83,12 @@ class Objective:
         ends = (end for end in (self.lower, self.upper) if end is not None)
         return self.positive or any(np.isfinite(end).any() for end in ends)
 
+    @property
+    def is_unpenalised(self) -> bool:
+        """Whether no penalty and no bound holds any coefficient back."""
+        shrinks = (self.l1 or self.l2) and (self.factors is None or self.factors.any())
+        return not (shrinks or self.is_bounded)
+
     def bounds_for(self, n_features: int) -> tuple[np.ndarray, np.ndarray]:
         """The least and the greatest value of each coefficient, `positive` included."""
         for side, given in ("lower", self.lower), ("upper", self.upper):
