@@ -135,3 +135,10 @@ def test_residual_gradient(storage, A, rng, weight):
     weighted = residuals * (weight if len(weight) else 1)
     expected = np.column_stack([weighted @ A, weighted.sum(1), (weighted * residuals).sum(1)])
     assert_allclose(storage.residual_gradient(y, weight, coef, offset), expected)
+
+
+def test_scipy_can_compare_a_matrix_whose_columns_were_reordered(storage, A):
+    """SciPy sorts a row's entries in place before it compares them."""
+    order = np.arange(9)[::-1]
+    positive = storage_of(storage.columns(order)).matrix() > 0
+    assert_array_equal(positive @ np.eye(9), A[:, order] > 0)

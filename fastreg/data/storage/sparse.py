@@ -100,7 +100,7 @@ class Sparse(Storage):
         return make_csr(data, indices, indptr, X.shape[1])
 
     def columns(self, index: np.ndarray) -> Csr:
-        return from_scipy(self.matrix()[:, index])
+        return from_scipy(sp.csr_array(self.X[:3], self.X.shape)[:, index])
 
     def moved(self, places: np.ndarray, width: int) -> Csr:
         """Column j as column `places[j]` of `width`, or dropped if that is `width`."""
@@ -116,7 +116,9 @@ class Sparse(Storage):
         return self.X._replace(data=frozen(np.square(self.X.data, dtype=np.float64)))
 
     def matrix(self) -> Any:
-        return sp.csr_array(self.X[:3], self.X.shape)
+        # SciPy would sort a row's entries in place, and these are read-only.
+        matrix = sp.csr_array(self.X[:3], self.X.shape)
+        return matrix if matrix.has_sorted_indices else matrix.sorted_indices()
 
     @staticmethod
     def stack(parts: Sequence[Csr]) -> Csr:
