@@ -15,10 +15,9 @@ from fastreg.data.device import doubted, on_device, stacked
 from fastreg.data.storage import Coefficients
 from fastreg.kernels.recentring import recentre
 from fastreg.solvers.losses.base import Loss, Sums
+from fastreg.solvers.losses.rows import quiet, weighted, with_offset
 from fastreg.solvers.statistics.block_gram import shifted_gram
 from fastreg.solvers.statistics.column_stats import require_in_range
-
-quiet = np.errstate(all="ignore")  # a decorator; overflow is found in the results instead
 
 _IN_CACHE = 2**17  # values in the temporaries for a run of rows
 _ON_DEVICE = 2**25  # likewise, where there is no cache to fit, and calls are dear
@@ -42,20 +41,8 @@ def in_runs(function: Callable[[Block], Any], merge: Any, k: int, block: Block) 
     return reduce(merge, map(function, _runs(block, 4 * k if on_device(block.X) else width)))
 
 
-def with_offset(margins: np.ndarray, block: Block) -> np.ndarray:
-    """From (k, n) products to the margins that a Loss takes: (n,) if k is 1."""
-    if "offset" in block.extras:
-        margins = margins + block.extras["offset"]
-    return margins[0] if len(margins) == 1 else margins
-
-
 def _y_and_margins(model: Coefficients, block: Block) -> tuple[np.ndarray, np.ndarray]:
     return block.y[:, 0], with_offset(block.storage.matvec(model), block)
-
-
-def weighted(values: np.ndarray, block: Block) -> np.ndarray:
-    """A row without weight counts for nothing, even if its loss is infinite."""
-    return np.where(block.weight > 0, values * block.weight, 0.0) if len(block.weight) else values
 
 
 def _row_sums(factors: np.ndarray, block: Block) -> np.ndarray:

@@ -9,7 +9,6 @@ from fastreg.data.memory import require_memory
 from fastreg.data.source import Source
 from fastreg.data.threads import serial_blas
 from fastreg.solvers import choose
-from fastreg.solvers.glm.blocks import quiet
 from fastreg.solvers.glm.bounds.descent import minimise_bounded
 from fastreg.solvers.glm.bounds.problem import BoundedProblem, Bounds
 from fastreg.solvers.glm.certificate import judge_free, separating_columns
@@ -22,6 +21,7 @@ from fastreg.solvers.glm.prepare import prepare
 from fastreg.solvers.glm.problem import Problem
 from fastreg.solvers.glm.proximal import minimise_sparse
 from fastreg.solvers.glm.sample import Sample
+from fastreg.solvers.losses.rows import quiet
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.solution import Solution, Status, certify
 

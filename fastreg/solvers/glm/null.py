@@ -12,8 +12,9 @@ from fastreg.data.source import Source
 from fastreg.data.storage import Coefficients
 from fastreg.data.views.basic import uncompiled
 from fastreg.solvers import choose
-from fastreg.solvers.glm.blocks import fused_sums, quiet, weighted, with_offset
+from fastreg.solvers.glm.blocks import fused_sums
 from fastreg.solvers.losses.base import Damped, Loss
+from fastreg.solvers.losses.rows import quiet, weighted, with_offset
 from fastreg.solvers.statistics.column_stats import NO_WEIGHT
 
 _MOST_TRIALS = 100  # of an intercept

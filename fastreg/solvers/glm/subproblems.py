@@ -11,10 +11,10 @@ from fastreg.data.columns import ByColumns
 from fastreg.data.storage import Stored, stack_rows, storage_of
 from fastreg.solvers.elastic_net.column_descent import ColumnDescent, combine
 from fastreg.solvers.elastic_net.quadratic import solve_quadratic
-from fastreg.solvers.glm.blocks import weighted, with_offset
 from fastreg.solvers.glm.curvature import pin_common_shift
 from fastreg.solvers.glm.passes import Point, SummedLoss
 from fastreg.solvers.glm.problem import Problem
+from fastreg.solvers.losses.rows import weighted, with_offset
 from fastreg.solvers.objective import penalty_value
 
 _SWEEPS = 4  # between two extrapolations

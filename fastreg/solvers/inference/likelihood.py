@@ -19,13 +19,13 @@ from fastreg.data.source import Source
 from fastreg.data.storage import Coefficients
 from fastreg.data.threads import serial_blas
 from fastreg.solvers import choose
-from fastreg.solvers.glm.blocks import quiet, weighted, with_offset
 from fastreg.solvers.glm.null import null_loss
 from fastreg.solvers.inference.bread import Bread
 from fastreg.solvers.inference.sandwich import weighted_moments
 from fastreg.solvers.inference.separation import Separation, most_variance, without_separated
 from fastreg.solvers.losses.base import Loss
 from fastreg.solvers.losses.families import Binomial, Family, Tweedie
+from fastreg.solvers.losses.rows import quiet, weighted, with_offset
 from fastreg.solvers.solution import Solution, Status
 from fastreg.solvers.statistics.measuring import moments_block_rows
 from fastreg.solvers.statistics.moments import Moments

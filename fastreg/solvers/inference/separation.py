@@ -13,9 +13,9 @@ from fastreg.data.block import Block, frozen
 from fastreg.data.source import Source
 from fastreg.data.storage import Coefficients
 from fastreg.data.views.basic import Transformed
-from fastreg.solvers.glm.blocks import quiet, with_offset
 from fastreg.solvers.inference.bread import Bread
 from fastreg.solvers.losses.base import Loss
+from fastreg.solvers.losses.rows import quiet, with_offset
 from fastreg.solvers.statistics.moments import Moments
 
 _NO_SLOPE = 1e-40  # no sum shows a row with less, and a column of such rows would underflow

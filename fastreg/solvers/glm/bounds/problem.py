@@ -13,13 +13,13 @@ import numpy as np
 from fastreg.data.block import Block
 from fastreg.data.storage import Coefficients
 from fastreg.data.views.basic import Transformed
-from fastreg.solvers.glm.blocks import with_offset
 from fastreg.solvers.glm.bounds.box import Box, Face
 from fastreg.solvers.glm.null import NullModel, null_model
 from fastreg.solvers.glm.passes import Point
 from fastreg.solvers.glm.prepare import Prepared
 from fastreg.solvers.glm.problem import Problem
 from fastreg.solvers.losses import Loss
+from fastreg.solvers.losses.rows import with_offset
 from fastreg.solvers.objective import Objective, penalty_value
 
 
