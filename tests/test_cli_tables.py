@@ -100,7 +100,7 @@ def test_the_measures_suit_the_model(command, result, table):
 
 
 @pytest.mark.parametrize("flag", ["--exposure years", "--offset logs"])
-@pytest.mark.parametrize("model", ["poisson --alpha 0", "glm --family poisson --link log"])
+@pytest.mark.parametrize("model", ["poisson", "glm --family poisson --link log"])
 def test_new_rows_bring_their_own_offset(flag, model, command, result, table):
     table.assign(logs=np.log(table.years)).to_csv("t.csv", index=False)
     fitted = result(f"fit t.csv --target y --features a,b --model {model} {flag} --out m.npz")
@@ -191,7 +191,7 @@ def test_a_model_for_each_group(name, command, result, table):
     assert fitted["outputs"] == ["007", "7", "=é"] and "\n007 " in command(line)
     expected = np.empty(300)
     for coef, (_, rows) in zip(fitted["coef"], filled.groupby("shop"), strict=True):
-        alone = (fr.Ridge() if name == "ridge" else fr.PoissonRegressor()).fit(
+        alone = (fr.Ridge() if name == "ridge" else fr.PoissonRegressor(alpha=0)).fit(
             rows[NUMBERS], rows.y
         )
         assert_allclose(coef, alone.coef_, rtol=1e-6)
@@ -203,20 +203,81 @@ def test_a_model_for_each_group(name, command, result, table):
 def test_a_fit_that_stops_short_says_why(command, result, table):
     table.assign(sign=table.a > 0).to_csv("t.csv", index=False)
     line = "fit t.csv --target sign --features a,b --model logistic --C inf"
-    assert "\nstatus    separated\n" in command(line) and result(line)["status"] == "separated"
+    assert "\nstatus    separated\n" in command(line, exits=3)
+    assert json.loads(command(f"{line} --json", exits=3))["status"] == "separated"
+
+
+@pytest.mark.parametrize("model", ["poisson", "poisson --by firm", "huber", "sgd-regressor"])
+def test_a_fit_that_stops_short_is_saved_and_exits_with_3(model, command):
+    command(
+        f"fit t.csv --target y --features a,b --model {model} --max-iter 1 --out m.npz", exits=3
+    )
+    assert len(predictions(command("predict m.npz t.csv"))) == 300
+
+
+@pytest.mark.parametrize(
+    ("model", "penalty", "text"),
+    [
+        *((name, None, "none") for name in ("linear", "poisson", "gamma", "tweedie", "quantile")),
+        ("poisson --by firm", None, "none"),
+        ("logistic --C inf", None, "none"),
+        ("poisson --alpha 2", {"alpha": 2, "l1_ratio": 0}, "L2, alpha 2"),
+        ("quantile --alpha 0.1", {"alpha": 0.1, "l1_ratio": 1}, "L1, alpha 0.1"),
+        ("huber", {"alpha": 1e-4, "l1_ratio": 0}, "L2, alpha 0.0001"),
+        ("ridge --by firm", {"alpha": 1, "l1_ratio": 0}, "L2, alpha 1"),
+        ("elastic-net", {"alpha": 1, "l1_ratio": 0.5}, "elastic net, l1_ratio 0.5, alpha 1"),
+        ("sgd-regressor", {"alpha": 1e-4, "l1_ratio": 0}, "L2, alpha 0.0001"),
+        ("logistic --penalty l1", {"C": 1, "l1_ratio": 1}, "L1, C 1"),
+        ("logistic --cv 2 --C 3", {"C": 3, "l1_ratio": 0}, "L2, C 3 (chosen)"),
+        ("lasso --cv 2 --alpha 9,0.01", {"alpha": 0.01, "l1_ratio": 1}, "L1, alpha 0.01 (chosen)"),
+        ("ridge-cv --alpha 2 --by shop", [{"alpha": 2, "l1_ratio": 0}] * 3, "L2, alpha 2; L2,"),
+    ],
+)
+def test_a_fit_states_its_penalty(model, penalty, text, command, result, table):
+    table.assign(y=table.y > 1 if "logistic" in model else table.y + 1).to_csv("t.csv", index=False)
+    line = f"fit t.csv --target y --features a,b --model {model}"
+    assert f"\npenalty   {text}" in command(line)
+    assert result(line)["penalty"] == penalty
+
+
+def test_counts_are_fitted_without_a_penalty(result, table):
+    fitted = result("fit t.csv --target y --features a,b --model poisson")
+    means = np.exp(table[NUMBERS] @ fitted["coef"][0] + fitted["intercept"][0])
+    assert_allclose(table[NUMBERS].T @ (table.y - means), 0, atol=0.05)
+
+
+@pytest.mark.parametrize(
+    ("flags", "advice"),
+    [
+        ("", "--categorical shop"),
+        ("", "--drop shop"),
+        ("--categorical auto", "--categorical shop"),
+        ("--drop shop --model ridge --summary", "--model linear"),
+        ("--drop shop --model ridge --summary", "--model logistic --C inf"),
+        ("--drop shop --model poisson --alpha 1 --summary", "--alpha 0"),
+        ("--drop shop --model logistic --summary", "--C inf"),
+        ("--drop shop --model logistic --weight b", "--weight"),
+        ("--drop shop --model lasso --cv 400", "--cv"),
+        ("--drop shop --degree 9999", "--degree"),
+    ],
+)
+def test_advice_names_flags_that_mend_the_mistake(flags, advice, command, table):
+    table.assign(y=1 * (table.y > 1)).to_csv("t.csv", index=False)
+    line = f"fit t.csv --target y {flags}"
+    assert advice in command(line, fails=True)
+    value = {"--weight": "years", "--cv": "2", "--degree": "2"}.get(advice, "")
+    command(f"{line} {advice} {value}")
 
 
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("", "--categorical shop"),
-        ("--categorical auto", "--categorical 'shop'"),
         ("--categorical shop --degree 2", "categor"),
         ("--drop shop --offset years", "linear takes no offset. These do: "),
         ("--drop shop --model glm --exposure years", "--exposure needs a log link"),
         ("--drop shop --model poisson --exposure a", "in column 'a', data row 3 of"),
         ("--drop shop --model poisson --exposure years --offset a", "not both"),
-        ("--drop shop --model lasso --summary", "has no summary"),
+        ("--drop shop --model huber --summary", "has no summary"),
         ("--drop shop --cov cluster", "--cluster"),
         ("--drop shop --cov HC1 --cluster firm", "no effect"),
         ("--drop shop --by firm --summary", "cannot be combined"),

@@ -13,7 +13,7 @@ import fastreg.solvers
 
 PACKAGE = Path(fr.__file__).parent
 MODULES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))
-FLOORS = ["kernels", "data", "solvers", "estimators"]
+FLOORS = ["messages", "kernels", "data", "solvers", "estimators"]
 
 
 def floor(name):
@@ -36,7 +36,7 @@ def run(code, **options):
 
 @pytest.mark.parametrize("module", MODULES, ids=str)
 def test_imports_only_go_down(module):
-    own = floor(module.parts[0])
+    own = floor(module.with_suffix("").parts[0])
     for package, *rest in imports(module):
         if package == "fastreg":
             assert floor(rest[0] if rest else "") <= own, rest

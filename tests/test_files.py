@@ -4,7 +4,6 @@ import gzip
 import os
 import pickle
 import re
-import shlex
 import sys
 
 import numpy as np
@@ -14,7 +13,6 @@ import pyarrow.parquet as pq
 import pytest
 
 import fastreg as fr
-from fastreg.data.files.columns import option
 from fastreg.data.inputs.matrices import copy_columns
 
 FAR = 130_000  # rows: more than the first piece of a CSV file
@@ -275,11 +273,6 @@ def test_a_column_name_is_taken_literally(kind, name):
     assert list(fr.read(saved(frame, kind), "price").feature_names) == ["area", name]
     assert_reads(frame[["area", "price", name]], f"t.{kind}", name)
     assert_reads(frame[[name, "price"]], f"t.{kind}", "price", [name])
-
-
-def test_advice_can_be_pasted_into_a_shell():
-    flags = re.search(r"\((--.*)\)$", option("drop", ["-x", 'a, "b"']))[1]
-    assert shlex.split(flags) == ['--drop=-x,"a, ""b"""']
 
 
 @tables

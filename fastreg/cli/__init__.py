@@ -1,4 +1,4 @@
-"""The `fastreg` command. Each subcommand is a module with a `run(options)`.
+"""The `fastreg` command. Each subcommand is a module whose `run(options)` may return a status.
 
 Nothing heavy is imported before the arguments are parsed, so `--help` answers at once.
 """
@@ -8,10 +8,11 @@ import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
+from io import TextIOWrapper
 from typing import Any
 
+from fastreg.cli.advice import in_flags
 from fastreg.cli.arguments import parser
-from fastreg.cli.wording import in_flags
 
 __all__ = ["main"]
 
@@ -29,12 +30,14 @@ def _show_warning(message: Any, *where: Any, **how: Any) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
+    if isinstance(sys.stdout, TextIOWrapper):  # a label may be beyond the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     options = parser().parse_args(arguments)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", UserWarning)
             warnings.showwarning = _show_warning
-            import_module(f"fastreg.cli.{options.command}").run(options)
+            status = import_module(f"fastreg.cli.{options.command}").run(options)
             sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has all it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
@@ -45,4 +48,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except _MISTAKES as error:
         _say("error", error)
         return 1
-    return 0
+    return status or 0

@@ -48,7 +48,7 @@ _HANDLE_UNKNOWN: dict[str, Any] = {
     "help": "stop at a level that the fit never saw, or let it add nothing",
 }
 PARAMETERS: dict[str, dict[str, Any]] = {
-    "alpha": {"type": _numbers, "help": "the penalty's strength; with --cv, a list to try"},
+    "alpha": {"type": _numbers, "help": "the penalty's strength, 0 for none; with --cv, a list"},
     "C": {"type": _numbers, "help": "logistic: the inverse strength, inf for none; or a list"},
     "l1_ratio": {"type": _numbers, "metavar": "R", "help": "the share of L1, 0 to 1; or a list"},
     "cv": {"type": _positive, "metavar": "K", "help": "choose the strength on K folds"},
@@ -66,6 +66,15 @@ PARAMETERS: dict[str, dict[str, Any]] = {
     "random_state": {"type": int, "metavar": "SEED", "help": "SGD: the seed (default: 0)"},
     "max_iter": {"type": _positive, "metavar": "N", "help": "the most iterations or epochs"},
     "tol": {"type": float, "help": "the gap at which to stop"},
+}
+_OTHER_OPTIONS = """features drop categorical offset exposure missing delimiter decimal encoding
+    skip header n_jobs degree interaction_only cov cluster"""
+# The flag for each option that a library's message may name.
+FLAGS = {name: flag(name) for name in (*PARAMETERS, *_OTHER_OPTIONS.split())} | {
+    "alphas": "--alpha",
+    "Cs": "--C",
+    "l1_ratios": "--l1-ratio",
+    "sample_weight": "--weight",
 }
 
 

@@ -6,7 +6,7 @@ import os
 import shlex
 import shutil
 from argparse import Namespace
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any, BinaryIO
@@ -21,7 +21,7 @@ from fastreg.data.categories.labels import plain
 from fastreg.data.files.npy import levels_file
 from fastreg.data.source import Source
 from fastreg.data.storage.base import Codes
-from fastreg.store.atomic import replacing
+from fastreg.store.atomic import provisional, replacing
 
 
 class _GrowingArray:
@@ -87,7 +87,7 @@ def _notes(source: Source, X: Path) -> dict[Path, Any]:
 
 
 def _write(source: Source, folder: Path, weighted: bool) -> list[str]:
-    """Returns the names of the arrays. None of the files appears unless the whole pass succeeds."""
+    """The names of the arrays that one pass writes."""
 
     def parts(block: Block) -> dict[str, np.ndarray]:
         block.require_finite()
@@ -112,34 +112,30 @@ def _write(source: Source, folder: Path, weighted: bool) -> list[str]:
     return list(arrays)
 
 
+def _outputs(folder: Path) -> list[Path]:
+    arrays = [folder / f"{name}.npy" for name in ("X", "y", "weight", "offset")]
+    return [*arrays, names_file(arrays[0]), levels_file(arrays[0])]
+
+
 def _folder(options: Namespace) -> Path:
     if not options.out and glob.has_magic(options.file) and not os.path.exists(options.file):
         raise ValueError("For a pattern of files, name the new folder with --out.")
     folder = Path(options.out or Path(options.file).name.partition(".")[0] + "-npy").expanduser()
     if folder.suffix == ".npy" or folder.is_file():
         raise ValueError(f"--out names a folder for X.npy and y.npy, not a file such as {folder}.")
-    for path in (
-        *(folder / f"{name}.npy" for name in ("X", "y", "weight", "offset")),
-        names_file(folder / "X"),
-        levels_file(folder / "X"),
-    ):
-        if path.exists():  # an old y beside a new X would fit without complaint
-            raise FileExistsError(f"{path} exists. Remove it, or name another folder with --out.")
+    for path in filter(os.path.lexists, _outputs(folder.resolve())):
+        # Even an old y beside a new X would fit without complaint.
+        raise FileExistsError(f"{path} exists. Remove it, or name another folder with --out.")
     return folder
 
 
 def run(options: Namespace) -> None:
     folder = _folder(options)
     source = open_source(options, options.features).spooled(at_once=False).categorised()
-    is_new = not folder.exists()
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
+    place = folder.resolve()
+    with provisional(*_outputs(place), *(f for f in (place, *place.parents) if not f.exists())):
+        folder.mkdir(parents=True, exist_ok=True)
         written = _write(source, folder, weighted=options.weight is not None)
-    except BaseException:
-        if is_new:
-            with suppress(OSError):
-                folder.rmdir()
-        raise
     paths = {name: shlex.quote(str(folder / f"{name}.npy")) for name in written}
     flags = "".join(f" --{name} {paths[name]}" for name in ("weight", "offset") if name in paths)
     if options.missing == "impute":  # the filled columns have the same means

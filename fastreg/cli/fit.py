@@ -9,9 +9,9 @@ from sklearn.base import is_classifier
 from sklearn.pipeline import make_pipeline
 
 import fastreg as fr
-from fastreg.cli.models import estimator_from, expansion_from
+from fastreg.cli.models import estimator_from, expansion_from, penalty_of
 from fastreg.cli.printing import as_json, count_of_rows, facts_as_text, printable, table_as_text
-from fastreg.cli.reading import BESIDE, open_source, require_output
+from fastreg.cli.reading import open_source, require_output
 from fastreg.cli.saved import remember_reading
 from fastreg.cli.score import own_metric
 from fastreg.data.categories.labels import plain
@@ -20,6 +20,7 @@ from fastreg.data.source import Source
 from fastreg.estimators.summary import Summarised
 from fastreg.solvers.solution import Status
 
+_STOPPED_SHORT = 3  # the exit status
 _CHOSEN = {"alpha_": "alpha", "C_": "C", "l1_ratio_": "l1_ratio"}
 _TESTS = "names", "coef", "stderr", "statistic", "pvalue", "interval"
 
@@ -51,6 +52,7 @@ def _of_one(model: Any, targets: list[str]) -> dict[str, Any]:
         "coef": solution.coef.tolist(),
         "intercept": solution.intercept.tolist(),
         "chosen": {name: np.ravel(value).item(0) for name, value in chosen.items()},
+        "penalty": penalty_of(model),
         "gap": float(solution.gap),
         "status": solution.status.value,
         "passes": int(solution.n_passes),
@@ -62,6 +64,10 @@ def _of_groups(model: Any, targets: list[str], n_passes: int) -> dict[str, Any]:
     groups = list(map(plain, model.groups_))
     found = {"outputs": groups, "chosen": {}, "gap": float(model.gap_.max()), "passes": n_passes}
     found["status"] = next((s for s in model.status_ if s != Status.CONVERGED), Status.CONVERGED)
+    if hasattr(model.estimator, "cv"):  # each group chose its own
+        found["penalty"] = list(map(penalty_of, model.estimators_))
+    else:
+        found["penalty"] = penalty_of(model.estimator)
     if np.ndim(getattr(model, "coef_", 0)) == 2:
         return found | {"coef": model.coef_.tolist(), "intercept": model.intercept_.tolist()}
     fits = [_of_one(own, targets) for own in model.estimators_]
@@ -103,11 +109,22 @@ def _coefficients_as_text(result: dict[str, Any], by_rows: bool) -> str:
     return table_as_text(rows if by_rows else list(zip(*rows, strict=True)))
 
 
+def _penalty_as_text(penalty: Any) -> str:
+    """Its kind and its strength. A list has a penalty for each group."""
+    if isinstance(penalty, list):
+        return "; ".join(map(_penalty_as_text, penalty)) + " (chosen in each group)"
+    if penalty is None:
+        return "none"
+    (name, strength), (_, l1_ratio) = penalty.items()
+    kind = {0: "L2", 1: "L1"}.get(l1_ratio, f"elastic net, l1_ratio {l1_ratio:g}")
+    return f"{kind}, {name} {strength:.7g}"
+
+
 def _facts(result: dict[str, Any]) -> dict[str, Any]:
     return {
         "model": result["model"],
         "rows": count_of_rows(result),
-        **{name: f"{value:.7g} (chosen)" for name, value in result["chosen"].items()},
+        "penalty": _penalty_as_text(result["penalty"]) + " (chosen)" * bool(result["chosen"]),
         "score": f"{result['score']:.6f} ({result['metric']}, on the training rows)",
         "gap": f"{result['gap']:.1e}" + ("" if result["converged"] else " (not converged)"),
         **({} if result["converged"] else {"status": result["status"]}),
@@ -122,12 +139,11 @@ def _save(options: Namespace, expansion: Any, model: Any) -> None:
     fr.save(saved, options.out, state=options.state)
 
 
-def run(options: Namespace) -> None:
+def run(options: Namespace) -> int:
     estimator, expansion = estimator_from(options), expansion_from(options)
     summarises = _wants_summary(options, estimator)
     if options.out:
-        inputs = (getattr(options, name) or "" for name in BESIDE)
-        require_output(options.out, options.file, *options.target, *inputs)
+        require_output(options)
     start = time.perf_counter()
     source = _training_source(options)
     rows = source if expansion is None else expansion.fit_transform(source.categorised())
@@ -154,3 +170,4 @@ def run(options: Namespace) -> None:
     else:
         tables = summaries or [_coefficients_as_text(result, by_rows=bool(options.by))]
         print(*tables, facts_as_text(_facts(result)), sep="\n\n")
+    return 0 if result["converged"] else _STOPPED_SHORT

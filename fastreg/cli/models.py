@@ -1,9 +1,10 @@
-"""The estimator that the flags of `fastreg fit` describe."""
+"""The estimator that the flags of `fastreg fit` describe, and its penalty."""
 
 from argparse import Namespace
 from inspect import signature
 from typing import Any
 
+import numpy as np
 from sklearn.base import is_classifier
 
 import fastreg as fr
@@ -12,6 +13,8 @@ from fastreg.solvers.losses.families import family_named
 
 # A flag serves the parameter of its own name, or else the list that cross-validation tries.
 _LISTS = {"alpha": "alphas", "C": "Cs", "l1_ratio": "l1_ratios"}
+# Their estimators have scikit-learn's alpha of 1, which nobody expects of a command.
+_UNPENALISED = "poisson", "gamma", "tweedie", "quantile"
 
 
 def _parameter(model: str, name: str) -> str | None:
@@ -24,6 +27,8 @@ def estimator_from(options: Namespace) -> Any:
     if "cv" in given and f"{model}-cv" in MODELS:
         model += "-cv"
     parameters: dict[str, Any] = {"random_state": 0} if model.startswith("sgd") else {}
+    if model in _UNPENALISED:
+        parameters["alpha"] = 0.0
     for name, value in given.items():
         if not (parameter := _parameter(model, name)):
             takers = ", ".join(other for other in MODELS if _parameter(other, name))
@@ -62,6 +67,21 @@ def _has_log_link(estimator: Any) -> bool:
     if "family" in given:
         return getattr(family_named(given["family"]), "link", None) == "log"
     return not is_classifier(estimator) and given.get("power", 1) > 0
+
+
+def penalty_of(model: Any) -> dict[str, float] | None:
+    """A fitted model's strength, as `alpha` or `C`, and its `l1_ratio`. None without a penalty."""
+
+    def used(name: str, default: Any = None) -> Any:
+        value = getattr(model, f"{name}_", getattr(model, name, default))
+        return value if value is None else float(np.ravel(value)[0])
+
+    name = "alpha" if used("C") is None else "C"
+    if used(name, 0) in (0, np.inf):
+        return None
+    kind = "l1" if isinstance(model, fr.QuantileRegressor) else getattr(model, "penalty", "")
+    l1_ratio = {"l1": 1.0, "l2": 0.0}.get(kind, used("l1_ratio") or 0.0)
+    return {name: used(name), "l1_ratio": l1_ratio}
 
 
 def expansion_from(options: Namespace) -> Any:

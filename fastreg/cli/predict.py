@@ -95,11 +95,11 @@ def run(options: Namespace) -> None:
             raise ValueError(
                 f"Predictions are plain CSV. Give --out a .csv name, not {options.out}."
             )
-        require_output(options.out, options.file, options.model)
+        require_output(options, options.model)
     steps = fitted_steps(options)
     blocks = _lines(matching_source(options, steps[0]), steps, options.proba)
     if options.keep:
         blocks = _beside(_kept(options), blocks)
     with replacing(options.out) if options.out else nullcontext(sys.stdout.buffer) as file:
         for lines in filter(None, blocks):
-            file.write(("\n".join(lines) + "\n").encode())
+            file.write(("\n".join(lines) + "\n").encode(errors="backslashreplace"))

@@ -2,12 +2,16 @@
 
 import json
 import math
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 
 def printable(name: object) -> str:
-    return str(name) if str(name).isprintable() else ascii(name)
+    """The name as the terminal will show it, so that columns line up."""
+    text = str(name) if str(name).isprintable() else ascii(name)
+    encoding = sys.stdout.encoding or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def table_as_text(rows: Sequence[Sequence[str]]) -> str:

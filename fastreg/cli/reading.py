@@ -1,17 +1,20 @@
 """The Source that the command's flags describe."""
 
 import json
-import os
 import re
 import sys
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fastreg.data.files.columns import Column, Selection, listed
-from fastreg.data.files.read import read
+from fastreg.data.files.npy import levels_file
+from fastreg.data.files.read import matching_files, read
 from fastreg.data.source import Source
 from fastreg.store.atomic import require_writable
 
@@ -109,12 +112,22 @@ def only(options: Namespace, **flags: Any) -> Namespace:
     return Namespace(**vars(options) | parts | flags)
 
 
-def require_output(out: str, *inputs: str) -> None:
-    """Find a bad --out before the work, not after it."""
-    require_writable(out)
-    target = os.path.expanduser(out)
-    for name in map(os.path.expanduser, inputs):
-        if os.path.exists(target) and os.path.exists(name) and os.path.samefile(target, name):
+def _input_files(options: Namespace) -> Iterator[Path]:
+    """Every file that the flags may have the command read. A column's name may be a .npy file's."""
+    columns = (listed(getattr(options, name)) for name in ("target", "cluster", *BESIDE))
+    for pattern in filter(None, chain([options.file], *columns)):
+        with suppress(OSError, ValueError):  # no file, or one that the reader will refuse
+            for file in matching_files(pattern):
+                yield from (file, names_file(file), levels_file(file))
+
+
+def require_output(options: Namespace, *more_inputs: str) -> None:
+    """Raise if --out cannot be written, or is an input under any name, before the work begins."""
+    require_writable(options.out)
+    if not (out := Path(options.out).expanduser()).exists():
+        return
+    for file in chain(_input_files(options), (Path(name).expanduser() for name in more_inputs)):
+        if file.exists() and out.samefile(file):
             raise ValueError(
-                f"--out would overwrite {name}, which is being read. Name another file."
+                f"--out would overwrite {file}, which is being read. Name another file."
             )

@@ -52,8 +52,8 @@ class Absorbing(Summarised):
         for name, value in plain.items():
             if np.ndim(given := getattr(self, name)) or given != value:
                 raise ValueError(
-                    f"{type(self).__name__} cannot combine absorb with {name}={given!r}. Set "
-                    f"{name}={value!r}, or pass those columns in categorical= instead."
+                    f"{type(self).__name__} cannot combine `absorb` with `{name}={given!r}`. Leave "
+                    f"`{name}` at {value!r}, or pass those columns in `categorical` instead."
                 )
 
     def _panel_source(
@@ -73,9 +73,9 @@ class Absorbing(Summarised):
         columns = dict.fromkeys(named_columns(self._listed(), *table, "absorb"))
         if source.is_sparse and not (source.coding and columns.keys() <= {*source.coding.levels}):
             raise ValueError(
-                "absorb needs columns of labels, but these are already numbers: a sparse matrix "
+                "`absorb` needs columns of labels, but these are already numbers: a sparse matrix "
                 "or a view keeps the columns that it was made with. Pass the table itself, or "
-                "list the absorbed columns in its categorical= too."
+                "list the absorbed columns in its `categorical` too."
             )
         named = [*columns, *named_columns(self.categorical, *table)]
         source = source.categorised(AutoAnd(named) if is_auto(self.categorical) else named)

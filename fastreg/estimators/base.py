@@ -132,7 +132,7 @@ def with_categories(owner: Any, source: Source) -> Source:
     if hasattr(owner, "categorical"):
         return source.categorised(owner.categorical)
     if source.coding is not None:
-        raise ValueError(f"{type(owner).__name__} takes no categories. Pass one-hot columns.")
+        raise ValueError(f"{type(owner).__name__} takes no categories. Leave them out.")
     return source
 
 
@@ -287,7 +287,7 @@ class LinearModel(CodedModel):
         raise ValueError(
             f"{type(self).__name__} has no summary: a penalty, like stopping early, pulls the "
             "coefficients towards zero, so the usual standard errors and p-values would be wrong. "
-            "Use LinearRegression, LogisticRegression(C=np.inf), or a GLM with alpha=0."
+            "Use `LinearRegression`, `LogisticRegression(C=np.inf)`, or a GLM with `alpha=0`."
         )
 
 

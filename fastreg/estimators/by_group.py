@@ -48,7 +48,7 @@ from fastreg.solvers.statistics.moments import Moments
 def refuse_absorb(estimator: Any, taker: str) -> None:
     """Small fits share one set of columns, so none can have effects of its own."""
     if getattr(estimator, "absorb", None) is not None:
-        raise ValueError(f"{taker} cannot absorb effects. Pass those columns in categorical=.")
+        raise ValueError(f"{taker} cannot absorb effects. Pass those columns in `categorical`.")
 
 
 def _from_moments(model: "ByGroup") -> bool:

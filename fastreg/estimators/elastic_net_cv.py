@@ -174,7 +174,7 @@ class ElasticNetCV(LinearRegressor, RoutesMetadata):
         if not all(objective.l1 for objective in objectives):
             raise ValueError(
                 "Automatic alpha grid generation is not supported for l1_ratio=0. Please supply a "
-                "grid by providing your estimator with the appropriate `alphas=` argument."
+                "grid by providing your estimator with the appropriate `alphas` argument."
             )
         return check.count(self, "alphas")
 

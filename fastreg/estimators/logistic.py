@@ -38,7 +38,7 @@ class LogisticModel(LogisticSummary):
         """As given, unless `penalty` names one."""
         penalty = check.choice(self, "penalty", _PENALTIES)
         if penalty == "elasticnet" and given is None:
-            raise ValueError("penalty='elasticnet' needs an l1_ratio from 0 to 1.")
+            raise ValueError("`penalty='elasticnet'` needs `l1_ratio`, from 0 to 1.")
         if penalty in ("deprecated", "elasticnet"):
             return np.zeros(1) if given is None else given
         named = float(penalty == "l1")
@@ -180,7 +180,7 @@ class LogisticRegression(LogisticModel, OffsetModel):
     def _strength(self) -> tuple[float, float]:
         """C and the l1 ratio, however they were spelled."""
         if not (isinstance(self.C, Real) and float(self.C) > 1e-300):
-            raise ValueError(f"C must be above 0, or np.inf for no penalty, not {self.C!r}.")
+            raise ValueError(f"`C` must be above 0, or infinite for no penalty, not {self.C!r}.")
         given = None if self.l1_ratio is None else np.array([check.number(self, "l1_ratio", 0, 1)])
         ratio = float(self._l1_ratios(given)[0])
         if self.penalty not in (None, "none"):

@@ -123,7 +123,7 @@ class LogisticRegressionCV(LogisticModel, RoutesMetadata):
             return self._l1_ratios(given), np.logspace(-4, 4, check.count(self, "Cs"))
         Cs = np.array(self.Cs, ndmin=1)
         if Cs.ndim > 1 or not len(Cs) or Cs.dtype.kind not in "fiu" or not (Cs > 1e-300).all():
-            raise ValueError(f"Cs must be a count, or list numbers above 0, not {self.Cs!r}.")
+            raise ValueError(f"`Cs` must be a count, or list numbers above 0, not {self.Cs!r}.")
         return self._l1_ratios(given), Cs.astype(np.float64)
 
     @serial_blas

@@ -15,7 +15,7 @@ class ParameterError(ValueError, TypeError):
 
 def _refuse(owner: object, name: str, wanted: str) -> ParameterError:
     value = getattr(owner, name)
-    return ParameterError(f"{name} of {type(owner).__name__} must be {wanted}, not {value!r}.")
+    return ParameterError(f"`{name}` of {type(owner).__name__} must be {wanted}, not {value!r}.")
 
 
 def number(
@@ -61,7 +61,7 @@ def numbers(owner: object, name: str, high: float = np.inf, *, above: bool = Fal
     wanted = f"one or more finite numbers {'above' if above else 'of at least'} 0{upper}"
     if values.ndim != 1 or not len(values):
         raise _refuse(owner, name, wanted)
-    refusal = f"{name} of {type(owner).__name__} must be {wanted}"
+    refusal = f"`{name}` of {type(owner).__name__} must be {wanted}"
     if values.dtype.kind not in "fiub":
         for i, value in enumerate(np.array(given, object, ndmin=1)):
             if not isinstance(value, Real):

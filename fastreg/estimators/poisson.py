@@ -11,6 +11,7 @@ from fastreg.estimators.absorbing import Absorbing
 from fastreg.estimators.base import with_one_target
 from fastreg.estimators.glm import GlmRegressor
 from fastreg.estimators.summary import Summary
+from fastreg.messages import some
 from fastreg.solvers.absorb.effects import AbsorbedFit
 from fastreg.solvers.absorb.panel import Panel
 from fastreg.solvers.absorb.poisson import absorb_poisson
@@ -90,10 +91,9 @@ class PoissonRegressor(Absorbing, GlmRegressor):
         panel, solution = Panel(fit.coding, fit.effects.columns), fit.solution
         levels = fit.coding.feature_names[panel.dummies[~fit.demeaning.counted]]
         if len(levels):
-            more = f" and {len(levels) - 10:,} more" if len(levels) > 10 else ""
             warnings.warn(
                 f"{type(self).__name__} found the outcomes separated by the levels "
-                f"{', '.join(map(repr, levels[:10]))}{more}: their y are all 0. They predict 0, "
+                f"{some(levels.tolist(), 10)}: their y are all 0. They predict 0, "
                 "and the rest is the fit without their rows. Drop those rows to silence this.",
                 ConvergenceWarning,
                 stacklevel=3,
@@ -105,7 +105,7 @@ class PoissonRegressor(Absorbing, GlmRegressor):
         self, level: float, names: Any, target: int | None, cov: str, given: tuple[Any, ...]
     ) -> Summary:
         if self._penalised_:
-            raise self._no_summary("a penalty would make the errors wrong. Fit with alpha=0.")
+            raise self._no_summary("a penalty would make the errors wrong. Fit with `alpha=0`.")
         if self.solution_.status not in (Status.CONVERGED, Status.SEPARATED):
             raise self._no_summary(f"the fit {self.solution_.explain()}")
         demeaning = self._demeaning_

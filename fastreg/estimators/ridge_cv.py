@@ -21,6 +21,7 @@ from fastreg.estimators.scoring import (
     plain_cv,
     quadratic_scores,
 )
+from fastreg.messages import IN_PYTHON
 from fastreg.solvers.cross_validation.driver import Fits, cross_validate
 from fastreg.solvers.cross_validation.folds import Fold, SquaredErrorFolds
 from fastreg.solvers.cross_validation.squared_error import Errors, errors
@@ -146,7 +147,8 @@ class RidgeCV(MultiOutputMixin, LinearRegressor, RoutesMetadata):
         if self.cv is not None and np.isnan(scores).all():
             warnings.warn(
                 "No alpha has a score, so RidgeCV takes the first, as scikit-learn does. R² needs "
-                "2 rows in each test fold: use fewer folds or scoring='neg_mean_squared_error'.",
+                "2 rows in each test fold: lower `cv`."
+                f"{IN_PYTHON}scoring='neg_mean_squared_error' takes a fold of one row.",
                 stacklevel=4,
             )
             return 0
@@ -162,7 +164,9 @@ class RidgeCV(MultiOutputMixin, LinearRegressor, RoutesMetadata):
         if self.cv is None and groups is not None:
             raise ValueError("Leave-one-out takes no account of groups. Pass cv=GroupKFold().")
         if self.cv is None and not alphas.min() > 1e-300 * alphas.max(initial=1):
-            raise ValueError("Leave-one-out needs alphas clearly above 0. Raise them, or set cv.")
+            raise ValueError(
+                "Leave-one-out needs `alphas` clearly above 0. Raise them or set `cv`."
+            )
 
     def _ridge(self, alpha: Any) -> Ridge:
         shared = "fit_intercept", "standardize", "penalty_factor", "n_jobs"

@@ -36,7 +36,7 @@ class _RobustRegressor(LinearRegressor):
         """These models report no standard errors."""
         raise ValueError(
             f"{type(self).__name__} has no summary: the standard errors of least squares do not "
-            "hold for its loss. Bootstrap the rows, by fitting with random whole sample weights."
+            "hold for its loss. Bootstrap the rows, by fitting with random whole weights."
         )
 
 

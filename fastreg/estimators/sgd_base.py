@@ -18,6 +18,7 @@ from fastreg.estimators import parameters as check
 from fastreg.estimators.base import dense, read_like
 from fastreg.estimators.sparsify import Sparsifiable
 from fastreg.kernels.sgd.state import N_SCALARS
+from fastreg.messages import IN_PYTHON
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.sgd.fit import fit_sgd
 from fastreg.solvers.sgd.plan import REGRESSION_LOSSES, SCHEDULES, Plan
@@ -38,13 +39,13 @@ def _shortfall(solution: Solution, plan: Plan) -> str:
     """Why a descent has not converged. The usual remedies name options that these models lack."""
     if solution.status is Status.OUT_OF_ITERATIONS:
         return (
-            f"was still improving after max_iter={plan.max_iter} epochs. Maximum number of "
+            f"was still improving after `max_iter={plan.max_iter}` epochs. Maximum number of "
             "iteration reached before convergence. Consider increasing max_iter to improve the "
-            "fit. Or set tol=None to run a fixed number."
+            f"fit.{IN_PYTHON}set tol=None to run a fixed number."
         )
-    remedy = "Lower tol, or leave the steps to learning_rate='auto' without average."
+    remedy = "Lower `tol`, or leave the steps to learning_rate='auto' without average."
     if plan.rule.tuned and not plan.average:
-        remedy = "More epochs would not help. Raise alpha or tol, or drop nearly dependent columns."
+        remedy = "More epochs would not help. Raise `alpha` or `tol`, or drop dependent columns."
     return f"stalled with a relative gap of {solution.gap:.1e} to the optimum. {remedy}"
 
 

@@ -123,7 +123,7 @@ class Summarised(LinearModel):
     ) -> Source | None:
         """The rows, coded as in the fit and with any clusters as extras, if `cov` needs them."""
         if not (isinstance(cov, str) and cov in allowed):
-            raise ValueError(f"cov must be one of {list(allowed)} for this model, not {cov!r}.")
+            raise ValueError(f"`cov` must be one of {list(allowed)} for this model, not {cov!r}.")
         if cov != "cluster" and cluster is not None:
             raise ValueError(f"cluster has no effect under cov={cov!r}. Pass cov='cluster'.")
         if cov == "classical":

@@ -144,7 +144,7 @@ class LikelihoodSummary(Summarised):
 
 class GlmSummary(LikelihoodSummary, OffsetModel):
     family_: Loss
-    _without_penalty = "alpha=0 and no bounds"
+    _without_penalty = "`alpha=0` and no bounds"
 
     def _summary_loss(self) -> Loss:
         if not isinstance(self.family_, Family):
@@ -161,7 +161,7 @@ class GlmSummary(LikelihoodSummary, OffsetModel):
 
 
 class LogisticSummary(LikelihoodSummary, LinearClassifier):
-    _without_penalty = "C=np.inf, which means no penalty"
+    _without_penalty = "`C=np.inf`, which means no penalty"
     fit_intercept: bool
     _class_totals_: np.ndarray  # the weight of each class
 

@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from fastreg.messages import some
+
 
 class Status(StrEnum):
     """Why a solver stopped. Each equals its plain name, such as `"stalled"`."""
@@ -29,12 +31,12 @@ class Status(StrEnum):
 
 
 _REMEDIES = {
-    Status.OUT_OF_ITERATIONS: "Raise max_iter or tol, or set standardize=True.",
-    Status.STALLED: "More iterations would not help. Set standardize=True, or raise the penalty.",
+    Status.OUT_OF_ITERATIONS: "Raise `max_iter` or `tol`, or set `standardize=True`.",
+    Status.STALLED: "More iterations would not help. Set `standardize=True`, or raise the penalty.",
     Status.SEPARATED: "No finite optimum exists. Add a penalty, or drop or merge those columns.",
     Status.LIMITED_BY_ROUNDING: (
         "Double precision can prove no more. Centre and rescale the columns, drop nearly "
-        "dependent ones, or raise tol."
+        "dependent ones, or raise `tol`."
     ),
     Status.AVERAGED: "The mean of the folds' models is the optimum of nothing. Set refit=True.",
     Status.STOPPED_EARLY: "Its stopping rule does not look for the optimum.",
@@ -76,10 +78,8 @@ class Solution:
                 f"stopped after {self.n_iter} iterations with a relative gap of {self.gap:.1e} "
                 f"({self.status}). {self.status.remedy}"
             )
-        shown = [str(j) if names is None else repr(str(names[j])) for j in self.separating[:10]]
-        if len(self.separating) > 10:
-            shown.append(f"and {len(self.separating) - 10} more")
-        columns = f"column{'s' if len(shown) > 1 else ''} {', '.join(shown)}" if shown else "X"
+        shown = [int(j) if names is None else str(names[j]) for j in self.separating]
+        columns = f"column{'s' if len(shown) > 1 else ''} {some(shown, 10)}" if shown else "X"
         return (
             f"found the outcomes separated by {columns}: some rows are fitted ever better as the "
             f"coefficients grow. {self.status.remedy}"

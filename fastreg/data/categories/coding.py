@@ -150,5 +150,5 @@ def require_same_categories(expected: Coding | None, found: Coding | None) -> No
     if shapes[0] != shapes[1]:
         raise ValueError(
             f"The categorical columns were {listed(expected)}, but here they are {listed(found)}. "
-            "Pass the same columns, with the same dtypes and the same categorical=."
+            "Pass the same columns, with the same dtypes and the same `categorical`."
         )

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fastreg.data.categories.labels import BLANK, Encoded, encode, plain, sort_of
+from fastreg.messages import some
 
 UNKNOWN = -1
 
@@ -81,11 +82,10 @@ class Levels:
         place = "" if row is None else f" at row {row} (counting from 0)"
         if label is None:
             raise ValueError(f"{name} is blank{place}. Drop that row, or give blanks a label.")
-        some = ", ".join(repr(plain(known)) for known in self.labels[:5])
-        more = f" and {len(self) - 5:,} more" if len(self) > 5 else ""
+        known = some(list(map(plain, self.labels)), 5)
         raise ValueError(
-            f"{name} holds the unknown level {plain(label)!r}{place}. Its levels are {some}{more}. "
-            "Set handle_unknown='ignore' to let an unknown level add nothing to a prediction."
+            f"{name} holds the unknown level {plain(label)!r}{place}. Its levels are {known}. "
+            "Set `handle_unknown='ignore'` to let an unknown level add nothing to a prediction."
         )
 
 

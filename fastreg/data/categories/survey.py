@@ -153,7 +153,7 @@ class Survey:
         if reason == "named" or not len(labels):
             return True
         column = j if self.names is None else self.names[j]
-        name_it = f"name it in categorical=[{column!r}]"
+        name_it = f"name it in `categorical=[{column!r}]`"
         if reason == "dtype":
             if sort_of(labels) in ("dates", "durations") or not all(map(reads_as_number, labels)):
                 return True

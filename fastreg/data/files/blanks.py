@@ -7,10 +7,11 @@ import numpy as np
 
 from fastreg.data.block import Block, Index
 from fastreg.data.categories.labels import BLANK
-from fastreg.data.files.columns import Column, option
+from fastreg.data.files.columns import Column
 from fastreg.data.files.file import File, RawRows
 from fastreg.data.inputs.arrays import blanks
 from fastreg.data.storage.base import Codes
+from fastreg.messages import option
 
 _SKIP = f"skip incomplete rows with {option('missing', 'drop')}"
 _IMPUTE = f"fit with {option('missing', 'impute')}"

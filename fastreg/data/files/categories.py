@@ -12,8 +12,8 @@ from fastreg.data.categories.labels import BLANK, Encoded, encode, plain, sort_o
 from fastreg.data.categories.levels import Levels
 from fastreg.data.categories.survey import Survey
 from fastreg.data.categories.table import Kind, Table
-from fastreg.data.files.columns import option
 from fastreg.data.files.layout import BLANKS
+from fastreg.messages import option
 
 BLANK_WORDS = frozenset([*BLANKS, "NaN", "nan"])
 _PLAIN_NUMBER = re.compile(r"(0|-?[1-9]\d{0,14})(\.0)?|-?(0|[1-9]\d{0,6})\.\d{0,7}[1-9]", re.ASCII)

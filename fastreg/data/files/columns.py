@@ -1,10 +1,11 @@
 """Which of a file's columns are the features, the targets, the weight and the extras."""
 
 import difflib
-import shlex
 from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
+
+from fastreg.messages import some
 
 Column = str | int  # a name, or a position counted from 0
 
@@ -14,25 +15,6 @@ def listed(columns: Any) -> list[Any]:
         return []
     several = isinstance(columns, Iterable) and not isinstance(columns, str)
     return list(columns) if several else [columns]
-
-
-def option(name: str, value: Any = ...) -> str:
-    """An option as it is spelled in Python and on the command line, for a message."""
-    if value is ...:
-        return f"{name}= (--{name})"
-    words = ",".join(map(_csv_field, value)) if isinstance(value, list) else value
-    joint = "=" if words.startswith("-") else " "
-    return f"{name}={value!r} (--{name}{joint}{shlex.quote(words)})"
-
-
-def _csv_field(column: Column) -> str:
-    name = str(column)
-    return '"' + name.replace('"', '""') + '"' if {*name} & {*',"\r\n'} else name
-
-
-def some(names: Sequence[Any], most: int = 12) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(repr(name) for name in names[:most]) + more
 
 
 class UnknownColumn(ValueError):

@@ -22,11 +22,12 @@ import pyarrow.csv
 
 from fastreg.data.categories.table import Kind
 from fastreg.data.files import layout
-from fastreg.data.files.columns import Selection, UnknownColumn, option, some
+from fastreg.data.files.columns import Selection, UnknownColumn
 from fastreg.data.files.spool import Spool, Tables, Types
 from fastreg.data.files.tables import CATEGORY, Table
 from fastreg.data.files.text import Piece, pieces
 from fastreg.data.threads import map_in_order
+from fastreg.messages import option, some
 
 _MOST_READERS = 8  # each has a few pieces in memory
 _SAMPLE = 2**18  # characters from which the layout and the types are judged
@@ -137,7 +138,7 @@ class CsvFile(Table):
         if layout.may_start_with_numbered_names(table):
             raise ValueError(
                 f"The first row of {self.path} ({some(table[0].cells, 5)}) may be names or data. "
-                "Say which: header=True (--header) or header=False (--no-header)."
+                "Say which: `header=True` or `header=False`."
             )
         return False
 

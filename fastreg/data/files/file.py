@@ -53,7 +53,7 @@ class Stamps:
     def require_unchanged(self) -> None:
         for path, stamp in self._stamps.items():
             if not path.exists() or self._stamp(path) != stamp:
-                raise ValueError(f"{path} has changed since it was first read. Call read again.")
+                raise ValueError(f"{path} has changed since it was first read. Start again.")
 
 
 class File(ABC):

@@ -7,11 +7,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fastreg.data.categories.table import Kind
-from fastreg.data.files.columns import option
 from fastreg.data.files.folder import Key
 from fastreg.data.files.spool import Tables, Types
 from fastreg.data.files.tables import CATEGORY, Table, is_text
 from fastreg.data.inputs.matrices import ROW_LABELS
+from fastreg.messages import option
 
 
 def _is_number(kind: pa.DataType) -> bool:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from fastreg.data.block import Index
 from fastreg.data.files.blanks import complete_rows
-from fastreg.data.files.columns import option
 from fastreg.data.files.file import Batch, File, RawRows
+from fastreg.messages import option
 
 
 class Part(NamedTuple):

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from fastreg.data.categories.survey import is_auto
-from fastreg.data.files.columns import Column, Selection, listed, option
+from fastreg.data.files.columns import Column, Selection, listed
 from fastreg.data.files.file import File
 from fastreg.data.files.npy import NpyFile
 from fastreg.data.files.source import FileSource
 from fastreg.data.inputs.arrays import NO_EXTRAS, with_offset
 from fastreg.data.source import Source
+from fastreg.messages import option
 
 FilePath = str | os.PathLike[str]
 
@@ -64,7 +65,7 @@ def read(
     """
     if missing not in (None, "raise", "drop", "impute"):
         raise ValueError(f"missing must be 'raise', 'drop' or 'impute', not {missing!r}.")
-    paths = _matching(path)
+    paths = matching_files(path)
     given = {
         "delimiter": delimiter,
         "decimal": decimal,
@@ -107,7 +108,7 @@ def read(
 
 
 def is_csv(path: FilePath) -> bool:
-    return _kind(_matching(path)[0]) == "CSV"
+    return _kind(matching_files(path)[0]) == "CSV"
 
 
 def _features(file: File, columns: list[Column]) -> list[Column]:
@@ -167,7 +168,7 @@ def _tables(
     return tables
 
 
-def _matching(pattern: FilePath) -> list[Path]:
+def matching_files(pattern: FilePath) -> list[Path]:
     if not isinstance(pattern, str | os.PathLike):
         raise TypeError(f"Pass a file's path or a glob, not a {type(pattern).__name__}.")
     name = os.path.expanduser(pattern)
@@ -213,7 +214,7 @@ def _is_parquet(path: Path) -> bool:
 
 def _second_files(column: FilePath, count: int) -> list[Path]:
     try:
-        found = _matching(column)
+        found = matching_files(column)
     except FileNotFoundError:
         raise FileNotFoundError(
             f"No file matches {column}. The columns of a .npy file have no names: give a column's "

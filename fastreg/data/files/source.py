@@ -14,7 +14,7 @@ from fastreg.data.categories.survey import Reason, Survey, candidates, named_col
 from fastreg.data.files import categories as text
 from fastreg.data.files.blanks import Filled, require_readable
 from fastreg.data.files.categories import BLANK_WORDS, BatchTable, FileSurvey
-from fastreg.data.files.columns import Column, option
+from fastreg.data.files.columns import Column
 from fastreg.data.files.file import Batch, File, RawRows
 from fastreg.data.files.passes import Part, Passes
 from fastreg.data.inputs.arrays import ArraySource, Extras, named
@@ -24,6 +24,7 @@ from fastreg.data.source import Loader, Source
 from fastreg.data.threads import count_threads, map_in_order
 from fastreg.data.views.extras import with_arrays
 from fastreg.data.views.filled import filled
+from fastreg.messages import IN_PYTHON, option
 
 
 class FileSource(Source):
@@ -169,7 +170,7 @@ class FileSource(Source):
             raise ValueError(
                 f"Column {first.features[j]!r} of {first.path} is a category, but here it would be "
                 "read as numbers: the model was fitted so, or this use takes no categories. "
-                f"Leave it out of {option('categorical')}, or call the Source's categorised()."
+                f"Leave it out of `categorical`.{IN_PYTHON}call the Source's categorised()."
             )
 
     # Blanks

@@ -111,7 +111,7 @@ class Table(File):
         try:
             yield
         except MemoryError:
-            raise MemoryError(f"{self.path} cannot be read. Use fewer threads.") from None
+            raise MemoryError(f"{self.path} cannot be read. Lower `n_jobs`.") from None
         except (OSError, pa.ArrowException, csv.Error) as error:
             cause = str(error).partition("\n")[0].rstrip(".")
             raise ValueError(f"{self.path} cannot be read: {cause}. It may be damaged.") from None

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from fastreg.data.files.columns import option
+from fastreg.messages import option
 
 _CODECS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2"}
 _LONGEST_CELL = 2**21  # characters; a quote that is open for longer is taken for a stray one

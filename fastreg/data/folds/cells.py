@@ -17,8 +17,8 @@ from fastreg.data.source import Source
 from fastreg.data.views.basic import Filtered, Spliced, Subset
 
 EMPTY_FOLD = (
-    "A training or test fold has no rows, or every sample_weight in it is zero. "
-    "Use fewer folds, or shuffle them."
+    "A training or test fold has no rows, or every `sample_weight` in it is zero. "
+    "Lower `cv`, or shuffle the rows."
 )
 
 

@@ -51,11 +51,11 @@ def split_rows(
 def count_folds(cv: Any, n_rows: int | None, groups: Any = None) -> int:
     k = 5 if cv is None else int(cv)
     if k < 2:
-        raise ValueError(f"cv must be at least 2 folds, or a splitter, not {cv!r}.")
+        raise ValueError(f"`cv` must be at least 2 folds, not {cv!r}.")
     if groups is not None:
         raise ValueError(f"cv={cv!r} takes no account of groups. Pass cv=GroupKFold({k}).")
     if n_rows is not None and n_rows < k:
-        raise ValueError(f"{k} folds need {k} rows, but X has {n_rows} sample(s). Lower cv.")
+        raise ValueError(f"{k} folds need {k} rows, but X has {n_rows} sample(s). Lower `cv`.")
     return k
 
 

@@ -174,7 +174,7 @@ def checked_weights(values: Any, origin: range | np.ndarray) -> np.ndarray:
     weight = checked_extra("sample_weight", values, origin)
     if len(weight) and weight.min() < 0:
         raise ValueError(
-            f"sample_weight is negative at row {origin[weight.argmin()]} (counting from 0). "
+            f"`sample_weight` is negative at row {origin[weight.argmin()]} (counting from 0). "
             "Use a weight of 0 to leave a row out."
         )
     return weight

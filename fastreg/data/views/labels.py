@@ -26,7 +26,7 @@ def _require_discrete(labels: np.ndarray) -> None:
     if labels.dtype.kind == "f" and doubted((labels != np.floor(labels)).any()):
         raise ValueError(
             "Unknown label type: y is continuous, but a classifier needs classes. "
-            "Use a regressor, or bin y."
+            "Use a regressor, such as `Ridge`, or bin y."
         )
 
 

@@ -18,7 +18,7 @@ from fastreg.kernels.polynomial import dense_products, sparse_products
 from fastreg.kernels.rows import Csr
 from fastreg.kernels.vector.simd import LANES
 
-FEWER_TERMS = "Lower the degree, set interaction_only=True, or use fewer features."
+FEWER_TERMS = "Lower `degree`, set `interaction_only=True`, or use fewer features."
 
 
 @dataclass(frozen=True)
@@ -155,5 +155,5 @@ class Monomials:
         raise ValueError(
             f"Polynomial features of degree {self.highest} overflow: X reaches {X.max():.3g} in "
             f"size at row {block.origin[row]}, column {label} (counting from 0), and products "
-            f"must stay below {limit:.2g}. Scale X to about [-1, 1] first, or lower the degree."
+            f"must stay below {limit:.2g}. Scale X to about [-1, 1] first, or lower `degree`."
         )

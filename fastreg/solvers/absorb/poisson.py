@@ -108,7 +108,7 @@ def _counts_and_offsets(panel: Panel, block: Block) -> Rows:
     for row in np.flatnonzero(y < 0)[:1]:
         raise ValueError(
             f"y is {y[row]:g} at row {block.origin[row]} (counting from 0), but must be at least "
-            "0. Drop that row, or use LinearRegression."
+            "0. Drop that row, or use `LinearRegression`."
         )
     columns = np.column_stack([y, y > 0, block.extras.get("offset", np.zeros(len(y)))])
     return panel.part(block).with_targets(columns, block.weight)

@@ -109,7 +109,7 @@ def _check(data: Source | Moments, objective: Objective) -> None:
 
 def _check_grid(objective: Objective, n_alphas: int, eps: float) -> None:
     if objective.l1 == 0:
-        raise ValueError("No grid of alphas can be derived for l1_ratio=0. Pass the alphas.")
+        raise ValueError("No grid of alphas can be derived for `l1_ratio=0`. List `alphas`.")
     if n_alphas < 1 or not 0 < eps < np.inf:
         raise ValueError(f"A grid needs at least 1 alpha and eps above 0, not {n_alphas}, {eps}.")
 
@@ -156,8 +156,8 @@ def _warn_if_shut_out(problem: Wide | Tall, penalty: Penalty, least_alpha: float
     if 2 * shut_out.sum() >= penalised.sum() > 0 and problem.centring.y_squares.any():
         warnings.warn(
             f"Column {leverage.argmax()} of X is so much larger than {shut_out.sum()} others that "
-            "every alpha of the automatic grid keeps them out of the model. Set standardize=True, "
-            "or pass the alphas.",
+            "every alpha of the automatic grid keeps them out of the model. Set "
+            "`standardize=True`, or list `alphas`.",
             stacklevel=2,
         )
 
@@ -213,7 +213,7 @@ def solve_path(
     if automatic:
         alphas = _grid(problem, penalty, n_alphas, eps)
     if float(alphas.max()) * float(max(penalty.l1.max(), penalty.l2.max())) == np.inf:
-        raise ValueError("The penalty overflows. Lower alpha, or rescale X and sample_weight.")
+        raise ValueError("The penalty overflows. Lower `alpha`, or rescale X and the weights.")
     if max_iter:
         traces = [problem.follow(t, penalty, alphas, start[t], tol, max_iter) for t in range(k)]
     else:

@@ -89,7 +89,7 @@ def _inflation(bread: Bread, shifted: Block, cov: str) -> np.ndarray:
         raise ValueError(
             f"{cov} divides by 1 - leverage, and row {shifted.origin[slack.argmin()]} (counting "
             "from 0) has a leverage of 1 or more: it alone decides a coefficient, or its weight is "
-            "below 1. Use cov='HC1', or drop that row."
+            "below 1. Use `cov='HC1'`, or drop that row."
         )
     return slack ** -_LEVERAGE_POWERS[cov]
 
@@ -152,7 +152,7 @@ def _between(bread: Bread, influence: np.ndarray, groups: clusters.Clusters) -> 
     if size < 2:
         raise ValueError(
             "All the rows are in one cluster, whose scores sum to zero. Clustered errors need at "
-            "least two, and some dozens to be reliable. Use a finer cluster, or cov='HC1'."
+            "least two, and some dozens to be reliable. Use a finer cluster, or `cov='HC1'`."
         )
     for run in bread.panels(influence, size):
         moves = bread.apply(influence, groups.scored[run], groups.score[run])

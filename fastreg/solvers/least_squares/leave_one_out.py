@@ -42,7 +42,7 @@ _LARGEST_PANEL = 2**21  # values, where many targets make the rotation wide
 _FUSED_ROWS = 32  # in a panel of the kernel
 _LEAST_SLACK = 1e-4  # of 1 - h
 _MOST_RATIO = 1e4  # between alphas that share a set of negligibly penalised columns
-_USE_FOLDS = "Pass cv=5 to use folds instead."
+_USE_FOLDS = "Pass `cv=5` to use folds instead."
 
 
 class LeaveOneOut(NamedTuple):
@@ -165,7 +165,7 @@ def _squares_on_device(rotation: _Rotation, block: Block) -> np.ndarray:
     weight = block.full_weight()
     slack = 1 - (np.square(coordinates) @ rotation.gains + rotation.of_intercept) * weight[:, None]
     if doubted((slack < _LEAST_SLACK).any()):
-        refuse_on_device("Leave-one-out with a row whose leverage is nearly 1", "Pass cv=5")
+        refuse_on_device("Leave-one-out with a row whose leverage is nearly 1", "Pass `cv=5`")
     return weight @ np.square(residuals / slack[:, None]).reshape(len(weight), -1)
 
 
@@ -275,10 +275,10 @@ def leave_one_out(
     weakest, ratios = at_strength(objective, alphas.min()), alphas / alphas.min()
     source, n, p = source.counted(), source.n_rows, source.n_features
     if keep:
-        source.require_host("Leave-one-out under store_cv_results or a scorer", "Pass cv=5")
+        source.require_host("Leave-one-out under store_cv_results or a scorer", "Pass `cv=5`")
     if n is None or n > p + 1:
         return _primal(source, weakest, ratios, keep)
-    source.require_host("Leave-one-out on a wide X", "Pass cv=5")
+    source.require_host("Leave-one-out on a wide X", "Pass `cv=5`")
     held = source
     if not source.resident:
         require_memory(16.0 * n * source.row_size, f"Holding {n:,} wide rows", _USE_FOLDS)

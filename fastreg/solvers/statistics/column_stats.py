@@ -15,7 +15,7 @@ from fastreg.solvers.statistics.centring import Centring, far_from_zero
 
 EPS = float(np.finfo(np.float64).eps)
 HUGE, TINY = 1e150, 1e-140  # beyond these, squares overflow or lose digits to underflow
-NO_WEIGHT = "Every sample_weight is zero. Give at least one row a weight above zero."
+NO_WEIGHT = "Every `sample_weight` is zero. Give at least one row a weight above zero."
 _SAMPLED = (np.arange(9) + 0.5) / 9  # how far through a block the rows of `typical_row` lie
 
 
@@ -24,7 +24,7 @@ def refuse_magnitude(
 ) -> ValueError:
     name = f"Column {column_label(column, names)} of X" if column < n_features else "y"
     return ValueError(
-        f"{name} holds values too {size} to square in float64. Rescale it (and any sample_weight), "
+        f"{name} holds values too {size} to square in float64. Rescale it (and any weights), "
         f"so that its size and spread lie between {TINY:g} and {HUGE:g}."
     )
 

@@ -17,6 +17,7 @@ from fastreg.data.threads import count_threads, serial_blas
 from fastreg.data.views.basic import uncompiled
 from fastreg.data.views.polynomial import expand_block, unexpanded
 from fastreg.kernels.twofold import centre
+from fastreg.messages import IN_PYTHON
 from fastreg.solvers import choose
 from fastreg.solvers.linalg.pivoting import pivot
 from fastreg.solvers.linalg.twofold import two_sum
@@ -182,7 +183,7 @@ def require_moments_fit(source: Source, between_targets: bool = False) -> None:
     require_memory(
         moments_bytes(source, between_targets),
         f"The moments of {source.n_features:,} features",
-        "Use fewer features or targets, or call fit on the rows themselves with solver='auto'.",
+        f"Use fewer features or targets.{IN_PYTHON}fit the rows themselves with solver='auto'.",
     )
 
 
