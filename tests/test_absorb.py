@@ -226,7 +226,7 @@ def test_a_level_without_rows_is_unknown(panel, rng):
     [{"positive": True}, {"solver": "cg"}, {"standardize": True}, {"penalty_factor": [1, 1]}],
 )
 def test_what_cannot_be_combined_is_refused_by_name(panel, option):
-    with pytest.raises(ValueError, match=f"absorb with {next(iter(option))}"):
+    with pytest.raises(ValueError, match=f"`absorb` with `{next(iter(option))}"):
         fr.LinearRegression(absorb=FACTORS, **option).fit(*panel)
 
 
@@ -245,7 +245,7 @@ def test_bad_input_is_named_and_leaves_the_model_as_it_was(panel):
             model.fit(*arguments)
     with pytest.raises(ValueError, match="partial_fit cannot be combined with absorb"):
         model.partial_fit(frame, y)
-    with pytest.raises(ValueError, match="absorb needs columns of labels"):
+    with pytest.raises(ValueError, match="`absorb` needs columns of labels"):
         fr.LinearRegression(absorb=[0]).fit(sp.eye_array(4), np.arange(4))
     with pytest.raises(TypeError, match="absorb needs the rows"):
         model.fit(fr.Moments.from_data(np.eye(3), np.arange(3)))

@@ -109,7 +109,7 @@ def test_too_few_iterations_are_reported(counts):
 def test_bad_input_is_named(counts):
     frame, y = counts
     for name, value in {"l1_ratio": 0.5, "standardize": True, "warm_start": True}.items():
-        with pytest.raises(ValueError, match=f"absorb with {name}"):
+        with pytest.raises(ValueError, match=f"`absorb` with `{name}"):
             absorbing(**{name: value}).fit(frame, y)
     with pytest.raises(ValueError, match="y is -1 at row 299"):
         absorbing().fit(frame, np.append(y[1:], -1))

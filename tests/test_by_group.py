@@ -182,7 +182,7 @@ def test_bad_input_leaves_the_model_as_it_was(rng):
             fits.partial_fit(bad, y, weight if np.isnan(value) else None, groups=groups)
     with pytest.raises(ValueError, match="too small"):
         fits.fit(X * [1, 1, 1e-200, 1], y, groups=groups)
-    with pytest.raises(ValueError, match="In group 0: Every sample_weight is zero"):
+    with pytest.raises(ValueError, match="In group 0: Every `sample_weight` is zero"):
         fits.fit(X, y, groups != 0, groups=groups)
     with pytest.raises(ValueError, match="blank at row"):
         fits.fit(X, y, groups=np.where(groups, groups, np.nan))

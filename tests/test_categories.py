@@ -416,7 +416,7 @@ def test_ignoring_unknown_levels_hides_no_other_mistake(rng):
         model.predict(frame[["age", "city", "income", "size"]])
     with pytest.raises(ValueError, match="X has 10 features, but Ridge is expecting 4"):
         model.predict(one_hot(frame))
-    with pytest.raises(ValueError, match="handle_unknown of Ridge must be one of"):
+    with pytest.raises(ValueError, match="`handle_unknown` of Ridge must be one of"):
         fr.Ridge(handle_unknown="skip").fit(frame, y)
 
 

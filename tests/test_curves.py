@@ -223,7 +223,7 @@ def test_repeated_sizes_are_dropped_with_a_warning(data):
 
 def test_other_refusals(data, rows_read):
     X, y = data
-    for values, message in ([1, -1], "alpha of Ridge"), ([], "param_range"), (3, "param_range"):
+    for values, message in ([1, -1], "`alpha` of Ridge"), ([], "param_range"), (3, "param_range"):
         with pytest.raises(ValueError, match=message):
             fr.validation_curve(fr.Ridge(), X, y, param_name="alpha", param_range=values)
     with pytest.raises(ValueError, match="requires y"):

@@ -417,7 +417,7 @@ def test_memory_is_linear_in_the_targets(solver, rng):
 def test_an_automatic_grid_that_one_column_rules_is_warned_of(size, rng):
     X, y = correlated(rng, 100, 6)
     X[:, 3] *= size
-    with pytest.warns(UserWarning, match="Column 3 .* standardize=True"):
+    with pytest.warns(UserWarning, match="Column 3 .* `standardize=True"):
         fr.LassoCV().fit(X, y)
     assert fr.LassoCV(standardize=True).fit(X, y).score(X, y) > 0.5
 

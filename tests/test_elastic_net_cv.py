@@ -157,7 +157,7 @@ def test_one_target_only(rng):
     ("params", "message"),
     [
         ({"l1_ratio": [0.5, 0]}, "l1_ratio=0"),
-        ({"l1_ratio": [0.5, 2]}, "l1_ratio of ElasticNetCV"),
+        ({"l1_ratio": [0.5, 2]}, "`l1_ratio` of ElasticNetCV"),
         ({"alphas": 0}, "alphas"),
         ({"alphas": [1, -1]}, "alphas"),
         ({"eps": 0}, "eps"),

@@ -255,7 +255,7 @@ def test_what_cannot_be_imputed_is_refused(kind, gappy):
             fr.Ridge().fit(read(gappy.assign(**change)))
     complete = gappy.dropna()
     model = fr.Ridge(categorical="auto").fit(complete.drop(columns="y"), complete.y)
-    with pytest.raises(ValueError, match=r"'b', data row 1 .*fit with missing='impute'"):
+    with pytest.raises(ValueError, match=r"'b', data row 1 .*fit with `missing='impute'"):
         model.predict(read(gappy))
     model = fr.Ridge().fit(read(complete))
     with pytest.raises(ValueError, match=r"'shop' .* blank at row 3"):

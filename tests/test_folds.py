@@ -90,7 +90,7 @@ def test_k_folds_are_read_in_place(data):
     ("cv", "groups", "message"),
     [
         (1, None, "at least 2"),
-        (N + 1, None, "Lower cv"),
+        (N + 1, None, "Lower `cv`"),
         (3, np.arange(N), "GroupKFold"),
         (BOOTSTRAP, np.arange(N), "no use"),
         ("five", None, "cv must be"),

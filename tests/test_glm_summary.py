@@ -103,7 +103,7 @@ def test_logistic_keeps_its_offset(X, signal, groups, rng):
 def test_logistic_refusals(X, signal, rng):
     y = signal > rng.logistic(size=ROWS)
     model = logistic().fit(X, y)
-    with pytest.raises(ValueError, match="cov must be"):
+    with pytest.raises(ValueError, match="`cov` must be"):
         model.summary(cov="HC3", X=X, y=y)
     for rows in (X, ~y), (1e3 * X, y), (X[:99], y[:99]):
         with pytest.raises(ValueError, match="not the rows of the fit"):

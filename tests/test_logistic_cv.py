@@ -155,5 +155,7 @@ def test_a_mean_of_folds_is_not_called_converged():
 def test_folds_that_stop_short_warn_with_their_remedy():
     with pytest.warns(ConvergenceWarning) as caught:
         fr.LogisticRegressionCV(Cs=[100], max_iter=0).fit(*real(2))
-    assert re.search(r"5 of its 5 fits.*out of iterations.*Raise max_iter", str(caught[0].message))
+    assert re.search(
+        r"5 of its 5 fits.*out of iterations.*Raise `max_iter`", str(caught[0].message)
+    )
     assert caught[0].filename == __file__

@@ -224,7 +224,7 @@ def test_bad_options_are_named(params, message, rng):
 
 @pytest.mark.parametrize("p", [3, 80])
 def test_a_fold_without_weight_is_an_error(p, rng):
-    with pytest.raises(ValueError, match="fewer folds"):
+    with pytest.raises(ValueError, match="Lower `cv`"):
         fr.RidgeCV(cv=3).fit(*problem(rng, 30, p), sample_weight=np.arange(30) >= 10)
 
 

@@ -262,7 +262,7 @@ def test_other_rows_are_refused(panel, cov):
         ({"cluster": None}, "needs cluster="),
         ({"cov": "HC1"}, "no effect"),
         ({"cov": "classical", "cluster": None}, "need no rows"),
-        ({"cov": "HC4"}, "cov must be"),
+        ({"cov": "HC4"}, "`cov` must be"),
         ({"X": None}, "Pass them as X="),
         ({"y": None}, "Pass X and y"),
         ({"X": np.full((ROWS, 3), np.nan)}, "NaN at row 0"),
