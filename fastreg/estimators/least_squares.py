@@ -213,8 +213,13 @@ class LinearRegression(AbsorbingLeastSquares, _LeastSquares):
         if "rank_" in self.__dict__:
             return self.__dict__["rank_"]
         centred, running = self._spectrum_[1], self._running_
-        if running is None or self.solver != "auto" or self.solution_.solver != "cg":
+        if self.solver != "auto" or self.solution_.solver != "cg":
             raise AttributeError("rank_ is not known after solver='cg' or positive=True.")
+        if running is None:
+            raise AttributeError(
+                "rank_ needs the rows, which this model does not hold. Fit X and y again, and read "
+                "it before the model is stored, or set solver='cholesky'."
+            )
         with serial_blas:
             self._spectrum_ = (held := running.total(self.n_jobs)), centred
             return factorise(held, Objective(fit_intercept=centred), self.n_jobs).rank

@@ -1,7 +1,6 @@
 """Regressors that are solved from Moments, and so have an exact `partial_fit`."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cache
 from inspect import signature
 from operator import is_
@@ -51,8 +50,7 @@ class MomentsRegressor(MultiOutputMixin, LinearRegressor):
         attributes, moments, spared = solve(data, data.flat_target)
         running = None if moments is None else RunningMoments(moments, coding=data.coding)
         if running is None and isinstance(given, Source) and (spared or _is_small(given)):
-            running = RunningMoments.of_rows(given) if spared else RunningMoments().added(given)
-            running = replace(running, coding=data.coding)
+            running = RunningMoments.of_rows(given, data.coding)
         return self._replace_fit(data, **_stream_state(data, running), **attributes)
 
     def _with_held_levels(self, data: Source | Moments) -> Source | Moments:
@@ -99,7 +97,8 @@ class MomentsRegressor(MultiOutputMixin, LinearRegressor):
         if self._running_ is None:
             raise ValueError(
                 "partial_fit cannot continue this model: its data was so wide that fit kept no "
-                "moments. Call partial_fit from the first chunk on, or fit all the rows at once."
+                "moments, and no rows are stored. Call partial_fit from the first chunk on, or fit "
+                "all the rows at once."
             )
 
     def _solve_pending(self) -> None:
@@ -140,7 +139,8 @@ def _parameter_names(constructor: Callable[..., None]) -> tuple[str, ...]:
 
 def _is_small(source: Source) -> bool:
     values = (source.n_rows or 0) * source.n_features
-    return source.seekable and values <= _SMALL and fits_in_memory(moments_bytes(source))
+    at_hand = source.seekable and not source.device
+    return at_hand and 0 < values <= _SMALL and fits_in_memory(moments_bytes(source))
 
 
 def _stream_state(data: Source | Moments, running: RunningMoments | None) -> dict[str, Any]:

@@ -31,8 +31,8 @@ def save(model: Any, path: str | os.PathLike[str], *, state: bool = True) -> Non
     An earlier file there stays whole until the new one is complete. What cannot be stored, such as
     a function for a parameter, is refused by name before anything is written.
 
-    With `state=False` the file holds no rows and no Moments. The loaded model predicts and scores,
-    and refuses `partial_fit` and `summary`.
+    No file holds training rows. With `state=False` it holds no Moments either: the loaded model
+    predicts and scores, and refuses `partial_fit` and `summary`.
     """
     require_model(model)
     if not isinstance(state, bool | np.bool_):
@@ -52,7 +52,7 @@ def save(model: Any, path: str | os.PathLike[str], *, state: bool = True) -> Non
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read what `save` wrote. It predicts the same, and continues `partial_fit` bit for bit."""
+    """Read what `save` wrote. It predicts the same, and continues `partial_fit`."""
     with open(os.path.expanduser(path), "rb") as file:
         contents, arrays = _read(file, path)
     try:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastreg.solvers.statistics.running_moments import RunningMoments
 from fastreg.store.kinds import Unknown, kinds
 
 Arrays = dict[str, np.ndarray]
@@ -24,6 +25,8 @@ def encode(model: Any, arrays: Arrays) -> Any:
         return [node(value, f"{place}.{i}") for i, value in enumerate(values)]
 
     def node(value: Any, place: str) -> Any:
+        if isinstance(value, RunningMoments):
+            value = value.without_rows()
         if name := kind_names.get(type(value)):
             fields = kinds()[name].fields(value).items()
             return {"kind": name, "fields": {f: node(v, f"{place}.{f}") for f, v in fields}}

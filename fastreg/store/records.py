@@ -51,7 +51,8 @@ RECORDS = {
         "coef intercept solver objectives gap gap_is_bound converged n_iter n_passes rank history "
         "shortfall separating",
     ),
-    "RunningMoments": Record(RunningMoments, "moments waiting n_waiting coding"),
+    "RunningMoments": Record(RunningMoments, "moments waiting n_waiting coding optional"),
+    # Only files of 0.1 and 0.2 hold rows.
     "Block": Record(Block, "X y weight start origin extras names"),
     "Csr": Record(Csr, "data indices indptr shape"),
     "Progress": Record(Progress, "table clock:scalars rule stats seed calm:baseline warm"),

@@ -1,10 +1,12 @@
 """The moments of a stream so far, for `partial_fit`.
 
 Merging costs p x p however few rows a chunk has. So small chunks wait, copied, until there are
-about as many rows as columns: that takes no more memory than the moments themselves.
+about as many rows as columns: that takes no more memory than the moments themselves. No rows
+are ever stored: a pickle or a file gets `without_rows`.
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +19,7 @@ from fastreg.solvers.statistics.measuring import measure, require_moments_fit
 from fastreg.solvers.statistics.moments import Moments
 
 _MODERATE = 1e50  # no sum of products of three such numbers overflows
+_MOST_FOLDED_FEATURES = 1024  # 16 MB of moments, which a fit that did without them may store
 
 
 def _is_moderate(*arrays: np.ndarray) -> bool:
@@ -34,12 +37,29 @@ class RunningMoments:
     waiting: tuple[Block, ...] = ()
     n_waiting: int = 0
     coding: Coding | None = None  # of all the rows. Those that wait hold no level
+    optional: bool = False  # whether a fit left the rows, and no partial_fit has followed
 
     @classmethod
-    def of_rows(cls, source: Source) -> "RunningMoments":
-        """All the rows wait, for whoever may need their moments."""
+    def of_rows(cls, source: Source, coding: Coding | None) -> "RunningMoments":
+        """The rows of a fit that needed no moments, in case they are asked for."""
         block = _copied(source)
-        return cls(waiting=(block,), n_waiting=block.n_rows)
+        return cls(None, (block,), block.n_rows, coding, optional=True)
+
+    def without_rows(self) -> "RunningMoments | None":
+        """The same state as moments alone. None if those are large, and nobody asked for them."""
+        if not self.waiting:
+            return self
+        if self.optional and self.waiting[0].X.shape[1] > _MOST_FOLDED_FEATURES:
+            return None
+        return RunningMoments(self._plus(measure(self._waiting_rows(None))), coding=self.coding)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if (stored := self.without_rows()) is None:
+            return type(None), ()
+        return RunningMoments, (stored.moments, (), 0, stored.coding)
+
+    def __deepcopy__(self, memo: Any) -> "RunningMoments":
+        return self  # it never changes
 
     @property
     def n_rows(self) -> int:
@@ -47,6 +67,8 @@ class RunningMoments:
 
     def added(self, data: Source | Moments) -> "RunningMoments":
         """The state with these rows too. This one is unchanged, so a bad chunk loses nothing."""
+        if self.optional:
+            return replace(self, optional=False).added(data)
         if data.coding is None:
             return self._added(data)
         coding = data.coding.changed() if self.coding is None else self.coding.merged(data.coding)
