@@ -1,4 +1,4 @@
-"""Modules that pickles of release 0.1 name, and that have another home."""
+"""Modules that pickles of earlier releases name, and that have another home."""
 
 import sys
 from importlib import import_module
@@ -7,6 +7,8 @@ from types import ModuleType
 from typing import Any
 
 MOVED = {
+    "fastreg.data.categories.coding": "fastreg.data.design.coding",
+    "fastreg.data.categories.levels": "fastreg.data.design.levels",
     "fastreg.data.monomials": "fastreg.data.views.monomials",
     "fastreg.kernels.step_state": "fastreg.kernels.sgd.state",
     "fastreg.solvers.columns": "fastreg.solvers.statistics.column_stats",
@@ -19,6 +21,8 @@ class MovedModules:
     """An import hook. Python asks it last, only for modules that it has not found."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if any(moved.startswith(f"{name}.") for moved in MOVED):  # a package that is gone
+            return ModuleSpec(name, None, is_package=True)
         return ModuleSpec(name, self) if name in MOVED else None  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastreg as fr
-from fastreg.data.inputs.arrays import as_source
+from fastreg.data import as_source
 from fastreg.data.storage.column_major import ColumnMajor
 
 pytestmark = pytest.mark.kernels
@@ -47,7 +47,7 @@ HOLDERS = {
 
 @pytest.fixture(params=HOLDERS)
 def hold(request, monkeypatch, compiled):
-    monkeypatch.setattr("fastreg.data.inputs.matrices.LARGEST_BY_NUMPY", 0)
+    monkeypatch.setattr("fastreg.data.tables.matrices.LARGEST_BY_NUMPY", 0)
     monkeypatch.setattr("fastreg.data.source.BLOCK_SIZE", 2**14)
     return HOLDERS[request.param]
 

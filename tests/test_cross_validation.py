@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn import model_selection as ms
 
+from fastreg.data import as_source
 from fastreg.data.folds.splits import split_rows
-from fastreg.data.inputs.arrays import as_source
 from fastreg.data.source import gathered
 from fastreg.solvers.cross_validation.driver import Fits, cross_validate
 from fastreg.solvers.cross_validation.folds import Fold, SquaredErrorFolds, fold_of_rows

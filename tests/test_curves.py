@@ -15,7 +15,7 @@ from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.pipeline import make_pipeline
 
 import fastreg as fr
-from fastreg.data.inputs.matrices import DenseMatrix
+from fastreg.data.tables.matrices import DenseMatrix
 
 MSE, RMSE = "neg_mean_squared_error", "neg_root_mean_squared_error"
 TIGHT = {"tol": 1e-12, "max_iter": 100_000}

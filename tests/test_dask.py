@@ -13,7 +13,7 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 
 import fastreg as fr
-from fastreg.data.inputs.arrays import as_source
+from fastreg.data import as_source
 
 # Dask leaves sockets to the garbage collector when a worker dies.
 pytestmark = pytest.mark.filterwarnings(

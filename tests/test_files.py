@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import fastreg as fr
-from fastreg.data.inputs.matrices import copy_columns
+from fastreg.data.tables.matrices import copy_columns
 
 FAR = 130_000  # rows: more than the first piece of a CSV file
 

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fastreg as fr
-from fastreg.data.inputs.arrays import as_source
+from fastreg.data import as_source
 
 MAKES = {
     "pandas": lambda frame: frame,

@@ -13,8 +13,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastreg as fr
-from fastreg.data.categories.labels import encode
-from fastreg.data.categories.levels import Levels, Tally
+from fastreg.data.design.levels import Levels, Tally
+from fastreg.data.tables.labels import encode
 
 MAKES = {
     "list": list,

@@ -11,7 +11,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import fastreg as fr
-from fastreg.data.inputs.arrays import as_source
+from fastreg.data import as_source
 from fastreg.solvers.inference import clusters
 
 ROWS = 300

@@ -16,11 +16,11 @@ from numpy.lib.format import dtype_to_descr, write_array_header_1_0
 
 from fastreg.cli.reading import names_file, open_source
 from fastreg.data.block import Block
-from fastreg.data.categories.coding import Coding
-from fastreg.data.categories.labels import plain
+from fastreg.data.design.coding import Coding
 from fastreg.data.files.npy import levels_file
 from fastreg.data.source import Source
 from fastreg.data.storage.base import Codes
+from fastreg.data.tables.labels import plain
 from fastreg.store.atomic import provisional, replacing
 
 

@@ -14,9 +14,9 @@ from fastreg.cli.printing import as_json, count_of_rows, facts_as_text, printabl
 from fastreg.cli.reading import open_source, require_output
 from fastreg.cli.saved import remember_reading
 from fastreg.cli.score import own_metric
-from fastreg.data.categories.labels import plain
-from fastreg.data.files.columns import listed
 from fastreg.data.source import Source
+from fastreg.data.tables.columns import listed
+from fastreg.data.tables.labels import plain
 from fastreg.estimators.summary import Summarised
 from fastreg.solvers.solution import Status
 

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.data.files.columns import Column, Selection, listed
 from fastreg.data.files.npy import levels_file
 from fastreg.data.files.read import matching_files, read
 from fastreg.data.source import Source
+from fastreg.data.tables.columns import Column, Selection, listed
 from fastreg.store.atomic import require_writable
 
 DIALECT = "delimiter", "decimal", "encoding", "skip", "header"

@@ -10,9 +10,9 @@ from sklearn.pipeline import Pipeline
 
 from fastreg.cli.reading import BESIDE, DIALECT, has_names, open_source, second_file
 from fastreg.data.block import Block
-from fastreg.data.files.columns import listed
 from fastreg.data.files.read import is_csv
 from fastreg.data.source import Loader, Source
+from fastreg.data.tables.columns import listed
 from fastreg.data.views.basic import View
 from fastreg.estimators.base import rows_to_predict
 from fastreg.messages import some

@@ -16,11 +16,11 @@ import numpy as np
 
 from fastreg.data.block import Block, concatenate, frozen
 from fastreg.data.inputs.arrays import ArraySource
-from fastreg.data.inputs.matrices import DenseMatrix, FrameMatrix, Matrix, SparseMatrix
 from fastreg.data.memory import require_memory
 from fastreg.data.source import BLOCK_SIZE, Result, Source
 from fastreg.data.storage import Coefficients, storage_of
 from fastreg.data.storage.sparse import make_csr
+from fastreg.data.tables.matrices import DenseMatrix, FrameMatrix, Matrix, SparseMatrix
 from fastreg.data.threads import map_in_order, serial_blas
 from fastreg.kernels.columns import (
     append_entries,

@@ -8,10 +8,10 @@ import numpy as np
 from fastreg.data.block import Block, Index, frozen
 from fastreg.data.device import doubted
 from fastreg.data.inputs.arrays import ArraySource
-from fastreg.data.inputs.matrices import Matrix
 from fastreg.data.source import BLOCK_SIZE, Source
 from fastreg.data.storage import Coefficients
 from fastreg.data.storage.dense import MANY_VECTORS
+from fastreg.data.tables.matrices import Matrix
 from fastreg.kernels.layout import margins_by_columns
 
 Finish = Callable[[np.ndarray], np.ndarray]

@@ -14,10 +14,10 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from fastreg.data.block import Block, Index, concatenate, frozen
-from fastreg.data.categories.coding import Coding, Columns
-from fastreg.data.categories.survey import Survey, require_coded
+from fastreg.data.design.coding import Coding, Columns
+from fastreg.data.design.survey import Survey, require_coded
 from fastreg.data.device import Device, Kept, map_deferred, on_device, refuse_on_device
-from fastreg.data.inputs.matrices import as_numbers
+from fastreg.data.tables.matrices import as_numbers
 from fastreg.data.threads import map_in_order, serial_blas
 
 Result = TypeVar("Result")

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastreg.data.categories.coding import Coding
-from fastreg.data.categories.survey import AutoAnd, is_auto, named_columns
+from fastreg.data.design.coding import Coding
+from fastreg.data.design.survey import AutoAnd, is_auto, named_columns
 from fastreg.data.source import Source
 from fastreg.data.views.clusters import among_features, listed_clusters
 from fastreg.data.views.relabelled import levels_with_rows

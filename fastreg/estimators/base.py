@@ -17,10 +17,11 @@ from sklearn.exceptions import (
     UndefinedMetricWarning,
 )
 
+from fastreg.data import as_source
 from fastreg.data.block import frozen
-from fastreg.data.categories.coding import Coding, require_same_categories
-from fastreg.data.categories.survey import require_coded
-from fastreg.data.inputs.arrays import as_source, is_plain, require_same_columns
+from fastreg.data.design.coding import Coding, require_same_categories
+from fastreg.data.design.survey import require_coded
+from fastreg.data.inputs.arrays import is_plain, require_same_columns
 from fastreg.data.predictions import Finish, predict, unchanged
 from fastreg.data.source import BLOCK_SIZE, Source, refuse_offset
 from fastreg.data.threads import count_threads

@@ -10,12 +10,12 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 
+from fastreg.data import as_source
 from fastreg.data.block import frozen
-from fastreg.data.categories.coding import require_same_categories
-from fastreg.data.categories.labels import plain
-from fastreg.data.categories.levels import Levels
-from fastreg.data.inputs.arrays import as_source
+from fastreg.data.design.coding import require_same_categories
+from fastreg.data.design.levels import Levels
 from fastreg.data.source import Source, refuse_offset
+from fastreg.data.tables.labels import plain
 from fastreg.data.threads import count_threads
 from fastreg.estimators import parameters as check
 from fastreg.estimators.base import (

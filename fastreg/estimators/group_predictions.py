@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from fastreg.data import as_source
 from fastreg.data.block import Block, frozen
-from fastreg.data.categories.coding import Coding
-from fastreg.data.categories.labels import encode, plain
-from fastreg.data.categories.levels import UNKNOWN, Levels
-from fastreg.data.inputs.arrays import as_source
+from fastreg.data.design.coding import Coding
+from fastreg.data.design.levels import UNKNOWN, Levels
+from fastreg.data.tables.labels import encode, plain
 from fastreg.data.views.groups import rows_by_group
 from fastreg.kernels.small_solves import group_margins
 from fastreg.solvers.statistics.column_stats import ColumnStats, block_stats

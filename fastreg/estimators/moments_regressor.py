@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from sklearn.base import MultiOutputMixin
 
-from fastreg.data.categories.coding import require_same_categories
+from fastreg.data.design.coding import require_same_categories
 from fastreg.data.memory import fits_in_memory
 from fastreg.data.source import Source
 from fastreg.data.views.relabelled import holding_first_levels

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fastreg.data.inputs.arrays import as_source
+from fastreg.data import as_source
 from fastreg.data.source import Source
 from fastreg.estimators.base import LinearModel
 

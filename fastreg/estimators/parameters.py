@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.data.categories.coding import Columns
+from fastreg.data.design.coding import Columns
 
 
 class ParameterError(ValueError, TypeError):

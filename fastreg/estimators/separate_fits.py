@@ -9,9 +9,9 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, UndefinedMetricWarning
 
 from fastreg.data.block import Block
-from fastreg.data.categories.coding import Coding
-from fastreg.data.categories.labels import plain
+from fastreg.data.design.coding import Coding
 from fastreg.data.source import Source, gathered
+from fastreg.data.tables.labels import plain
 from fastreg.data.threads import map_in_order, serial_blas
 from fastreg.data.views.groups import count_groups, each_group
 from fastreg.estimators.base import LinearModel

@@ -10,7 +10,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 
 from fastreg.data.block import UNWEIGHTED, Block, frozen
-from fastreg.data.categories.coding import require_same_categories
+from fastreg.data.design.coding import require_same_categories
 from fastreg.data.inputs.arrays import require_same_columns
 from fastreg.data.source import Source
 from fastreg.data.views.shuffling import hold_out

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.data.inputs.arrays import as_source
+from fastreg.data import as_source
 from fastreg.data.source import Source
 from fastreg.data.views import clusters
 from fastreg.estimators.base import LinearModel, read_like

@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 
+from fastreg.data import as_source
 from fastreg.data.block import concatenate
-from fastreg.data.inputs.arrays import as_source
 from fastreg.data.source import NO_ROWS, Source
 from fastreg.plot.style import (
     MOST_POINTS,

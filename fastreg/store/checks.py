@@ -9,8 +9,8 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from fastreg.data.block import Block
-from fastreg.data.categories.coding import Coding
-from fastreg.data.categories.levels import Levels
+from fastreg.data.design.coding import Coding
+from fastreg.data.design.levels import Levels
 from fastreg.data.views.monomials import Monomials
 from fastreg.estimators.base import dense
 from fastreg.estimators.by_group import ByGroup

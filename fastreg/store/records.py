@@ -7,8 +7,8 @@ needs a default, since earlier files lack it.
 from typing import NamedTuple
 
 from fastreg.data.block import Block
-from fastreg.data.categories.coding import Coding
-from fastreg.data.categories.levels import Levels
+from fastreg.data.design.coding import Coding
+from fastreg.data.design.levels import Levels
 from fastreg.data.views.monomials import Monomials
 from fastreg.kernels.rows import Csr
 from fastreg.kernels.sgd.state import Rule

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg.data.block import Block, Index
-from fastreg.data.categories.labels import BLANK
-from fastreg.data.files.columns import Column
 from fastreg.data.files.file import File, RawRows
 from fastreg.data.inputs.arrays import blanks
 from fastreg.data.storage.base import Codes
+from fastreg.data.tables.columns import Column
+from fastreg.data.tables.labels import BLANK
 from fastreg.messages import option
 
 _SKIP = f"skip incomplete rows with {option('missing', 'drop')}"

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fastreg.data.block import Index
-from fastreg.data.categories.coding import Coding
-from fastreg.data.categories.labels import BLANK, Encoded, encode, plain, sort_of
-from fastreg.data.categories.levels import Levels
-from fastreg.data.categories.survey import Survey
-from fastreg.data.categories.table import Kind, Table
+from fastreg.data.design.coding import Coding
+from fastreg.data.design.levels import Levels
+from fastreg.data.design.survey import Survey
 from fastreg.data.files.layout import BLANKS
+from fastreg.data.tables.frames import Kind, Table
+from fastreg.data.tables.labels import BLANK, Encoded, encode, plain, sort_of
 from fastreg.messages import option
 
 BLANK_WORDS = frozenset([*BLANKS, "NaN", "nan"])

@@ -20,12 +20,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from fastreg.data.categories.table import Kind
 from fastreg.data.files import layout
-from fastreg.data.files.columns import Selection, UnknownColumn
 from fastreg.data.files.spool import Spool, Tables, Types
 from fastreg.data.files.tables import CATEGORY, Table
 from fastreg.data.files.text import Piece, pieces
+from fastreg.data.tables.columns import Selection, UnknownColumn
+from fastreg.data.tables.frames import Kind
 from fastreg.data.threads import map_in_order
 from fastreg.messages import option, some
 

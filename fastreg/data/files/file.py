@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from fastreg.data.categories.labels import Encoded
-from fastreg.data.categories.table import Kind
-from fastreg.data.files.columns import Column
+from fastreg.data.tables.columns import Column
+from fastreg.data.tables.frames import Kind
+from fastreg.data.tables.labels import Encoded
 
 if TYPE_CHECKING:  # it needs Arrow, which .npy files do not
     from fastreg.data.files.spool import Spool

@@ -13,12 +13,12 @@ import numpy as np
 from numpy.lib.format import open_memmap
 
 from fastreg.data.block import Block, Index, frozen
-from fastreg.data.categories.labels import BLANK, Encoded, encode
-from fastreg.data.categories.table import Kind, Table, as_table
-from fastreg.data.files.columns import Selection
 from fastreg.data.files.file import Batch, File, RawRows, Stamps
 from fastreg.data.inputs.arrays import ArraySource
-from fastreg.data.inputs.matrices import Matrix, as_numbers
+from fastreg.data.tables.columns import Selection
+from fastreg.data.tables.frames import Kind, Table, as_table
+from fastreg.data.tables.labels import BLANK, Encoded, encode
+from fastreg.data.tables.matrices import Matrix, as_numbers
 from fastreg.kernels.rows import Rows
 
 

@@ -6,11 +6,11 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fastreg.data.categories.table import Kind
 from fastreg.data.files.folder import Key
 from fastreg.data.files.spool import Tables, Types
 from fastreg.data.files.tables import CATEGORY, Table, is_text
-from fastreg.data.inputs.matrices import ROW_LABELS
+from fastreg.data.tables.frames import Kind
+from fastreg.data.tables.matrices import ROW_LABELS
 from fastreg.messages import option
 
 

@@ -7,13 +7,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from fastreg.data.categories.survey import is_auto
-from fastreg.data.files.columns import Column, Selection, listed
+from fastreg.data.design.survey import is_auto
 from fastreg.data.files.file import File
 from fastreg.data.files.npy import NpyFile
 from fastreg.data.files.source import FileSource
 from fastreg.data.inputs.arrays import NO_EXTRAS, with_offset
 from fastreg.data.source import Source
+from fastreg.data.tables.columns import Column, Selection, listed
 from fastreg.messages import option
 
 FilePath = str | os.PathLike[str]

@@ -8,19 +8,19 @@ from typing import Any, Self
 import numpy as np
 
 from fastreg.data.block import Block, frozen
-from fastreg.data.categories.coding import Coding
-from fastreg.data.categories.labels import BLANK, sort_of
-from fastreg.data.categories.survey import Reason, Survey, candidates, named_columns
+from fastreg.data.design.coded_matrix import CodedMatrix
+from fastreg.data.design.coding import Coding
+from fastreg.data.design.survey import Reason, Survey, candidates, named_columns
 from fastreg.data.files import categories as text
 from fastreg.data.files.blanks import Filled, require_readable
 from fastreg.data.files.categories import BLANK_WORDS, BatchTable, FileSurvey
-from fastreg.data.files.columns import Column
 from fastreg.data.files.file import Batch, File, RawRows
 from fastreg.data.files.passes import Part, Passes
 from fastreg.data.inputs.arrays import ArraySource, Extras, named
-from fastreg.data.inputs.coded_matrix import CodedMatrix
-from fastreg.data.inputs.matrices import DenseMatrix, Matrix
 from fastreg.data.source import Loader, Source
+from fastreg.data.tables.columns import Column
+from fastreg.data.tables.labels import BLANK, sort_of
+from fastreg.data.tables.matrices import DenseMatrix, Matrix
 from fastreg.data.threads import count_threads, map_in_order
 from fastreg.data.views.extras import with_arrays
 from fastreg.data.views.filled import filled

@@ -11,12 +11,12 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from fastreg.data.categories.labels import BLANK, Encoded, encode
-from fastreg.data.files.columns import Positions, Selection
 from fastreg.data.files.file import Batch, File, RawRows
 from fastreg.data.files.spool import Tables, Types
 from fastreg.data.inputs.arrays import NUMBERS
-from fastreg.data.inputs.matrices import copy_columns
+from fastreg.data.tables.columns import Positions, Selection
+from fastreg.data.tables.labels import BLANK, Encoded, encode
+from fastreg.data.tables.matrices import copy_columns
 
 CATEGORY = pa.dictionary(pa.int32(), pa.string())
 

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from fastreg.data.block import UNWEIGHTED, Block, Index, column_label, frozen, refuse_value
-from fastreg.data.categories.coding import Coding
-from fastreg.data.categories.survey import Survey, candidates
-from fastreg.data.categories.table import Table
+from fastreg.data.design.coded_matrix import CodedMatrix
+from fastreg.data.design.coding import Coding
+from fastreg.data.design.survey import Survey, candidates
 from fastreg.data.device import is_foreign, on_device
-from fastreg.data.inputs.coded_matrix import CodedMatrix
-from fastreg.data.inputs.matrices import (
+from fastreg.data.source import Source
+from fastreg.data.tables.frames import Table
+from fastreg.data.tables.matrices import (
     READABLE,
     DenseMatrix,
     as_array,
@@ -22,7 +23,6 @@ from fastreg.data.inputs.matrices import (
     as_matrix,
     as_numbers,
 )
-from fastreg.data.source import Source
 
 Extras = Mapping[str, Any]
 NO_EXTRAS: Extras = MappingProxyType({})

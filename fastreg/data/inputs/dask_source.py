@@ -20,13 +20,13 @@ from dask.array.utils import meta_from_array
 from dask.delayed import Delayed
 
 from fastreg.data.block import Block
-from fastreg.data.categories.coding import Coding
-from fastreg.data.categories.survey import Reason, Survey, candidates
-from fastreg.data.categories.table import as_table
+from fastreg.data.design.coding import Coding
+from fastreg.data.design.survey import Reason, Survey, candidates
 from fastreg.data.inputs.arrays import ArraySource, Extras, as_source, require_same_columns
-from fastreg.data.inputs.matrices import DenseMatrix
-from fastreg.data.inputs.partitions import Partitions, count_rows, paired, require_shape
 from fastreg.data.source import BLOCK_SIZE, NO_ROWS, Encoder, Loader, Result, Source
+from fastreg.data.tables.frames import as_table
+from fastreg.data.tables.matrices import DenseMatrix
+from fastreg.data.tables.partitions import Partitions, count_rows, paired, require_shape
 
 _FAN_IN = 8  # results merged by one task
 

@@ -25,8 +25,8 @@ from fastreg.data.inputs.arrays import (
     require_finite_rows,
     require_one_per_row,
 )
-from fastreg.data.inputs.matrices import Matrix, as_matrix, as_numbers
 from fastreg.data.source import Source
+from fastreg.data.tables.matrices import Matrix, as_matrix, as_numbers
 
 
 def _as_numbers(values: Any, name: str) -> Any:

@@ -7,8 +7,8 @@ from itertools import chain
 from typing import Any, NoReturn
 
 from fastreg.data.block import Block, concatenate
-from fastreg.data.categories.coding import Coding
-from fastreg.data.categories.survey import Survey, candidates
+from fastreg.data.design.coding import Coding
+from fastreg.data.design.survey import Survey, candidates
 from fastreg.data.inputs.arrays import (
     ArraySource,
     Extras,

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from fastreg.data.block import Block, Index
-from fastreg.data.categories.coding import Coding
-from fastreg.data.categories.survey import Survey
+from fastreg.data.design.coding import Coding
+from fastreg.data.design.survey import Survey
 from fastreg.data.device import on_device
 from fastreg.data.source import NO_ROWS, Loader, Result, Source
 from fastreg.data.storage.plain import plain

@@ -8,10 +8,10 @@ import numpy as np
 
 from fastreg.data.block import Block, frozen
 from fastreg.data.inputs.arrays import checked_extra, checked_weights, require_finite_rows
-from fastreg.data.inputs.matrices import as_matrix, as_numbers
 from fastreg.data.source import Source
 from fastreg.data.storage import storage_of
 from fastreg.data.storage.base import Codes
+from fastreg.data.tables.matrices import as_matrix, as_numbers
 from fastreg.data.views import basic
 from fastreg.kernels.rows import Csr
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from fastreg.data.block import Block, frozen
-from fastreg.data.categories.labels import BLANK, encode
-from fastreg.data.categories.table import as_table
 from fastreg.data.inputs.arrays import as_source, is_dask, parted
 from fastreg.data.source import Source
 from fastreg.data.storage import Coefficients
 from fastreg.data.storage.base import Codes
+from fastreg.data.tables.frames import as_table
+from fastreg.data.tables.labels import BLANK, encode
 from fastreg.data.views.basic import Transformed
 
 CLUSTERS = "cluster", "second cluster"  # the names of the extras

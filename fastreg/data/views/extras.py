@@ -8,8 +8,8 @@ import numpy as np
 from fastreg.data.block import Block
 from fastreg.data.device import beside
 from fastreg.data.inputs.arrays import NUMBERS, Extras, checked_extra, require_one_per_row
-from fastreg.data.inputs.matrices import as_array
 from fastreg.data.source import Loader, Source
+from fastreg.data.tables.matrices import as_array
 from fastreg.data.views.basic import View
 
 

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 
 from fastreg.data.block import Block, concatenate, frozen
-from fastreg.data.categories.labels import encode
-from fastreg.data.categories.levels import Levels, Tally
+from fastreg.data.design.levels import Levels, Tally
 from fastreg.data.memory import require_memory
 from fastreg.data.source import Source
+from fastreg.data.tables.labels import encode
 from fastreg.data.views.basic import Subset
 from fastreg.kernels.small_moments import sort_by_group
 

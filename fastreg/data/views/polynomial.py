@@ -9,12 +9,12 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastreg.data.block import Block, Index, frozen
-from fastreg.data.categories.coding import Coding
+from fastreg.data.design.coding import Coding
 from fastreg.data.inputs.arrays import ArraySource
-from fastreg.data.inputs.matrices import Matrix
 from fastreg.data.memory import require_memory
 from fastreg.data.source import Source
 from fastreg.data.storage.sparse import make_csr
+from fastreg.data.tables.matrices import Matrix
 from fastreg.data.threads import map_in_order
 from fastreg.data.views.basic import Subset, Transformed, View
 from fastreg.data.views.monomials import FEWER_TERMS, Monomials

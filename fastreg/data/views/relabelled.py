@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from fastreg.data.block import Block
-from fastreg.data.categories.coding import Coding, require_same_categories
-from fastreg.data.categories.levels import UNKNOWN
+from fastreg.data.design.coding import Coding, require_same_categories
+from fastreg.data.design.levels import UNKNOWN
 from fastreg.data.source import Source
 from fastreg.data.storage.coded import Coded
 from fastreg.data.storage.sparse import Sparse

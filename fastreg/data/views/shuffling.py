@@ -18,10 +18,10 @@ import numpy as np
 
 from fastreg.data.block import Block, concatenate, frozen, pick
 from fastreg.data.inputs.arrays import ArraySource
-from fastreg.data.inputs.matrices import SparseMatrix, as_matrix
 from fastreg.data.memory import fits_in_memory, require_memory
 from fastreg.data.source import Source
 from fastreg.data.storage import storage_of
+from fastreg.data.tables.matrices import SparseMatrix, as_matrix
 from fastreg.data.threads import map_in_order
 from fastreg.data.views.device_shuffling import DeviceShuffler
 from fastreg.data.views.labels import Reweighted

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg.data.categories.coding import Coding
-from fastreg.data.categories.levels import Levels
+from fastreg.data.design.coding import Coding
+from fastreg.data.design.levels import Levels
 from fastreg.kernels.twofold import add_doubles
 from fastreg.solvers.absorb.panel import Panel
 from fastreg.solvers.absorb.within import Within

@@ -6,7 +6,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from fastreg.data.block import Block, frozen
-from fastreg.data.categories.coding import Coding
+from fastreg.data.design.coding import Coding
 from fastreg.data.source import BLOCK_SIZE, Source
 from fastreg.data.storage.base import Codes
 from fastreg.kernels.absorb.levels import AHEAD, add_rows, number_levels, subtract_effects

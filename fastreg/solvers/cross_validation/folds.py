@@ -13,7 +13,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from fastreg.data.block import Block
-from fastreg.data.categories.coding import Coding
+from fastreg.data.design.coding import Coding
 from fastreg.data.folds.cells import EMPTY_FOLD, Cells, Runs
 from fastreg.data.folds.splits import Split
 from fastreg.data.memory import fits_in_memory

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from fastreg.data.categories.labels import encode
+from fastreg.data.tables.labels import encode
 
 _NAME = "cluster"
 

@@ -14,13 +14,13 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import orth
 
+from fastreg.data import as_source
 from fastreg.data.block import UNWEIGHTED, Block, Index, frozen
-from fastreg.data.inputs.arrays import as_source
-from fastreg.data.inputs.matrices import row_major
 from fastreg.data.memory import require_memory
 from fastreg.data.predictions import predict
 from fastreg.data.source import Source, gathered
 from fastreg.data.storage.sparse import from_scipy
+from fastreg.data.tables.matrices import row_major
 from fastreg.kernels.rows import Rows
 from fastreg.kernels.twofold import add_product
 from fastreg.solvers import choose

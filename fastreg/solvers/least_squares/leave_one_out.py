@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastreg.data import as_source
 from fastreg.data.block import Block, concatenate, frozen
 from fastreg.data.device import doubted, refuse_on_device
-from fastreg.data.inputs.arrays import as_source
 from fastreg.data.memory import require_memory
 from fastreg.data.predictions import margin_rows
 from fastreg.data.source import Source, gathered

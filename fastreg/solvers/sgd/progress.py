@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg.data.block import Block
-from fastreg.data.categories.coding import Coding
+from fastreg.data.design.coding import Coding
 from fastreg.data.source import Source
 from fastreg.data.views.shuffling import buffer_of, shuffler_of
 from fastreg.kernels.sgd.online import online_step

@@ -11,8 +11,8 @@ from itertools import pairwise
 import numpy as np
 
 from fastreg.data.block import UNWEIGHTED, Block
-from fastreg.data.categories.coding import Coding
-from fastreg.data.categories.levels import UNKNOWN, Levels
+from fastreg.data.design.coding import Coding
+from fastreg.data.design.levels import UNKNOWN, Levels
 from fastreg.data.memory import require_memory
 from fastreg.data.source import NO_ROWS, Source
 from fastreg.data.threads import count_threads, map_in_order

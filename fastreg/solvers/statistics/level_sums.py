@@ -7,7 +7,7 @@ dependence exact, where rounding would blur it and a second read of the rows wou
 
 import numpy as np
 
-from fastreg.data.categories.coding import Coding
+from fastreg.data.design.coding import Coding
 from fastreg.solvers.linalg.twofold import add_to, product
 
 

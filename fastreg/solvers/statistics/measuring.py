@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg.data.block import Block
-from fastreg.data.categories.coding import Coding
+from fastreg.data.design.coding import Coding
 from fastreg.data.device import at_once, later
 from fastreg.data.memory import require_memory
 from fastreg.data.source import Source

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastreg.data import as_source
 from fastreg.data.block import frozen
-from fastreg.data.categories.coding import Coding, Columns, require_same_categories
-from fastreg.data.inputs.arrays import as_source, require_same_columns
+from fastreg.data.design.coding import Coding, Columns, require_same_categories
+from fastreg.data.inputs.arrays import require_same_columns
 from fastreg.data.source import refuse_offset
 from fastreg.kernels.twofold import add_dots, add_outer, add_product, merge
 from fastreg.solvers.linalg.twofold import scaled

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from fastreg.data import as_source
 from fastreg.data.block import Block, concatenate
-from fastreg.data.categories.coding import Coding
-from fastreg.data.inputs.arrays import as_source
+from fastreg.data.design.coding import Coding
 from fastreg.data.source import Source
 from fastreg.data.views.relabelled import levels_with_rows, relabelling
 from fastreg.solvers.statistics.measuring import measure, require_moments_fit

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from fastreg.data.categories.labels import plain
-from fastreg.data.categories.levels import UNKNOWN, Levels
+from fastreg.data.design.levels import UNKNOWN, Levels
+from fastreg.data.tables.labels import plain
 
 
 def column_title(column: int, names: np.ndarray | None) -> str:

@@ -5,13 +5,13 @@ from typing import NoReturn
 
 import numpy as np
 
-from fastreg.data.categories.coding import Coding
-from fastreg.data.categories.labels import BLANK, Encoded
-from fastreg.data.categories.levels import UNKNOWN
-from fastreg.data.categories.table import Table
-from fastreg.data.inputs.matrices import Matrix, refuse_column
+from fastreg.data.design.coding import Coding
+from fastreg.data.design.levels import UNKNOWN
 from fastreg.data.storage.base import Codes, Index, frozen
 from fastreg.data.storage.coded import Coded
+from fastreg.data.tables.frames import Table
+from fastreg.data.tables.labels import BLANK, Encoded
+from fastreg.data.tables.matrices import Matrix, refuse_column
 from fastreg.kernels.coded import copy_four, look_up
 
 _REFUSED = 2**32 - 1  # in place of a code

@@ -15,10 +15,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fastreg.data.categories.coding import Coding, Columns, column_title
-from fastreg.data.categories.labels import Encoded, reads_as_number, sort_of
-from fastreg.data.categories.levels import Tally
-from fastreg.data.categories.table import Table
+from fastreg.data.design.coding import Coding, Columns, column_title
+from fastreg.data.design.levels import Tally
+from fastreg.data.tables.frames import Table
+from fastreg.data.tables.labels import Encoded, reads_as_number, sort_of
 
 # Why a column is a candidate: it was asked for, its dtype says so, or "auto" has met text or times.
 Reason = Literal["named", "dtype", "guess"]

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.data.categories.table import Table
 from fastreg.data.storage.base import Index, frozen
 from fastreg.data.storage.column_major import ColumnMajor
+from fastreg.data.tables.frames import Table
 
 _LEAST_CHUNK = 256  # rows on average; shorter chunks cost more to visit than to join
 

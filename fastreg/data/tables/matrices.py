@@ -9,14 +9,14 @@ from typing import Any, NoReturn
 import numpy as np
 import scipy.sparse as sp
 
-from fastreg.data.categories.labels import maker_of, reads_as_number
-from fastreg.data.categories.table import Table, as_table
 from fastreg.data.device import refuse_foreign
-from fastreg.data.inputs.table_numbers import TableNumbers
 from fastreg.data.storage import Stored
 from fastreg.data.storage.base import Index, frozen, readable_dtype
 from fastreg.data.storage.column_major import ColumnMajor
 from fastreg.data.storage.sparse import from_scipy, make_csr
+from fastreg.data.tables.frames import Table, as_table
+from fastreg.data.tables.labels import maker_of, reads_as_number
+from fastreg.data.tables.table_numbers import TableNumbers
 from fastreg.kernels.layout import (
     first_at_or_after,
     has_duplicates,

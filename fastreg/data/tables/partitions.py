@@ -16,7 +16,7 @@ import dask.array as da
 import numpy as np
 
 from fastreg.data.inputs.arrays import NUMBERS, require_one_per_row
-from fastreg.data.inputs.matrices import as_array
+from fastreg.data.tables.matrices import as_array
 
 _MOVES_ROWS = re.compile("shuffle|merge|join")
 _UNORDERED_SHUFFLE = re.compile("diskshuffle-|shuffle-transfer-|hash-join-transfer-")

@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fastreg.data.categories.coding import column_title
-from fastreg.data.categories.labels import Encoded, encode, maker_of
+from fastreg.data.design.coding import column_title
 from fastreg.data.storage.base import Index
+from fastreg.data.tables.labels import Encoded, encode, maker_of
 
 Kind = Literal["category", "text", "time", "number"]
 

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from fastreg.data.categories.labels import BLANK, Encoded, encode, plain, sort_of
+from fastreg.data.tables.labels import BLANK, Encoded, encode, plain, sort_of
 from fastreg.messages import some
 
 UNKNOWN = -1

@@ -1,1 +1,0 @@
-"""Labels to codes: which columns are categories, their levels, and each level's coefficient."""

@@ -1,0 +1,1 @@
+"""Tables as named columns, a batch of rows at a time. Nothing here knows of models."""
