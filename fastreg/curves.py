@@ -28,9 +28,9 @@ from fastreg.data.folds.splits import (
 )
 from fastreg.data.source import Source
 from fastreg.data.threads import serial_blas
-from fastreg.estimators import parameters as check
-from fastreg.estimators.base import LinearModel, training_source
+from fastreg.estimators.base import LinearModel
 from fastreg.estimators.elastic_net import ElasticNet, Lasso
+from fastreg.estimators.inputs import shared_terms, training_source
 from fastreg.estimators.least_squares import LinearRegression, Ridge
 from fastreg.estimators.moments_regressor import check_parameters
 from fastreg.estimators.polynomial import PolynomialFeatures
@@ -186,7 +186,7 @@ def _weakest_penalty(models: Sequence[Any], source: Source) -> Objective | None:
     alpha = min(np.min(getattr(model, "alpha", 0.0)) for model in models)
     if isinstance(models[0], ElasticNet) and alpha > 0:
         return None
-    return Objective(l2=alpha, **check.shared_terms(models[0], source))
+    return Objective(l2=alpha, **shared_terms(models[0], source))
 
 
 @serial_blas

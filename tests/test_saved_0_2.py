@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from saved import release_0_2 as release
+from sklearn.pipeline import Pipeline
 
 import fastreg as fr
 from fastreg.cli import main
@@ -30,7 +31,8 @@ def from_pickle(name):
 @pytest.mark.parametrize("opened", [from_file, from_pickle])
 def test_a_model_predicts_summarises_and_continues(opened, name):
     model, expected = opened(name), dict(EXPECTED[name])
-    assert {*expected.pop("attributes")} <= {*release.public_results(model)}
+    last = model[-1] if isinstance(model, Pipeline) else model
+    assert [name for name in expected.pop("attributes") if not hasattr(last, name)] == []
     found = release.results(name, model)
     assert found.keys() == expected.keys()
     for key, values in found.items():

@@ -14,7 +14,7 @@ from fastreg.data.files.read import is_csv
 from fastreg.data.source import Loader, Source
 from fastreg.data.tables.columns import listed
 from fastreg.data.views.basic import View
-from fastreg.estimators.base import rows_to_predict
+from fastreg.estimators.inputs import inputs_of, new_source
 from fastreg.messages import some
 from fastreg.store import load
 
@@ -31,7 +31,7 @@ def remember_reading(model: Any, options: Namespace) -> None:
 def _recall_reading(model: Any, options: Namespace) -> None:
     """Fill in the flags that are not given. A model from Python may name its columns too."""
     held = vars(model)
-    named = {"offset": held.get("fitted_offset_"), "by": held.get("group_column_")}
+    named = {"offset": inputs_of(model).offset, "by": held.get("group_column_")}
     flags = {name: column for name, column in named.items() if isinstance(column, str)}
     if not isinstance(kept := held.get("read_options_", {}), dict):
         raise ValueError(f"{options.model} is damaged: it does not say how its table was read.")
@@ -44,7 +44,7 @@ def _recall_reading(model: Any, options: Namespace) -> None:
     for name in wanted & flags.keys():
         if getattr(options, name) is None:
             setattr(options, name, flags[name])
-    if held.get("fitted_offset_") and not (options.offset or options.exposure):
+    if inputs_of(model).offset and not (options.offset or options.exposure):
         raise ValueError(
             f"{options.model} was fitted with an offset, so it needs that of these rows too. Name "
             "their column with --offset or --exposure."
@@ -92,7 +92,7 @@ def last_step_rows(source: Source, steps: list[Any]) -> Source:
     for step, following in pairwise(steps):
         source = step.transform(source).changed(feature_names=None)
         vars(following).pop("feature_names_in_", None)
-    return rows_to_predict(steps[-1], source)
+    return new_source(steps[-1], source)
 
 
 class OneBlock(View):

@@ -10,12 +10,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from fastreg.data.design.coding import Coding
-from fastreg.data.design.survey import AutoAnd, is_auto, named_columns
 from fastreg.data.source import Source
 from fastreg.data.views.clusters import among_features, listed_clusters
 from fastreg.data.views.relabelled import levels_with_rows
-from fastreg.estimators import parameters as check
 from fastreg.estimators.base import dense, regression_attributes
+from fastreg.estimators.inputs import inputs_of, panel_source, set_coding
 from fastreg.estimators.summary import WITHOUT_LEVERAGE, Summarised, coefficient_fields
 from fastreg.solvers.absorb.effects import AbsorbedFit, Demeaning, Effects
 from fastreg.solvers.absorb.errors import nested_factors, within_rows
@@ -23,7 +22,6 @@ from fastreg.solvers.absorb.panel import Panel, largest_first
 from fastreg.solvers.absorb.within import factor_of
 from fastreg.solvers.inference.bread import Bread
 from fastreg.solvers.inference.sandwich import Fit, Robust, sandwich
-from fastreg.solvers.statistics.moments import Moments
 
 
 class FixedEffect(NamedTuple):
@@ -57,28 +55,10 @@ class Absorbing(Summarised):
                 )
 
     def _panel_source(
-        self, X: Any, y: Any, sample_weight: Any, penalised: bool = False
+        self, X: Any, y: Any, sample_weight: Any, offset: Any = None, penalised: bool = False
     ) -> tuple[Source, tuple[int, ...]]:
         """The rows, with the absorbed columns among their categories, and those columns."""
-        if isinstance(X, Moments):
-            raise TypeError("absorb needs the rows, not Moments. Pass X itself.")
-        check.choice(self, "handle_unknown", ("error", "ignore"))
-        source = self._source(X, y, sample_weight).spooled(at_once=True)
-        source.require_host("A fit with absorb")
-        if not source.n_targets:
-            raise ValueError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None."
-            )
-        table = source.n_columns, source.column_names
-        columns = dict.fromkeys(named_columns(self._listed(), *table, "absorb"))
-        if source.is_sparse and not (source.coding and columns.keys() <= {*source.coding.levels}):
-            raise ValueError(
-                "`absorb` needs columns of labels, but these are already numbers: a sparse matrix "
-                "or a view keeps the columns that it was made with. Pass the table itself, or "
-                "list the absorbed columns in its `categorical` too."
-            )
-        named = [*columns, *named_columns(self.categorical, *table)]
-        source = source.categorised(AutoAnd(named) if is_auto(self.categorical) else named)
+        source, columns = panel_source(self, self._listed(), X, y, sample_weight, offset)
         assert source.coding is not None
         ordered = largest_first(source.coding, columns)
         return source if penalised else _holding_first_levels(source, ordered), ordered
@@ -86,18 +66,25 @@ class Absorbing(Summarised):
     def _keep_fit(self, source: Source, fit: AbsorbedFit, **attributes: Any) -> Self:
         attributes |= regression_attributes(fit.solution, source.flat_target)
         self._replace_fit(source, **attributes, n_iter_=fit.solution.n_iter)
-        self._coding_, self._effects_, self._demeaning_ = fit[1:]
+        set_coding(self, fit.coding)
+        self._effects_, self._demeaning_ = fit[2:]
         return self
 
+    @property
+    def _coding(self) -> Coding:
+        coding = inputs_of(self).coding
+        assert coding is not None
+        return coding
+
     def _panel(self) -> Panel:
-        return Panel(self._coding_, self._effects_.columns)
+        return Panel(self._coding, self._effects_.columns)
 
     @property
     def fixed_effects_(self) -> dict[Any, FixedEffect]:
         """The levels and values of each absorbed column, by its name or else its number."""
         if "_effects_" not in self.__dict__:
             raise AttributeError("fixed_effects_ needs a model that was fitted with absorb=.")
-        coding, values = self._coding_, self._effects_.values
+        coding, values = self._coding, self._effects_.values
         values = values[0] if np.ndim(self.coef_) == 1 else values
         spans = sorted(zip(self._effects_.columns, self._panel().spans, strict=True))
         return {
@@ -115,7 +102,7 @@ class Absorbing(Summarised):
         """The levels of each categorical column that is not absorbed."""
         categories = super().categories_
         for j in self._effects_.columns if "_effects_" in self.__dict__ else ():
-            del categories[_key(self._coding_, j)]
+            del categories[_key(self._coding, j)]
         return categories
 
     def _coefficients(self) -> tuple[np.ndarray, np.ndarray]:
@@ -129,15 +116,9 @@ class Absorbing(Summarised):
                 f"coef_ has shape {np.shape(dense(self.coef_))}, but {len(panel.features)} "
                 "features are not absorbed. Fit the model again."
             )
-        every = np.empty((len(coef), self._coding_.n_features))
+        every = np.empty((len(coef), self._coding.n_features))
         every[:, panel.features], every[:, panel.dummies] = coef, values
         return every, intercept
-
-    def _read_as_fitted(self, source: Source) -> Source:
-        """A row without weight may have a level that the fit has dropped."""
-        if "_effects_" not in self.__dict__:
-            return super()._read_as_fitted(source)
-        return source.with_coding(self._coding_.changed(self._coding_.held, ignore_unknown=True))
 
     def _within_fields(
         self, level: float, names: Any, target: int, fit: Fit, cov: str, given: tuple[Any, ...]
@@ -159,7 +140,7 @@ class Absorbing(Summarised):
         if rows is not None:
             within = within_rows(rows, panel, demeaning, is_poisson=fit.loss is not None)
             errors = sandwich(within.of_targets(np.array([target])), fit, bread, cov)
-            columns = self._coding_.column_names, self.n_features_in_
+            columns = self._coding.column_names, self.n_features_in_
             clusters = among_features(listed_clusters(given[-1]), *columns).values()
             same = [factor for factor, j in enumerate(self._effects_.columns) if j in clusters]
             nested = nested_factors(rows, panel, demeaning.counted, same)
@@ -175,7 +156,7 @@ class Absorbing(Summarised):
 
     def _absorbed_note(self, panel: Panel, nested: frozenset[int]) -> str:
         factors = {
-            j: f"{_key(self._coding_, j)!r} ({self._demeaning_.counted[span].sum():,} levels"
+            j: f"{_key(self._coding, j)!r} ({self._demeaning_.counted[span].sum():,} levels"
             + (", nested in the clusters)" if factor in nested else ")")
             for factor, (j, span) in enumerate(
                 zip(self._effects_.columns, panel.spans, strict=True)

@@ -10,22 +10,12 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 
-from fastreg.data import as_source
 from fastreg.data.block import frozen
-from fastreg.data.design.coding import require_same_categories
 from fastreg.data.design.levels import Levels
 from fastreg.data.source import Source, refuse_offset
 from fastreg.data.tables.labels import plain
-from fastreg.data.threads import count_threads
 from fastreg.estimators import parameters as check
-from fastreg.estimators.base import (
-    CodedModel,
-    holds_levels,
-    r_squared,
-    read_like,
-    with_categories,
-    with_more_levels,
-)
+from fastreg.estimators.base import CodedModel, holds_levels, r_squared
 from fastreg.estimators.elastic_net import ElasticNet, Lasso
 from fastreg.estimators.group_predictions import (
     by_label,
@@ -34,6 +24,7 @@ from fastreg.estimators.group_predictions import (
     predict_separately,
     residual_stats,
 )
+from fastreg.estimators.inputs import further_data, inputs_of, new_source, training_source
 from fastreg.estimators.least_squares import LinearRegression, Ridge
 from fastreg.estimators.separate_fits import fit_separately
 from fastreg.solvers.cross_validation.squared_error import Errors
@@ -89,6 +80,7 @@ class ByGroup(MetaEstimatorMixin, CodedModel):
     estimators_: list[Any]
     classes_: np.ndarray
     group_column_: str | None
+    _takes_offset = True  # its estimator may refuse it
 
     def __init__(self, estimator: Any, *, n_jobs: int | None = None, verbose: int = False) -> None:
         self.estimator = estimator
@@ -98,21 +90,10 @@ class ByGroup(MetaEstimatorMixin, CodedModel):
     def __sklearn_tags__(self) -> Any:
         return get_tags(self.estimator)
 
-    def _source(self, X: Any, y: Any, sample_weight: Any, groups: Any, offset: Any) -> Source:
-        count_threads(self.n_jobs)
+    def _check_groups(self, X: Any, groups: Any) -> None:
         if groups is None and "group" not in getattr(X, "extra_names", ()):
             raise ValueError("ByGroup needs groups=: a label for each row, or a column's name.")
-        source = as_source(X, y, sample_weight, offset=offset, extras={"group": groups})
-        source.require_host("ByGroup")
-        n_jobs = source.n_jobs if self.n_jobs is None else self.n_jobs
-        return source.configured(n_jobs, bool(self.verbose) or source.verbose)
-
-    def _training_source(self, X: Any, y: Any, weight: Any, groups: Any, offset: Any) -> Source:
-        source = self._source(X, y, weight, groups, offset).spooled(at_once=False)
-        if not source.n_targets:
-            raise ValueError("ByGroup requires y to be passed, but the target y is None.")
         refuse_absorb(self.estimator, "ByGroup")
-        return source
 
     def fit(
         self,
@@ -124,13 +105,14 @@ class ByGroup(MetaEstimatorMixin, CodedModel):
         offset: Any = None,
     ) -> Self:
         """`groups` has a label for each row, or names a column of X, which is then no feature."""
-        source = self._training_source(X, y, sample_weight, groups, offset)
-        source = with_categories(self.estimator, source)
+        self._check_groups(X, groups)
+        source = training_source(self, X, y, sample_weight, offset, groups)
+        source.require_host("ByGroup")
         if _from_moments(self) and source.flat_target:
             fitted = self._solved(source, GroupMoments.empty(source.n_features))
         else:
             fitted = fit_separately(self.estimator, source)
-        return self._keep(source, groups, fitted)
+        return self._keep(source, groups, fitted | {"offset": offset})
 
     @available_if(_from_moments)
     def partial_fit(
@@ -139,15 +121,12 @@ class ByGroup(MetaEstimatorMixin, CodedModel):
         """Add rows. The model then equals `fit` on all rows so far, however they were chunked."""
         self._require_state("partial_fit")
         groups = getattr(self, "group_column_", None) if groups is None else groups
-        source = self._training_source(X, y, sample_weight, groups, None)
-        moments, known = self.__dict__.get("_group_moments_"), self.__dict__.get("_coding_")
-        if hasattr(self, "groups_"):
-            self._require_known_columns(source)
-            source = with_more_levels(known, source) if known else source.categorised()
-            require_same_categories(known, source.coding)
-            source = self._filled(source)
-        else:
-            source = with_categories(self.estimator, source)
+        self._check_groups(X, groups)
+        if not isinstance(source := further_data(self, X, y, sample_weight, groups), Source):
+            raise TypeError("ByGroup needs rows here, not Moments. Pass X itself.")
+        source.require_host("ByGroup")
+        moments, known = self.__dict__.get("_group_moments_"), inputs_of(self).coding
+        if not hasattr(self, "groups_"):
             moments = GroupMoments.empty(source.n_features)
         if moments is None or not source.flat_target:
             raise ValueError(
@@ -204,17 +183,15 @@ class ByGroup(MetaEstimatorMixin, CodedModel):
         if not hasattr(self, "groups_"):
             raise NotFittedError("This ByGroup is not fitted yet. Call fit first.")
 
-    def _test_source(self, X: Source) -> Source:
-        self._require_known_columns(X)
-        return self._filled(read_like(self.estimator, self.__dict__.get("_coding_"), X))
-
     def _predictor(
         self, X: Any, y: Any, weight: Any, groups: Any, offset: Any, classes: Any = None
     ) -> tuple[Source, Any]:
         """The rows, and a function from a block of them to its predictions."""
         self._require_fitted()
         groups = self.group_column_ if groups is None else groups
-        source = self._test_source(self._source(X, y, weight, groups, offset))
+        self._check_groups(X, groups)
+        source = new_source(self, X, y, weight, offset, groups)
+        source.require_host("ByGroup")
         if hasattr(self, "estimators_"):
             apply = partial(predict_separately, self.estimators_, source.coding, classes)
         else:

@@ -18,7 +18,7 @@ from fastreg.data.views.labels import (
     require_comparable,
     with_class_numbers,
 )
-from fastreg.estimators.base import with_one_target
+from fastreg.estimators.inputs import with_one_target
 from fastreg.estimators.sparsify import Sparsifiable
 from fastreg.solvers.statistics.column_stats import NO_WEIGHT
 
@@ -48,8 +48,8 @@ class LinearClassifier(ClassifierMixin, Sparsifiable):
     classes_: np.ndarray
     class_weight: Any
 
-    def _training_source(self, X: Any, y: Any, sample_weight: Any) -> Source:
-        source = super()._training_source(X, y, sample_weight)
+    def _training_source(self, X: Any, y: Any, sample_weight: Any, offset: Any = None) -> Source:
+        source = super()._training_source(X, y, sample_weight, offset)
         return with_one_target(source, "For one-hot labels, pass y.argmax(axis=1).")
 
     def _labelled(self, source: Source) -> tuple[Source, ClassCounts]:
@@ -95,18 +95,20 @@ class LinearClassifier(ClassifierMixin, Sparsifiable):
             f"{classes.tolist()} to finite weights of at least 0, not {wanted!r}."
         )
 
-    def decision_function(self, X: Any) -> Any:
+    def decision_function(self, X: Any, *, offset: Any = None) -> Any:
         """The margins: a vector for two classes, otherwise a column for each class."""
-        return self._margins(X, _flat_if_binary)
+        return self._margins(X, _flat_if_binary, offset)
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Any, *, offset: Any = None) -> Any:
         """The class with the largest margin, computed a block at a time. X may be a Source."""
         self._require_fitted()
-        return self._margins(X, partial(_labels, self.classes_))
+        return self._margins(X, partial(_labels, self.classes_), offset)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Accuracy, in one pass and constant memory. X may be a Source."""
-        source = self._test_source(X, y, sample_weight)
+        return self._accuracy(self._test_source(X, y, sample_weight))
+
+    def _accuracy(self, source: Source) -> float:
         (coef, intercept), classes = self._coefficients(), self.classes_
         if (source.n_targets, source.n_features) != (1, coef.shape[1]):
             raise ValueError(f"score needs {coef.shape[1]} features and one label for each row.")

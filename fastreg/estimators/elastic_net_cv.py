@@ -11,8 +11,9 @@ from fastreg.data.folds.splits import split_rows
 from fastreg.data.source import Source
 from fastreg.data.threads import serial_blas
 from fastreg.estimators import parameters as check
-from fastreg.estimators.base import LinearRegressor, with_one_target
+from fastreg.estimators.base import LinearRegressor
 from fastreg.estimators.elastic_net import elastic_net_attributes
+from fastreg.estimators.inputs import with_one_target
 from fastreg.estimators.paths import descent_terms, enet_path, lasso_path
 from fastreg.estimators.routing import RoutesMetadata
 from fastreg.estimators.scoring import plain_cv, warn_of_short_fits

@@ -10,7 +10,8 @@ from sklearn.base import RegressorMixin
 from fastreg.data.device import doubted
 from fastreg.data.source import Source
 from fastreg.estimators import parameters as check
-from fastreg.estimators.base import regression_attributes, with_one_target
+from fastreg.estimators.base import regression_attributes
+from fastreg.estimators.inputs import for_each_feature, shared_terms, with_one_target
 from fastreg.estimators.summary_glm import GlmSummary
 from fastreg.solvers.glm.fit import MAX_ITER, TOLERANCE, Start, solve_glm
 from fastreg.solvers.glm.null import explained_share
@@ -33,17 +34,11 @@ def _means(family: Loss, margins: np.ndarray) -> np.ndarray:
     return means
 
 
-def _for_each_feature(bounds: Any, source: Source) -> Any:
-    """A bound for each column of X is repeated for that column's levels."""
-    if source.coding is not None and np.shape(bounds) == (source.n_columns,):
-        return np.repeat(bounds, source.coding.sizes)
-    return bounds
-
-
 class GlmModel(RegressorMixin, GlmSummary):
     """What a fit and a cross-validated fit share."""
 
     family_: Loss
+    _takes_offset = True
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -56,8 +51,8 @@ class GlmModel(RegressorMixin, GlmSummary):
     def _family(self) -> Loss:
         raise NotImplementedError
 
-    def _training_source(self, X: Any, y: Any, sample_weight: Any) -> Source:
-        source = super()._training_source(X, y, sample_weight)
+    def _training_source(self, X: Any, y: Any, sample_weight: Any, offset: Any = None) -> Source:
+        source = super()._training_source(X, y, sample_weight, offset)
         return with_one_target(source, "Fit a model to each.")
 
     def _settings(self) -> tuple[float, int]:
@@ -71,13 +66,13 @@ class GlmModel(RegressorMixin, GlmSummary):
             averaged=True,
             l1=alpha * l1_ratio,
             l2=alpha * (1 - l1_ratio),
-            **check.shared_terms(self, source),
-            lower=_for_each_feature(getattr(self, "lower_bounds", None), source),
-            upper=_for_each_feature(getattr(self, "upper_bounds", None), source),
+            **shared_terms(self, source),
+            lower=for_each_feature(getattr(self, "lower_bounds", None), source),
+            upper=for_each_feature(getattr(self, "upper_bounds", None), source),
         )
 
     def _attributes(
-        self, solution: Solution, objective: Objective, source: Source, offset: Any
+        self, solution: Solution, objective: Objective, source: Source
     ) -> dict[str, Any]:
         """What every fit keeps. An unpenalised one reads the rows again, for `summary`."""
         self._warn_unless_converged(solution, source.feature_names)
@@ -86,7 +81,6 @@ class GlmModel(RegressorMixin, GlmSummary):
         solution = replace(solution, n_passes=source.n_passes)
         return {
             **regression_attributes(solution, flat_target=True),
-            **self._offset_attributes(source, offset),
             **summary_state,
             "family_": objective.loss,
             "n_iter_": solution.n_iter,
@@ -99,14 +93,14 @@ class GlmModel(RegressorMixin, GlmSummary):
     def predict(self, X: Any, *, offset: Any = None) -> Any:
         """The mean of y, computed a block at a time. X may be a Source."""
         finish = partial(_means, self._fitted_family())
-        return self._margins(self._new_rows(X, offset)[0], finish)
+        return self._margins(X, finish, offset)
 
     def score(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None
     ) -> float:
         """D², the share of the null deviance that is explained. The null model keeps the offset."""
         family, (coef, intercept) = self._fitted_family(), self._coefficients()
-        source = self._test_source(*self._new_rows(X, offset, y, sample_weight))
+        source = self._test_source(X, y, sample_weight, offset)
         if (source.n_targets, source.n_features) != coef.shape:
             raise ValueError(f"score needs {coef.shape[1]} features and one y for each row.")
         return explained_share(family, source, coef, intercept)
@@ -165,10 +159,10 @@ class GlmRegressor(GlmModel):
         alpha = 0.0 if self.alpha is None else check.number(self, "alpha")
         l1_ratio, (tol, max_iter) = check.number(self, "l1_ratio", 0, 1), self._settings()
         self._family()  # a wrong name should cost no pass
-        source = self._training_source(*self._offset_rows(X, y, sample_weight, offset)).counted()
+        source = self._training_source(X, y, sample_weight, offset).counted()
         objective, start = self._objective(source, alpha, l1_ratio), self._start(source.n_features)
         solution = solve_glm(source, objective, tol=tol, max_iter=max_iter, start=start)
-        return self._replace_fit(source, **self._attributes(solution, objective, source, offset))
+        return self._replace_fit(source, offset, **self._attributes(solution, objective, source))
 
 
 class GammaRegressor(GlmRegressor):

@@ -143,7 +143,7 @@ class GeneralizedLinearRegressorCV(GlmModel, RoutesMetadata):
         groups, _ = self._route("fit", sample_weight, groups, **params)
         ratios, n_alphas = check.numbers(self, "l1_ratio", high=1.0), self._count_alphas()
         family, settings = self._family(), self._settings()
-        source = self._training_source(*self._offset_rows(X, y, sample_weight, offset)).counted()
+        source = self._training_source(X, y, sample_weight, offset).counted()
         objective, shape = self._objective(source, 0.0, 0.0), (-1, len(ratios), n_alphas)
         objective.factors_for(p := source.n_features)
         objective.bounds_for(p)
@@ -183,7 +183,8 @@ class GeneralizedLinearRegressorCV(GlmModel, RoutesMetadata):
         solution = whole.fit(objective, *settings, start)
         return self._replace_fit(
             source,
-            **self._attributes(solution, objective, source, offset),
+            offset,
+            **self._attributes(solution, objective, source),
             alpha_=alpha,
             l1_ratio_=ratio,
             alphas_=grid if len(ratios) > 1 else grid[0],

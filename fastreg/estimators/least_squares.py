@@ -13,6 +13,7 @@ from fastreg.data.threads import serial_blas
 from fastreg.estimators import parameters as check
 from fastreg.estimators.absorbed_least_squares import AbsorbingLeastSquares
 from fastreg.estimators.base import regression_attributes
+from fastreg.estimators.inputs import shared_terms
 from fastreg.estimators.moments_regressor import MomentsRegressor, Solved
 from fastreg.solvers.elastic_net.path import fit_elastic_net
 from fastreg.solvers.elastic_net.quadratic import MAX_ITER
@@ -50,7 +51,7 @@ class _LeastSquares(MomentsRegressor):
             loss_weight=2.0,  # so that it is RSS + alpha * sum(coef**2)
             l2=2 * alpha,
             positive=check.flag(self, "positive"),
-            **check.shared_terms(self, data),
+            **shared_terms(self, data),
         )
         objective.factors_for(data.n_features)
         return objective

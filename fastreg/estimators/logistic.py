@@ -10,7 +10,7 @@ import numpy as np
 from fastreg.data.source import Source, refuse_offset
 from fastreg.data.views.labels import ClassCounts
 from fastreg.estimators import parameters as check
-from fastreg.estimators.offsets import OffsetModel
+from fastreg.estimators.inputs import shared_terms
 from fastreg.estimators.summary_glm import LogisticSummary
 from fastreg.solvers.glm.fit import MAX_ITER, TOLERANCE, Start
 from fastreg.solvers.glm.logistic import AgainstRest, LogisticRows
@@ -51,7 +51,7 @@ class LogisticModel(LogisticSummary):
         return np.array([named])
 
     def _objective(self, source: Source, C: float, l1_ratio: float) -> Objective:
-        plain = Objective(loss="log_loss", **check.shared_terms(self, source))
+        plain = Objective(loss="log_loss", **shared_terms(self, source))
         if np.inf == C or (plain.factors is not None and not plain.factors.any()):
             return plain
         return replace(plain, loss_weight=C, l1=l1_ratio, l2=1 - l1_ratio)
@@ -81,19 +81,21 @@ class LogisticModel(LogisticSummary):
             **summary_state,
         }
 
-    def predict_proba(self, X: Any) -> Any:
+    def predict_proba(self, X: Any, *, offset: Any = None) -> Any:
         """A column for each class, computed a block at a time. X may be a Source."""
         rest = self._against_rest_
-        return self._margins(X, probabilities.one_against_rest if rest else probabilities.softmax)
+        return self._margins(
+            X, probabilities.one_against_rest if rest else probabilities.softmax, offset
+        )
 
-    def predict_log_proba(self, X: Any) -> Any:
+    def predict_log_proba(self, X: Any, *, offset: Any = None) -> Any:
         """The logarithm of `predict_proba`, which stays finite where that rounds to 0."""
         if self._against_rest_:
-            return self._margins(X, probabilities.log_one_against_rest)
-        return self._margins(X, probabilities.log_softmax)
+            return self._margins(X, probabilities.log_one_against_rest, offset)
+        return self._margins(X, probabilities.log_softmax, offset)
 
 
-class LogisticRegression(LogisticModel, OffsetModel):
+class LogisticRegression(LogisticModel):
     """Minimise C times the weighted, summed log loss plus
 
         sum(factor * (l1_ratio * abs(coef) + (1 - l1_ratio) / 2 * coef**2))
@@ -133,6 +135,8 @@ class LogisticRegression(LogisticModel, OffsetModel):
     coef_names_, categories_, fitted_offset_
     classes_, coef_, intercept_, solution_, n_iter_, n_features_in_, feature_names_in_
     """
+
+    _takes_offset = True
 
     def __init__(
         self,
@@ -211,7 +215,7 @@ class LogisticRegression(LogisticModel, OffsetModel):
         `offset` joins the log odds of two classes. It has a value for each row, or names a column.
         """
         strength, settings = self._strength(), self._settings()
-        given = self._training_source(*self._offset_rows(X, y, sample_weight, offset)).counted()
+        given = self._training_source(X, y, sample_weight, offset).counted()
         objective, (source, counts) = self._objective(given, *strength), self._labelled(given)
         if len(counts.classes) > 2:
             refuse_offset(source, "A model of more than two classes")
@@ -219,33 +223,18 @@ class LogisticRegression(LogisticModel, OffsetModel):
         solution = rows.fit(objective, *settings, self._start(rows.shape))
         attributes = self._attributes(solution, objective, source, counts)
         n_iter = np.array([solution.n_iter], np.int32)
-        attributes |= self._offset_attributes(given, offset)
-        return self._replace_fit(source, **attributes, n_iter_=n_iter)
+        return self._replace_fit(source, offset, **attributes, n_iter_=n_iter)
 
-    def _test_source(self, X: Any, y: Any = None, sample_weight: Any = None) -> Source:
-        source = super()._test_source(X, y, sample_weight)
+    def _test_source(
+        self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None
+    ) -> Source:
+        source = super()._test_source(X, y, sample_weight, offset)
         if len(self._coefficients()[0]) > 1:
             refuse_offset(source, "A model of more than two classes")
         return source
-
-    def decision_function(self, X: Any, *, offset: Any = None) -> Any:
-        """The margins: a vector for two classes, otherwise a column for each class."""
-        return super().decision_function(self._new_rows(X, offset)[0])
-
-    def predict(self, X: Any, *, offset: Any = None) -> Any:
-        """The class with the largest margin, computed a block at a time. X may be a Source."""
-        return super().predict(self._new_rows(X, offset)[0])
-
-    def predict_proba(self, X: Any, *, offset: Any = None) -> Any:
-        """A column for each class."""
-        return super().predict_proba(self._new_rows(X, offset)[0])
-
-    def predict_log_proba(self, X: Any, *, offset: Any = None) -> Any:
-        """The logarithm of `predict_proba`, which stays finite where that rounds to 0."""
-        return super().predict_log_proba(self._new_rows(X, offset)[0])
 
     def score(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None
     ) -> float:
         """Accuracy, in one pass and constant memory."""
-        return super().score(*self._new_rows(X, offset, y, sample_weight))
+        return self._accuracy(self._test_source(X, y, sample_weight, offset))

@@ -17,6 +17,7 @@ from fastreg.data.threads import serial_blas
 from fastreg.data.views.labels import class_totals, require_comparable, with_class_numbers
 from fastreg.estimators import parameters as check
 from fastreg.estimators.classifier import winners
+from fastreg.estimators.inputs import source_from
 from fastreg.estimators.logistic import LogisticModel
 from fastreg.estimators.routing import RoutesMetadata
 from fastreg.estimators.scoring import BY_BLOCKS, Candidate, Scorer, warn_of_short_fits
@@ -245,7 +246,7 @@ class LogisticRegressionCV(LogisticModel, RoutesMetadata):
         if self.scoring in (None, "accuracy"):
             return super().score(X, y, sample_weight)
         self._require_fitted()
-        source = self._source(X, y, sample_weight)
+        source = source_from(self, X, y, sample_weight)
         if source.device and self.scoring == "neg_log_loss":
             rows = with_class_numbers(self._test_source(source), self.classes_)
             return float(

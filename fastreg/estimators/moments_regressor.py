@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from sklearn.base import MultiOutputMixin
 
-from fastreg.data.design.coding import require_same_categories
 from fastreg.data.memory import fits_in_memory
 from fastreg.data.source import Source
 from fastreg.data.views.relabelled import holding_first_levels
 from fastreg.estimators import parameters as check
-from fastreg.estimators.base import LinearRegressor, training_data
+from fastreg.estimators.base import LinearRegressor
+from fastreg.estimators.inputs import further_data, set_coding, training_data
 from fastreg.solvers.statistics.measuring import moments_bytes
 from fastreg.solvers.statistics.moments import Moments
 from fastreg.solvers.statistics.running_moments import RunningMoments
@@ -64,7 +64,8 @@ class MomentsRegressor(MultiOutputMixin, LinearRegressor):
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add rows. The model then equals `fit` on all rows so far, however they were chunked."""
         started = "_running_" in self.__dict__
-        data = training_data(self, *self._with_more_levels(X, y, sample_weight))
+        self._require_state("partial_fit")
+        data = further_data(self, X, y, sample_weight)
         names = _parameter_names(self.__class__.__init__)
         parameters = {name: getattr(self, name) for name in names}
         # Checking the parameters again would be a quarter of the work on one row.
@@ -81,14 +82,11 @@ class MomentsRegressor(MultiOutputMixin, LinearRegressor):
         for name in self._results:
             self.__dict__.pop(name, None)
         self._running_ = running
-        if running.coding is not None:
-            self._coding_ = running.coding
+        set_coding(self, running.coding)
         self._unsolved_ = parameters
         return self
 
     def _require_continuable(self, data: Source | Moments) -> None:
-        self._require_known_columns(data)
-        require_same_categories(self.__dict__.get("_coding_"), data.coding)
         if data.n_targets != self._n_targets_:
             raise ValueError(
                 f"y has {data.n_targets} targets, but earlier rows had {self._n_targets_}. "
@@ -115,7 +113,8 @@ class MomentsRegressor(MultiOutputMixin, LinearRegressor):
         data = running.data(self.n_jobs)
         solved = model._solver(data)(data, self._flat_target_)
         if running.coding is not None:
-            self._running_, self._coding_ = running, running.coding
+            self._running_ = running
+            set_coding(self, running.coding)
         self.__dict__.update(solved.attributes | self.__dict__)  # an assigned coef_ stays
         self.__dict__.pop("_unsolved_", None)
 

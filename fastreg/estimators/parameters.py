@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.data.design.coding import Columns
-
 
 class ParameterError(ValueError, TypeError):
     """Code written for scikit-learn may catch a bad parameter as either."""
@@ -86,18 +84,3 @@ def seed(owner: Any) -> int:
         wanted = "None, a whole number of at least 0, a RandomState or a Generator"
         raise _refuse(owner, "random_state", wanted)
     return int(given) * 0x9E3779B97F4A7C15 % (2**61 - 1)
-
-
-def shared_terms(model: Any, data: Columns | None = None) -> dict[str, Any]:
-    """The arguments of `Objective` that every estimator spells the same way.
-
-    A `penalty_factor` for each column of `data` is repeated for that column's levels.
-    """
-    factors = None if model.penalty_factor is None else numbers(model, "penalty_factor")
-    if factors is not None and data is not None and data.coding and len(factors) == data.n_columns:
-        factors = factors.repeat(data.coding.sizes)
-    return {
-        "fit_intercept": flag(model, "fit_intercept"),
-        "standardize": flag(model, "standardize"),
-        "factors": factors,
-    }

@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastreg.data.source import Source
 from fastreg.estimators import parameters as check
-from fastreg.estimators.base import training_data
+from fastreg.estimators.inputs import shared_terms, training_data
 from fastreg.solvers.elastic_net.path import METHODS, solve_path
 from fastreg.solvers.elastic_net.quadratic import MAX_ITER, TOLERANCE
 from fastreg.solvers.objective import Objective
@@ -31,7 +31,7 @@ def descent_terms(
         l1=l1_ratio,
         l2=1 - l1_ratio,
         positive=check.flag(model, "positive"),
-        **check.shared_terms(model, data),
+        **shared_terms(model, data),
     )
     check.choice(model, "selection", ("cyclic", "random"))
     max_iter = MAX_ITER if model.max_iter is None else check.count(model, "max_iter", least_iter)

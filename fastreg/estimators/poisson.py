@@ -8,8 +8,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastreg.estimators import parameters as check
 from fastreg.estimators.absorbing import Absorbing
-from fastreg.estimators.base import with_one_target
 from fastreg.estimators.glm import GlmRegressor
+from fastreg.estimators.inputs import with_one_target
 from fastreg.estimators.summary import Summary
 from fastreg.messages import some
 from fastreg.solvers.absorb.effects import AbsorbedFit
@@ -80,11 +80,10 @@ class PoissonRegressor(Absorbing, GlmRegressor):
         )
         alpha = 0.0 if self.alpha is None else check.number(self, "alpha")
         settings = check.flag(self, "fit_intercept"), alpha, *self._settings()
-        rows = self._offset_rows(X, y, sample_weight, offset)
-        source, columns = self._panel_source(*rows, penalised=alpha > 0)
+        source, columns = self._panel_source(X, y, sample_weight, offset, penalised=alpha > 0)
         fit = absorb_poisson(with_one_target(source, "Fit a model to each."), columns, *settings)
         self._warn_of(fit)
-        attributes = self._offset_attributes(source, offset) | {"family_": self._family()}
+        attributes = {"offset": offset, "family_": self._family()}
         return self._keep_fit(source, fit, **attributes, _penalised_=alpha > 0)
 
     def _warn_of(self, fit: AbsorbedFit) -> None:

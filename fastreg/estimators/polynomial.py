@@ -24,6 +24,7 @@ from fastreg.data.views.polynomial import (
 )
 from fastreg.estimators import parameters as check
 from fastreg.estimators.base import Estimator
+from fastreg.estimators.inputs import inputs_of, require_known_columns
 
 
 def _check_first_rows(source: Source) -> np.dtype:
@@ -124,12 +125,14 @@ class PolynomialFeatures(TransformerMixin, Estimator):
         """
         check_is_fitted(self)
         source = self._source(X)
-        self._require_known_columns(source)
+        require_known_columns(self, source)
         if source is X:
-            return PolynomialSource(self._filled(source), self._terms_)
+            return PolynomialSource(
+                source.with_fill_values(inputs_of(self).fill_values), self._terms_
+            )
         if is_dask(X):
             return self._of_dask(X, source)
-        source = self._filled(source)
+        source = source.with_fill_values(inputs_of(self).fill_values)
         dtype = _check_first_rows(source)
         if self.lazy:
             return PolynomialView(PolynomialSource(source, self._terms_))

@@ -12,6 +12,7 @@ from fastreg.data.source import NO_ROWS, Source, gathered
 from fastreg.data.threads import serial_blas
 from fastreg.estimators import parameters as check
 from fastreg.estimators.base import LinearRegressor
+from fastreg.estimators.inputs import shared_terms
 from fastreg.estimators.least_squares import Ridge
 from fastreg.estimators.routing import RoutesMetadata
 from fastreg.estimators.scoring import (
@@ -120,9 +121,7 @@ class RidgeCV(MultiOutputMixin, LinearRegressor, RoutesMetadata):
         source = self._training_source(X, y, sample_weight).counted()
         if source.n_rows == 0:
             raise ValueError(NO_ROWS)
-        objective = Objective(
-            loss_weight=2.0, l2=2.0, **check.shared_terms(self, source)
-        )  # alpha = 1
+        objective = Objective(loss_weight=2.0, l2=2.0, **shared_terms(self, source))  # alpha = 1
         objective.factors_for(source.n_features)
         alphas = check.numbers(self, "alphas", above=self.cv is None)
         self._check_options(alphas, groups)

@@ -12,6 +12,7 @@ from fastreg.data.predictions import block_margins
 from fastreg.data.source import Source
 from fastreg.estimators import parameters as check
 from fastreg.estimators.base import LinearRegressor, regression_attributes
+from fastreg.estimators.inputs import shared_terms
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.robust import huber, quantile
 from fastreg.solvers.robust.certificate import TOLERANCE
@@ -118,7 +119,7 @@ class QuantileRegressor(_RobustRegressor):
         tol, max_iter = check.number(self, "tol"), check.count(self, "max_iter")
         alpha = check.number(self, "alpha")
         source = self._one_target(self._training_source(X, y, sample_weight))
-        terms = check.shared_terms(self, source)
+        terms = shared_terms(self, source)
         objective = Objective(loss="pinball", averaged=True, l1=alpha, **terms)
         solution = quantile.solve_quantile(source, objective, level, tol=tol, max_iter=max_iter)
         self._warn_unless_converged(solution)
@@ -206,7 +207,7 @@ class HuberRegressor(_RobustRegressor):
         epsilon, alpha = check.number(self, "epsilon", low=1), check.number(self, "alpha")
         tol, max_iter = check.number(self, "tol"), check.count(self, "max_iter")
         source, start = self._one_target(self._training_source(X, y, sample_weight)), None
-        terms = check.shared_terms(self, source)
+        terms = shared_terms(self, source)
         objective = Objective(loss="huber", loss_weight=2, l2=2 * alpha, **terms)
         if check.flag(self, "warm_start") and hasattr(self, "scale_"):
             coef, intercept = self._coefficients()

@@ -8,8 +8,9 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from fastreg.data.views.relabelled import holding_first_levels
-from fastreg.estimators.base import holds_levels, training_source, with_one_target
+from fastreg.estimators.base import holds_levels
 from fastreg.estimators.by_group import refuse_absorb
+from fastreg.estimators.inputs import training_source, with_one_target
 from fastreg.estimators.least_squares import LinearRegression, Ridge
 from fastreg.solvers.elastic_net.quadratic import TOLERANCE
 from fastreg.solvers.small_fits.rolling import solve_rolling

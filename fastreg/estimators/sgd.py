@@ -10,8 +10,9 @@ from sklearn.utils.metaestimators import available_if
 from fastreg.data.inputs.arrays import is_plain
 from fastreg.data.source import Source
 from fastreg.data.views.labels import ClassWeighted, encode_labels, with_class_numbers
-from fastreg.estimators.base import LinearRegressor, with_one_target
+from fastreg.estimators.base import LinearRegressor
 from fastreg.estimators.classifier import LinearClassifier
+from fastreg.estimators.inputs import takes_plainly, with_one_target
 from fastreg.estimators.sgd_base import SGDModel
 from fastreg.solvers.losses.probabilities import log_softmax, softmax
 from fastreg.solvers.sgd.plan import LOSSES, REGRESSION_LOSSES
@@ -116,8 +117,8 @@ class SGDRegressor(SGDModel, LinearRegressor):
     def _shaped(self, coef: np.ndarray) -> np.ndarray:
         return coef[0]
 
-    def _training_source(self, X: Any, y: Any, sample_weight: Any) -> Source:
-        source = super()._training_source(X, y, sample_weight)
+    def _training_source(self, X: Any, y: Any, sample_weight: Any, offset: Any = None) -> Source:
+        source = super()._training_source(X, y, sample_weight, offset)
         return with_one_target(source, "Fit a model to each.")
 
     def fit(
@@ -139,7 +140,7 @@ class SGDRegressor(SGDModel, LinearRegressor):
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """One epoch on these rows. The step count, shuffling and averages carry on."""
-        plain = sample_weight is None and self._takes_plainly(X) and is_plain(y, len(X))
+        plain = sample_weight is None and takes_plainly(self, X) and is_plain(y, len(X))
         if plain and len(y) == len(X) and math.isfinite(sum(y.tolist())):
             return self._partial_fit_plain(X, y, 1)
         return self._partial_fit(self._chunk(X, y, sample_weight), 1)
@@ -273,7 +274,7 @@ class SGDClassifier(SGDModel, LinearClassifier):
         self._refuse_early_stopping()
         classes = self._all_classes(classes)
         k, unweighted = _n_outputs(classes), sample_weight is None and self.class_weight is None
-        plain = unweighted and self._takes_plainly(X) and type(y) is np.ndarray
+        plain = unweighted and takes_plainly(self, X) and type(y) is np.ndarray
         if plain and y.shape == (len(X),) and y.dtype.kind != "f":
             return self._partial_fit_plain(X, encode_labels(classes, y), k)
         if isinstance(self.class_weight, str) and self.class_weight == "balanced":

@@ -10,12 +10,17 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 
 from fastreg.data.block import UNWEIGHTED, Block, frozen
-from fastreg.data.design.coding import require_same_categories
-from fastreg.data.inputs.arrays import require_same_columns
 from fastreg.data.source import Source
 from fastreg.data.views.shuffling import hold_out
 from fastreg.estimators import parameters as check
-from fastreg.estimators.base import dense, read_like
+from fastreg.estimators.base import dense
+from fastreg.estimators.inputs import (
+    further_data,
+    inputs_of,
+    set_coding,
+    validation_source,
+    with_one_target,
+)
 from fastreg.estimators.sparsify import Sparsifiable
 from fastreg.kernels.sgd.state import N_SCALARS
 from fastreg.messages import IN_PYTHON
@@ -190,21 +195,17 @@ class SGDModel(Sparsifiable):
             return None
         if X is None or (y is None and not isinstance(X, Source)):
             raise ValueError("Pass X_val and y_val together, or a Source as X_val.")
-        validation = self._source(X, y, weight)
-        require_same_columns(source.column_names, validation.column_names, "X_val")
-        if validation.n_columns != source.n_columns:
-            raise ValueError(
-                f"X_val has {validation.n_columns} features, but X has {source.n_columns}. "
-                "Pass the same columns."
-            )
-        validation = read_like(self, source.coding, validation)
-        return self._training_source(validation.with_fill_values(source.fill_values()), None, None)
+        validation = validation_source(self, source, X, y, weight)
+        return with_one_target(validation, "Pass one column as y_val.")
 
     def _holds_levels(self) -> bool:
         return False
 
     def _chunk(self, X: Any, y: Any, sample_weight: Any) -> Source:
-        return self._training_source(*self._with_more_levels(X, y, sample_weight))
+        self._require_state("partial_fit")
+        if not isinstance(data := further_data(self, X, y, sample_weight), Source):
+            raise TypeError(f"{type(self).__name__} needs rows here, not Moments. Pass X itself.")
+        return with_one_target(data.spooled(at_once=True), "Fit a model to each.")
 
     def _is_untouched(self) -> bool:
         """Whether `coef_` and `intercept_` are as the last fit left them."""
@@ -223,7 +224,7 @@ class SGDModel(Sparsifiable):
             )
 
     def _partial_fit_plain(self, X: np.ndarray, y: np.ndarray, n_outputs: int) -> Self:
-        """For a few rows that a model `_takes_plainly`, with finite numbers for y."""
+        """For a few rows that a model `takes_plainly`, with finite numbers for y."""
         plan, progress = self._plan(), self.__dict__.get("_progress_")
         online = len(X) == 1 and plan.online and not self.early_stopping
         if online and progress and progress.carries_on_under(plan) and self._is_untouched():
@@ -241,10 +242,7 @@ class SGDModel(Sparsifiable):
         self._refuse_early_stopping()
         progress = self.__dict__.get("_progress_")
         begun, model = progress is not None, None
-        known, coding = self.__dict__.get("_coding_"), getattr(data, "coding", None)
-        if begun and isinstance(data, Source):
-            self._require_known_columns(data)
-            require_same_categories(known, coding)
+        known, coding = inputs_of(self).coding, getattr(data, "coding", None)
         if progress is None:
             progress = Progress(None, np.zeros(N_SCALARS), plan.rule, None, check.seed(self))
         if not (progress.carries_on_under(plan) and self._is_untouched()):
@@ -253,11 +251,13 @@ class SGDModel(Sparsifiable):
             model = self._initial((n_outputs, p if known is None else known.n_features), *given)
             progress = progress._replace(table=None, baseline=0.0)
         if known and coding and not known.same_features(coding):
-            progress, attributes = progress.widened(known, coding), {"_coding_": coding}
+            progress = progress.widened(known, coding)
             model = None if model is None else known.spread(model, coding)
         done = continue_sgd(data, plan, progress, model) if data.n_rows != 0 else None
         if begun:
-            self.__dict__.update(self._results(*done) | attributes if done else {})
+            if done:
+                self.__dict__.update(self._results(*done) | attributes)
+                set_coding(self, coding if known and coding else known)
             return self
         if done is None:
             raise ValueError(

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.data import as_source
 from fastreg.data.source import Source
 from fastreg.data.views import clusters
-from fastreg.estimators.base import LinearModel, read_like
+from fastreg.estimators.base import LinearModel
+from fastreg.estimators.inputs import inputs_of, new_source
 from fastreg.estimators.summary_table import Summary as Summary
 from fastreg.solvers.inference.bread import Bread
 from fastreg.solvers.inference.sandwich import Fit, Robust, exact_dot, sandwich
@@ -85,7 +85,8 @@ class Summarised(LinearModel):
         names = self.coef_names_ if names is None else names
         if np.shape(names) != coef.shape:
             raise ValueError(f"names must list the {len(coef)} features, without the intercept.")
-        held = self._coding_.held if "_coding_" in self.__dict__ else ()
+        coding = inputs_of(self).coding
+        held = () if coding is None else coding.held
         if not fit_intercept:
             return {"names": names, "coef": coef, "held": held}
         held = tuple(j + 1 for j in held)
@@ -103,13 +104,6 @@ class Summarised(LinearModel):
         self, level: float, names: Any, target: int | None, cov: str, given: tuple[Any, ...]
     ) -> Summary:
         raise NotImplementedError
-
-    def _with_offset(self, source: Source, offset: Any) -> Source:
-        return as_source(source, offset=offset)
-
-    def _read_as_fitted(self, source: Source) -> Source:
-        coding = self.__dict__.get("_coding_")
-        return read_like(self, None, source) if coding is None else source.with_coding(coding)
 
     def _summary_rows(
         self,
@@ -139,11 +133,10 @@ class Summarised(LinearModel):
         labels, names = clusters.listed_clusters(cluster), self.__dict__.get("feature_names_in_")
         columns = clusters.among_features(labels, names, self.n_features_in_)
         beside = {role: given for role, given in labels.items() if role not in columns}
-        source = self._with_offset(clusters.with_labels(X, y, weight, beside), offset)
-        source = self._source(source)
+        source = clusters.with_labels(X, y, weight, beside)
+        # Under absorb, a row without weight may have a level that the fit has dropped.
+        source = new_source(self, source, offset=offset, ignore_unknown="_effects_" in vars(self))
         source.require_host(f"A summary with cov={cov!r}", "Use cov='classical'")
-        self._require_known_columns(source)
-        source = self._filled(self._read_as_fitted(source))
         if source.n_targets != len(self.solution_.coef):
             raise ValueError(
                 f"The fit had {len(self.solution_.coef)} columns of y, and these rows have "

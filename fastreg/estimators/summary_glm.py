@@ -8,7 +8,6 @@ from fastreg.data.source import Source
 from fastreg.data.storage import Coefficients
 from fastreg.data.views.labels import count_classes, with_class_numbers
 from fastreg.estimators.classifier import LinearClassifier
-from fastreg.estimators.offsets import OffsetModel
 from fastreg.estimators.summary import WITHOUT_LEVERAGE, Summarised, Summary, coefficient_fields
 from fastreg.solvers.inference.bread import Bread
 from fastreg.solvers.inference.likelihood import (
@@ -51,11 +50,6 @@ class LikelihoodSummary(Summarised):
     def _summary_likelihood(self) -> Likelihood:
         assert self._likelihood_ is not None
         return self._likelihood_
-
-    def _with_offset(self, source: Source, offset: Any) -> Source:
-        if isinstance(self, OffsetModel):
-            return self._new_rows(source, offset)[0]
-        return super()._with_offset(source, offset)
 
     def _summary_targets(self, rows: Source) -> Source:
         return rows
@@ -142,7 +136,7 @@ class LikelihoodSummary(Summarised):
         return sandwich(rows, fit, bread, cov)
 
 
-class GlmSummary(LikelihoodSummary, OffsetModel):
+class GlmSummary(LikelihoodSummary):
     family_: Loss
     _without_penalty = "`alpha=0` and no bounds"
 

@@ -14,6 +14,7 @@ from fastreg.data.design.levels import Levels
 from fastreg.data.views.monomials import Monomials
 from fastreg.estimators.base import dense
 from fastreg.estimators.by_group import ByGroup
+from fastreg.estimators.inputs import Inputs
 from fastreg.estimators.polynomial import PolynomialFeatures
 from fastreg.kernels.rows import Csr
 from fastreg.kernels.sgd.state import N_SCALARS, STEPS, Rule, table_shape, view_state
@@ -82,6 +83,11 @@ def _coding(coding: Any, p: int | None = None) -> None:
     expect(all(_count(j, "a held level") < width for j in coding.held), "no such level is held")
 
 
+def _coding_of(held: dict[str, Any]) -> Any:
+    _typed(inputs := held.get("_inputs_", Inputs()), Inputs, "inputs")
+    return inputs.coding
+
+
 def _absorbed(held: dict[str, Any], k: int, p: int) -> None:
     n_levels = _n_absorbed_levels(held)
     _array(held["_effects_"].values, "the effects", k, n_levels)
@@ -102,17 +108,17 @@ def _n_absorbed_levels(held: dict[str, Any]) -> int:
     if "_effects_" not in held:
         return 0
     _typed(held["_effects_"], Effects, "effects")
-    _typed(held.get("_coding_"), Coding, "coding")
-    columns, levels = held["_effects_"].columns, held["_coding_"].levels
+    _typed(_coding_of(held), Coding, "coding")
+    columns, levels = held["_effects_"].columns, _coding_of(held).levels
     distinct = isinstance(columns, tuple) and 0 < len(columns) == len(levels.keys() & columns)
     expect(distinct, "the absorbed columns are not categories")
     return sum(len(levels[j]) for j in columns)
 
 
 def _n_features(held: dict[str, Any]) -> int:
-    if "_coding_" not in held:
+    if _coding_of(held) is None:
         return held["n_features_in_"]
-    _typed(coding := held["_coding_"], Coding, "coding")
+    _typed(coding := _coding_of(held), Coding, "coding")
     _coding(coding)
     expect(coding.n_columns == held["n_features_in_"], "the categories are of other columns")
     return coding.n_features

@@ -15,6 +15,7 @@ from sklearn.pipeline import Pipeline
 
 import fastreg
 from fastreg.catalogue import ESTIMATORS
+from fastreg.estimators.inputs import upgraded
 from fastreg.store import checks
 from fastreg.store.records import RECORDS, Record
 
@@ -39,7 +40,8 @@ STATE = {
     "_class_totals_": "class_totals",
     "_information_": "information",
     "_likelihood_": "likelihood",
-    "_coding_": "coding",
+    "_coding_": "coding",  # until 0.2
+    "_inputs_": "inputs",
     "_effects_": "effects",
     "_demeaning_": "demeaning",
     "_group_moments_": "group_moments",
@@ -93,7 +95,7 @@ def _estimator(cls: type, fields: Fields) -> Any:
     fitted = {name: fields.pop(name) for name in list(fields) if _is_result(name)}
     fitted |= {name: fields.pop(stored) for name, stored in STATE.items() if stored in fields}
     model = _constructed(cls, fields)
-    vars(model).update(fitted)
+    vars(model).update(upgraded(fitted))
     checks.estimator(model)
     return model
 

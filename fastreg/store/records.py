@@ -10,6 +10,7 @@ from fastreg.data.block import Block
 from fastreg.data.design.coding import Coding
 from fastreg.data.design.levels import Levels
 from fastreg.data.views.monomials import Monomials
+from fastreg.estimators.inputs import Inputs
 from fastreg.kernels.rows import Csr
 from fastreg.kernels.sgd.state import Rule
 from fastreg.solvers import Moments, Solution
@@ -39,6 +40,7 @@ RECORDS = {
         "n_rows n_features twofold_weight twofold_mean twofold_cross sharp:refined feature_names "
         "flat_target coding",
     ),
+    "Inputs": Record(Inputs, "coding fill_values offset"),
     "Coding": Record(Coding, "n_columns column_names levels held ignore_unknown"),
     "Levels": Record(Levels, "labels declared blank"),
     "Effects": Record(Effects, "columns values"),

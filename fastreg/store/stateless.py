@@ -10,7 +10,7 @@ from fastreg.estimators.base import Estimator
 from fastreg.solvers import Moments
 
 # Every other private attribute serves `partial_fit` or `summary`.
-_PRIVATE_NEEDS = "_coding_", "_effects_", "_terms_", "_against_rest_", "_sklearn_output_config"
+_PRIVATE_NEEDS = "_inputs_", "_effects_", "_terms_", "_against_rest_", "_sklearn_output_config"
 # Results that grow with the rows, the folds or the steps of a fit.
 _RECORDS = "cv_results_", "coefs_paths_", "coef_path_", "mse_path_", "scores_", "outliers_"
 

@@ -1,0 +1,303 @@
+"""How a user's X, y, weights and offset become a Source, and what a fit remembers of them.
+
+Estimators reach data through these functions alone. Each takes the model, whose parameters say how
+to read: `n_jobs`, `verbose`, `categorical` and `handle_unknown`.
+"""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.exceptions import DataConversionWarning
+
+from fastreg.data import as_source
+from fastreg.data.design.coding import Coding, require_same_categories
+from fastreg.data.design.survey import AutoAnd, is_auto, named_columns, require_coded
+from fastreg.data.inputs.arrays import is_plain, require_same_columns
+from fastreg.data.source import Source, refuse_offset
+from fastreg.data.threads import count_threads
+from fastreg.estimators import parameters as check
+from fastreg.solvers.statistics.moments import Moments
+
+_UNKNOWN_LEVELS = "error", "ignore"
+
+
+class Inputs(NamedTuple):
+    """What a fit remembers beside `n_features_in_` and `feature_names_in_`."""
+
+    coding: Coding | None = None
+    fill_values: np.ndarray | None = None
+    offset: bool | str = False  # whether there was one, or the name of its column
+
+
+def inputs_of(model: Any) -> Inputs:
+    """What the model remembers of its columns. It is empty before a fit."""
+    return model._inputs_
+
+
+def column_attributes(data: Source | Moments, offset: Any = None) -> dict[str, Any]:
+    """The attributes by which a fit to `data` remembers its columns. `offset` is as given."""
+    inputs = Inputs(data.coding)
+    if isinstance(data, Source):
+        kept = offset if isinstance(offset, str) else "offset" in data.extra_names
+        inputs = Inputs(data.coding, data.fill_values(), kept)
+    names = {} if data.column_names is None else {"feature_names_in_": data.column_names}
+    return {"_inputs_": inputs, "n_features_in_": data.n_columns, **names}
+
+
+def set_coding(model: Any, coding: Coding | None) -> None:
+    """Replace the levels of a fitted model, as when `partial_fit` meets new ones."""
+    if coding is not inputs_of(model).coding:
+        model._inputs_ = inputs_of(model)._replace(coding=coding)
+
+
+def source_from(
+    model: Any,
+    X: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    offset: Any = None,
+    group: Any = None,
+) -> Source:
+    """The Source of these arguments, with no categories found and no columns checked."""
+    if isinstance(X, Moments):
+        raise TypeError(f"{type(model).__name__} needs rows here, not Moments. Pass X itself.")
+    count_threads(model.n_jobs)
+    extras = {} if group is None else {"group": group}
+    source = as_source(X, y, sample_weight, offset=offset, extras=extras)
+    if not getattr(model, "_takes_offset", False):
+        refuse_offset(source, type(model).__name__)
+    n_jobs = source.n_jobs if model.n_jobs is None else model.n_jobs
+    return source.configured(n_jobs, bool(getattr(model, "verbose", False)) or source.verbose)
+
+
+def _reader(model: Any) -> Any:
+    """Whoever has the parameters for categories: a meta-estimator leaves them to its estimator."""
+    return getattr(model, "estimator", model)
+
+
+def _require_target(model: Any, source: Source) -> None:
+    if not source.n_targets:
+        raise ValueError(
+            f"{type(model).__name__} requires y to be passed, but the target y is None. "
+            "Pass y, or a Source that carries one."
+        )
+
+
+def training_source(
+    model: Any, X: Any, y: Any, sample_weight: Any, offset: Any = None, group: Any = None
+) -> Source:
+    """The rows to fit, which must have a y. Their categories are found, and no level is held."""
+    source = source_from(model, X, y, sample_weight, offset, group).spooled(at_once=False)
+    _require_target(model, source)
+    if hasattr(reader := _reader(model), "handle_unknown"):
+        check.choice(reader, "handle_unknown", _UNKNOWN_LEVELS)
+    if hasattr(reader, "categorical"):
+        return source.categorised(reader.categorical)
+    if source.coding is not None:
+        raise ValueError(f"{type(reader).__name__} takes no categories. Leave them out.")
+    return source
+
+
+def training_data(model: Any, X: Any, y: Any, sample_weight: Any) -> Source | Moments:
+    """As `training_source`, for what can be fitted from Moments too."""
+    if not isinstance(X, Moments):
+        return training_source(model, X, y, sample_weight)
+    if y is not None or sample_weight is not None or not X.n_targets:
+        raise ValueError(
+            "Moments carry their own y and weights. Build them with "
+            "Moments.from_data(X, y, sample_weight), and pass them alone."
+        )
+    require_coded(X, getattr(model, "categorical", None))
+    return X
+
+
+def panel_source(
+    model: Any, absorb: list[Any], X: Any, y: Any, sample_weight: Any, offset: Any = None
+) -> tuple[Source, list[int]]:
+    """The rows to fit, with the columns `absorb` among their categories, and their numbers."""
+    if isinstance(X, Moments):
+        raise TypeError("absorb needs the rows, not Moments. Pass X itself.")
+    check.choice(model, "handle_unknown", _UNKNOWN_LEVELS)
+    source = source_from(model, X, y, sample_weight, offset).spooled(at_once=True)
+    source.require_host("A fit with absorb")
+    _require_target(model, source)
+    table = source.n_columns, source.column_names
+    columns = dict.fromkeys(named_columns(absorb, *table, "absorb"))
+    if source.is_sparse and not (source.coding and columns.keys() <= {*source.coding.levels}):
+        raise ValueError(
+            "`absorb` needs columns of labels, but these are already numbers: a sparse matrix "
+            "or a view keeps the columns that it was made with. Pass the table itself, or "
+            "list the absorbed columns in its `categorical` too."
+        )
+    named = [*columns, *named_columns(model.categorical, *table)]
+    return source.categorised(AutoAnd(named) if is_auto(model.categorical) else named), [*columns]
+
+
+def further_data(
+    model: Any, X: Any, y: Any, sample_weight: Any, group: Any = None
+) -> Source | Moments:
+    """The rows of a `partial_fit`, read with the model's levels so far and any new ones."""
+    known, fill_values, _ = inputs_of(model)
+    data: Source | Moments
+    if isinstance(X, Moments):
+        data = training_data(model, X, y, sample_weight)
+    elif known is None:
+        data = training_source(model, X, y, sample_weight, group=group)
+    else:
+        data = source_from(model, X, y, sample_weight, group=group).spooled(at_once=False)
+        _require_target(model, data)
+    if "n_features_in_" not in vars(model):
+        return data
+    require_known_columns(model, data)
+    if known is not None and isinstance(data, Source):
+        data = data.categorised(known)
+        assert data.coding is not None
+        data = data.with_coding(known.merged(data.coding))
+        require_coded(data, _reader(model).categorical)
+    require_same_categories(known, data.coding)
+    return data.with_fill_values(fill_values) if isinstance(data, Source) else data
+
+
+def validation_source(model: Any, training: Source, X: Any, y: Any, sample_weight: Any) -> Source:
+    """Rows that judge a fit while it runs, read as the `training` rows are."""
+    source = source_from(model, X, y, sample_weight).spooled(at_once=True)
+    _require_target(model, source)
+    require_same_columns(training.column_names, source.column_names, "X_val")
+    if source.n_columns != training.n_columns:
+        raise ValueError(
+            f"X_val has {source.n_columns} features, but X has {training.n_columns}. "
+            "Pass the same columns."
+        )
+    return _read_like(model, training.coding, source).with_fill_values(training.fill_values())
+
+
+def new_source(
+    model: Any,
+    X: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    offset: Any = None,
+    group: Any = None,
+    *,
+    ignore_unknown: bool | None = None,
+) -> Source:
+    """Rows for a fitted model, with its levels, its values for blanks and its offset column.
+
+    `ignore_unknown` overrules `handle_unknown`, and keeps the fit's held levels: it is for the
+    rows of the fit itself.
+    """
+    coding, fill_values, fitted_offset = inputs_of(model)
+    if fitted_offset and offset is None:
+        offset = _offset_column(model, X)
+    source = source_from(model, X, y, sample_weight, offset, group)
+    if "n_features_in_" not in vars(model):  # `coef_` was assigned
+        return source
+    require_known_columns(model, source)
+    if coding is None or ignore_unknown is None:
+        source = _read_like(model, coding, source)
+    else:
+        source = source.with_coding(coding.changed(coding.held, ignore_unknown=ignore_unknown))
+    return source.with_fill_values(fill_values)
+
+
+def _offset_column(model: Any, X: Any) -> str | None:
+    """The name of the column that held the fit's offset, or None if X carries one already."""
+    if isinstance(X, Source) and "offset" in X.extra_names:
+        return None
+    name, columns = inputs_of(model).offset, getattr(X, "column_names", getattr(X, "columns", None))
+    if not isinstance(name, str) or columns is None or name not in [*columns]:
+        raise ValueError(
+            f"This {type(model).__name__} was fitted with an offset, so it needs that of "
+            "these rows too. Pass offset=..., or offset=0 for an exposure of 1."
+        )
+    return name
+
+
+def _read_like(model: Any, coding: Coding | None, source: Source) -> Source:
+    if coding is None:
+        require_same_categories(None, source.coding)
+        return source
+    ignore = check.choice(_reader(model), "handle_unknown", _UNKNOWN_LEVELS) == "ignore"
+    return source.with_coding(coding.changed(ignore_unknown=ignore))
+
+
+def takes_plainly(model: Any, X: Any) -> bool:
+    """Whether X is a few rows of the fitted columns, with nothing to convert or warn about."""
+    held, (coding, _, offset) = vars(model), inputs_of(model)
+    p = held.get("n_features_in_", 0)
+    return (
+        p > 0
+        and is_plain(X, 2**14 // p, p)
+        and "feature_names_in_" not in held
+        and coding is None
+        and not offset
+        and (model.n_jobs is None or count_threads(model.n_jobs) > 0)
+    )
+
+
+def require_known_columns(model: Any, data: Source | Moments) -> None:
+    """Raise unless these are the columns of the model's fit."""
+    names, name = vars(model).get("feature_names_in_"), type(model).__name__
+    require_same_columns(names, data.column_names, "X")
+    if data.n_columns != model.n_features_in_:
+        raise ValueError(
+            f"X has {data.n_columns} features, but {name} is expecting {model.n_features_in_} "
+            "features as input. Pass the columns that it was fitted on."
+        )
+    if names is not None and data.column_names is None:
+        message = f"X does not have valid feature names, but {name} was fitted with feature names"
+        warnings.warn(message, stacklevel=4)
+    elif names is None and data.column_names is not None:
+        message = f"X has feature names, but {name} was fitted without feature names"
+        warnings.warn(message, stacklevel=4)
+
+
+def with_one_target(source: Source, remedy: str) -> Source:
+    """The same rows, once it is checked that y is one column."""
+    if source.n_targets > 1:
+        raise ValueError(f"y should be a 1d array, but has {source.n_targets} columns. {remedy}")
+    if not source.flat_target:
+        message = "A column-vector y was passed when a 1d array was expected. Pass y.ravel()."
+        warnings.warn(message, DataConversionWarning, stacklevel=3)
+    return source
+
+
+def coefficient_names(model: Any, width: int) -> np.ndarray:
+    """The name of each of the model's features. `width` counts them, where they have no names."""
+    if (coding := inputs_of(model).coding) is not None:
+        return coding.feature_names.copy()
+    return np.array(getattr(model, "feature_names_in_", [f"x{j}" for j in range(width)]), object)
+
+
+def categories(model: Any) -> dict[Any, np.ndarray]:
+    """The levels of each categorical column, by its name or else its number."""
+    if (coding := inputs_of(model).coding) is None:
+        return {}
+    names = coding.column_names
+    return {j if names is None else names[j]: own.listed() for j, own in coding.levels.items()}
+
+
+def for_each_feature(values: Any, data: Any) -> Any:
+    """Bounds or penalty factors, with the value of a column of `data` repeated for its levels."""
+    if data is not None and data.coding is not None and np.shape(values) == (data.n_columns,):
+        return np.repeat(values, data.coding.sizes)
+    return values
+
+
+def shared_terms(model: Any, data: Any = None) -> dict[str, Any]:
+    """The arguments of `Objective` that every estimator spells the same way."""
+    factors = None if model.penalty_factor is None else check.numbers(model, "penalty_factor")
+    return {
+        "fit_intercept": check.flag(model, "fit_intercept"),
+        "standardize": check.flag(model, "standardize"),
+        "factors": for_each_feature(factors, data),
+    }
+
+
+def upgraded(state: dict[str, Any]) -> dict[str, Any]:
+    """A model's attributes, with those that 0.1 and 0.2 kept apart joined in an `Inputs`."""
+    names = {"_coding_": "coding", "fill_values_": "fill_values", "fitted_offset_": "offset"}
+    found = {new: state[old] for old, new in names.items() if old in state}
+    rest = {name: value for name, value in state.items() if name not in names}
+    return rest | {"_inputs_": Inputs(**found)} if found else rest
