@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -14,6 +15,8 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_diabetes, load_iris
 from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 import fastreg as fr
@@ -117,7 +120,11 @@ def test_coefficient_path_names_the_largest(ax, rng):
         ("LassoCV", {"alphas": 10}),
         ("ElasticNetCV", {"alphas": 10, "l1_ratio": [0.5, 1]}),
         ("ElasticNetCV", {"alphas": [0.1, 1, 0.001], "l1_ratio": [0.5, 1]}),
-        ("RidgeCV", {"alphas": [1, 0.01, 10], "store_cv_results": True}),
+        ("LassoCV", {"alphas": [0.1]}),
+        ("ElasticNetCV", {"alphas": [0.1], "l1_ratio": [0.5, 1]}),
+        ("RidgeCV", {"alphas": [1, 0.01, 10]}),
+        ("GeneralizedLinearRegressorCV", {"n_alphas": 5, "family": "poisson"}),
+        ("GeneralizedLinearRegressorCV", {"n_alphas": 5, "l1_ratio": [0.5, 1]}),
     ],
 )
 def test_cv_error_is_lowest_at_the_chosen_alpha(ax, name, options):
@@ -125,6 +132,32 @@ def test_cv_error_is_lowest_at_the_chosen_alpha(ax, name, options):
     *curves, chosen = lines(plot.cv_error(model, ax=ax)).values()
     alphas, errors = np.hstack(curves)
     assert alphas[errors.argmin()] == chosen[0, 0] == model.alpha_
+
+
+def test_cv_error_of_ridge_folds_is_the_score_of_a_grid_search(ax):
+    X, y = load_diabetes(return_X_y=True)
+    alphas, options = [0.01, 1, 10], {"cv": 3, "scoring": "neg_mean_absolute_error"}
+    drawn = lines(plot.cv_error(fr.RidgeCV(alphas, **options).fit(X, y), ax=ax))
+    search = GridSearchCV(Ridge(), {"alpha": alphas}, **options).fit(X, y)
+    assert_allclose(drawn["mean"], [alphas, search.cv_results_["mean_test_score"]])
+
+
+@pytest.mark.parametrize(
+    ("file", "attribute", "axis"),
+    [
+        ("files-0.2/glm_cv", "deviance_path_", 0),
+        ("files-0.2/ridge_cv_results", "cv_results_", 0),
+        ("v1/lasso_cv", "mse_path_", -1),
+        ("v1/elastic_net_cv", "mse_path_", -1),
+        ("v1/logistic_cv", "scores_", 0),
+    ],
+)
+def test_cv_error_of_a_model_from_an_earlier_release(ax, file, attribute, axis):
+    model = fr.load(Path(__file__).parent / "saved" / f"{file}.npz")
+    *curves, _ = lines(plot.cv_error(model, ax=ax)).values()
+    kept = getattr(model, attribute)
+    kept = next(iter(kept.values())) if isinstance(kept, dict) else kept
+    assert_allclose(np.sort(np.hstack(curves)[1]), np.sort(kept.mean(axis=axis), axis=None))
 
 
 @pytest.mark.parametrize("legacy", [True, False])
@@ -170,7 +203,7 @@ def test_a_plot_that_cannot_be_drawn_says_why_and_opens_no_figure():
         (lambda: plot.fitted_curve(ridge, X, y), "1 feature"),
         (lambda: plot.descent_paths(ridge), "track_path=True"),
         (lambda: plot.loss_curves(ridge), "SGDRegressor"),
-        (lambda: plot.cv_error(ridge), "store_cv_results=True"),
+        (lambda: plot.cv_error(fr.Ridge().fit(X, y)), "cross-validated"),
         (lambda: plot.decision_regions(ridge, X[:, :2], y), "classifier"),
         (lambda: plot.coefficient_path([1, 2], np.ones((2, 3))), "2 alphas"),
         (lambda: plot.learning_curve([1, 2], [1], [1]), "each size"),

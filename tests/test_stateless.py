@@ -27,12 +27,36 @@ def test_every_model_predicts_the_same_from_a_file_that_does_not_grow_with_the_r
     loaded = fr.load(path)
     np.testing.assert_array_equal(loaded.predict(X), model.predict(X))
     assert loaded.score(X, y) == model.score(X, y) and not hasattr(model, "predicts_only_")
-    most = 5 * 100 if name == "GeneralizedLinearRegressorCV" else 100  # its folds times its alphas
-    assert max(np.size(entry) for entry in np.load(path).values()) <= most
+    assert max(np.size(entry) for entry in np.load(path).values()) <= 5
     if hasattr(loaded, "partial_fit"):
         with pytest.raises(ValueError, match=r"partial_fit needs .*state=False"):
             loaded.partial_fit(X, y)
         assert loaded.fit(X, y).partial_fit(X, y) is loaded
+
+
+@pytest.mark.parametrize(
+    ("name", "grid"),
+    [
+        ("RidgeCV", "alphas"),
+        ("LassoCV", "alphas"),
+        ("ElasticNetCV", "alphas"),
+        ("GeneralizedLinearRegressorCV", "alphas"),
+        ("LogisticRegressionCV", "Cs"),
+    ],
+)
+def test_the_file_does_not_grow_with_the_folds_or_the_candidates(name, grid, rng, path):
+    X, shapes = rng.normal(size=(200, 3)), []
+    for size in 2, 7:
+        model = getattr(fr, name)(cv=size, **{grid: np.geomspace(0.01, 1, size).tolist()})
+        fr.save(model.fit(X, X[:, 0] + rng.normal(size=200) > 0), path, state=False)
+        shapes.append({key: np.shape(entry) for key, entry in np.load(path).items()})
+    assert shapes[0] == shapes[1]
+
+
+def test_a_given_gram_matrix_is_left_out(rng, path):
+    X, y = rng.normal(size=(50, 3)), rng.normal(size=50)
+    fr.save(model := fr.Lasso(0.1, precompute=X.T @ X).fit(X, y), path, state=False)
+    assert model.precompute[0, 1].tobytes() not in path.read_bytes()
 
 
 def test_a_wide_model_takes_kilobytes(rng, path):

@@ -22,6 +22,7 @@ from fastreg.data.source import BLOCK_SIZE, Source
 from fastreg.data.views.relabelled import holding_first_levels
 from fastreg.estimators import inputs
 from fastreg.estimators import parameters as check
+from fastreg.estimators.migrations import upgraded
 from fastreg.kernels.rows import margins
 from fastreg.solvers.cross_validation.driver import Fits
 from fastreg.solvers.cross_validation.squared_error import Errors, errors_on_rows
@@ -47,7 +48,7 @@ class Estimator(BaseEstimator):
         """A pickle lacks the parameters that were added since. They take their defaults."""
         parameters = signature(type(self)).parameters.values()
         defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
-        super().__setstate__(defaults | inputs.upgraded(state))
+        super().__setstate__(defaults | upgraded(state))
 
     @property
     def fill_values_(self) -> np.ndarray:

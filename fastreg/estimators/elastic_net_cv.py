@@ -17,6 +17,7 @@ from fastreg.estimators.inputs import with_one_target
 from fastreg.estimators.paths import descent_terms, enet_path, lasso_path
 from fastreg.estimators.routing import RoutesMetadata
 from fastreg.estimators.scoring import plain_cv, warn_of_short_fits
+from fastreg.estimators.search import Search
 from fastreg.solvers.cross_validation.driver import Fits, cross_validate
 from fastreg.solvers.cross_validation.folds import Fold, SquaredErrorFolds
 from fastreg.solvers.cross_validation.squared_error import errors
@@ -159,6 +160,7 @@ class ElasticNetCV(LinearRegressor, RoutesMetadata):
             alpha_=alpha,
             alphas_=np.array(grids if several_grids else grids[0]),
             mse_path_=mse.squeeze(),
+            _search_=Search.of("alpha", "mean squared error", self.l1_ratio, grids, trials.scores),
         )
 
     def _candidates(self, source: Source) -> tuple[list[Objective], dict[str, Any]]:

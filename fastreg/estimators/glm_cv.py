@@ -12,6 +12,7 @@ from fastreg.estimators import parameters as check
 from fastreg.estimators.glm import GlmModel
 from fastreg.estimators.routing import RoutesMetadata
 from fastreg.estimators.scoring import plain_cv, warn_of_short_fits
+from fastreg.estimators.search import Search
 from fastreg.solvers.cross_validation.driver import Fits
 from fastreg.solvers.cross_validation.rows import cross_validate_rows
 from fastreg.solvers.glm.fit import MAX_ITER, TOLERANCE
@@ -190,6 +191,7 @@ class GeneralizedLinearRegressorCV(GlmModel, RoutesMetadata):
             alphas_=grid if len(ratios) > 1 else grid[0],
             deviance_path_=deviance,
             train_deviance_path_=2 * losses[..., 0],
+            _search_=Search.of("alpha", "deviance", ratios, grid, deviance),
             coef_path_=coef,
             intercept_path_=intercept,
         )

@@ -21,6 +21,7 @@ from fastreg.estimators.inputs import source_from
 from fastreg.estimators.logistic import LogisticModel
 from fastreg.estimators.routing import RoutesMetadata
 from fastreg.estimators.scoring import BY_BLOCKS, Candidate, Scorer, warn_of_short_fits
+from fastreg.estimators.search import SCORE, Search
 from fastreg.solvers.cross_validation.driver import Fits, Trials
 from fastreg.solvers.cross_validation.rows import cross_validate_rows
 from fastreg.solvers.glm.fit import MAX_ITER, TOLERANCE
@@ -173,6 +174,7 @@ class LogisticRegressionCV(LogisticModel, RoutesMetadata):
             source,
             **attributes,
             **self._in_legacy_layout(found, counts.classes) if legacy else found,
+            _search_=Search.of("C", SCORE, ratios, Cs, scores),
             Cs_=Cs,
             l1_ratios_=ratios,
         )

@@ -22,6 +22,7 @@ from fastreg.estimators.scoring import (
     plain_cv,
     quadratic_scores,
 )
+from fastreg.estimators.search import SCORE, Search
 from fastreg.messages import IN_PYTHON
 from fastreg.solvers.cross_validation.driver import Fits, cross_validate
 from fastreg.solvers.cross_validation.folds import Fold, SquaredErrorFolds
@@ -35,6 +36,7 @@ from fastreg.solvers.statistics.moments import Moments
 
 class _Search(NamedTuple):
     scores: np.ndarray  # (alphas,), or (targets, alphas) under alpha_per_target
+    by_fold: np.ndarray  # (folds, alphas)
     whole: Source | Moments  # what the final fit reads
     cv_results: np.ndarray | None = None
 
@@ -132,12 +134,15 @@ class RidgeCV(MultiOutputMixin, LinearRegressor, RoutesMetadata):
             search = self._folds(source, objective, alphas, scorer, groups)
         alpha = alphas[self._best(search.scores)]
         final = self._ridge(alpha).fit(search.whole)
+        is_error = self.cv is None and self.scoring is None
+        measure, sign = ("mean squared error", -1) if is_error else (SCORE, 1)
         return self._replace_fit(
             source,
             coef_=final.coef_,
             intercept_=final.intercept_,
             solution_=replace(final.solution_, n_passes=source.n_passes),
             alpha_=alpha,
+            _search_=Search.of("alpha", measure, 0.0, alphas, sign * search.by_fold),
             best_score_=np.fmax.reduce(search.scores, axis=-1),
             **{} if search.cv_results is None else {"cv_results_": search.cv_results},
         )
@@ -204,7 +209,7 @@ class RidgeCV(MultiOutputMixin, LinearRegressor, RoutesMetadata):
         if self.store_cv_results and results is not None:
             stored = results[:, 0] if source.flat_target else results
         whole = source if found.moments is None else found.moments
-        return _Search(scores if apart else scores[0], whole, stored)
+        return _Search(scores if apart else scores[0], scores.mean(axis=0), whole, stored)
 
     def _folds(
         self, source: Source, objective: Objective, alphas: np.ndarray, scorer: Scorer, groups: Any
@@ -229,4 +234,4 @@ class RidgeCV(MultiOutputMixin, LinearRegressor, RoutesMetadata):
 
         alone = self.scoring not in QUADRATIC or not isinstance(folds.whole, Moments)
         trials = cross_validate(folds, fit, score, n_jobs=1 if alone else source.n_jobs)
-        return _Search(trials.scores.mean(axis=0), folds.whole)
+        return _Search(trials.scores.mean(axis=0), trials.scores, folds.whole)

@@ -1,11 +1,12 @@
 """How a fit changes with its steps, its rows and its penalty."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
+from fastreg.estimators.search import search_of
 from fastreg.plot.style import (
     MOST_POINTS,
     by_label,
@@ -66,6 +67,7 @@ def loss_curves(model: Any, *, ax: Axes | None = None) -> Axes:
 
 def _mean_with_band(ax: Axes, x: np.ndarray, folds: np.ndarray, label: str, i: int) -> None:
     """The mean over the folds, which are columns, and one standard error on either side."""
+    folds = np.where(np.isinf(folds), np.nan, folds)  # a candidate out of range leaves a gap
     mean, n = folds.mean(axis=1), folds.shape[1]
     ax.plot(x, mean, label=label, **line_style(i))
     if n > 1:
@@ -129,36 +131,20 @@ def coefficient_path(
     return ax
 
 
-def _validation_errors(model: Any) -> tuple[str, np.ndarray, np.ndarray]:
-    """What was measured, the strengths (ratios, strengths), and (ratios, strengths, folds)."""
-    if hasattr(model, "mse_path_"):
-        errors = model.mse_path_.reshape(-1, *model.mse_path_.shape[-2:])
-        return "mean squared error", model.alphas_, errors
-    if hasattr(model, "Cs_"):
-        scores = model.scores_
-        legacy = isinstance(scores, Mapping)  # (folds, Cs[, ratios]) for each class
-        scores = np.atleast_3d(next(iter(scores.values()))) if legacy else scores.swapaxes(1, 2)
-        return "score", model.Cs_, scores.T
-    if hasattr(model, "cv_results_") and hasattr(model, "alphas") and model.scoring is None:
-        rows = model.cv_results_.reshape(-1, model.cv_results_.shape[-1])
-        return "mean squared error", np.atleast_1d(model.alphas), rows.mean(axis=0)[None, :, None]
-    raise ValueError(
-        f"This {type(model).__name__} kept no validation errors. Pass a LassoCV, ElasticNetCV, "
-        "LogisticRegressionCV, or RidgeCV(store_cv_results=True) with the default scoring."
-    )
-
-
 def cv_error(model: Any, *, ax: Axes | None = None) -> Axes:
-    """The validation error against alpha (or the score against C), with the choice marked."""
+    """The validation error or score against alpha or C, with the choice marked."""
     model = last_step(model)
-    measure, strengths, errors = _validation_errors(model)
-    name = "C" if hasattr(model, "Cs_") else "alpha"
-    ax = labelled_axes(ax, name, f"validation {measure}")
-    ratios = np.ravel(getattr(model, "l1_ratios_", getattr(model, "l1_ratio", 1)))
-    for i, x in enumerate(np.broadcast_to(strengths, errors.shape[:2])):
-        label = f"l1_ratio {ratios[i]:g}" if len(errors) > 1 else "mean"
-        _mean_with_band(ax, np.sort(x), errors[i, np.argsort(x)], label, i)
-    _log_scale(ax, np.asarray(strengths))
+    if (search := search_of(model)) is None:
+        raise ValueError(
+            f"This {type(model).__name__} kept no validation errors. Pass a cross-validated "
+            "model, such as `LassoCV`, that was not saved with `state=False`."
+        )
+    name = search.parameter
+    ax = labelled_axes(ax, name, f"validation {search.measure}")
+    for i, (ratio, x) in enumerate(zip(search.l1_ratios, search.strengths, strict=True)):
+        label = f"l1_ratio {ratio:g}" if len(search.l1_ratios) > 1 else "mean"
+        _mean_with_band(ax, np.sort(x), search.values[:, i, np.argsort(x)].T, label, i)
+    _log_scale(ax, search.strengths)
     for chosen in np.unique(getattr(model, f"{name}_")):
         mark(ax, chosen, f"chosen {name}, {chosen:.3g}")
     return ax

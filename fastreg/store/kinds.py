@@ -15,7 +15,7 @@ from sklearn.pipeline import Pipeline
 
 import fastreg
 from fastreg.catalogue import ESTIMATORS
-from fastreg.estimators.inputs import upgraded
+from fastreg.estimators.migrations import upgraded
 from fastreg.store import checks
 from fastreg.store.records import RECORDS, Record
 
@@ -45,6 +45,7 @@ STATE = {
     "_effects_": "effects",
     "_demeaning_": "demeaning",
     "_group_moments_": "group_moments",
+    "_search_": "search",
     "_terms_": "terms",
     "_sklearn_output_config": "output",
 }
@@ -95,7 +96,7 @@ def _estimator(cls: type, fields: Fields) -> Any:
     fitted = {name: fields.pop(name) for name in list(fields) if _is_result(name)}
     fitted |= {name: fields.pop(stored) for name, stored in STATE.items() if stored in fields}
     model = _constructed(cls, fields)
-    vars(model).update(upgraded(fitted))
+    vars(model).update(upgraded(fields | fitted))
     checks.estimator(model)
     return model
 

@@ -11,6 +11,7 @@ from fastreg.data.design.coding import Coding
 from fastreg.data.design.levels import Levels
 from fastreg.data.views.monomials import Monomials
 from fastreg.estimators.inputs import Inputs
+from fastreg.estimators.search import Search
 from fastreg.kernels.rows import Csr
 from fastreg.kernels.sgd.state import Rule
 from fastreg.solvers import Moments, Solution
@@ -70,5 +71,6 @@ RECORDS = {
         "trials separation n_separated",
     ),
     "Separation": Record(Separation, "information most_variance"),
+    "Search": Record(Search, "parameter measure l1_ratios strengths values"),
     "Monomials": Record(Monomials, "n_features lowest highest distinct bias"),
 }
