@@ -169,6 +169,7 @@ def test_a_newer_or_inconsistent_file_is_refused(change, message, ridge, path):
         fr.load(path)
 
 
-def test_a_parameter_that_a_pickle_lacks_takes_its_default(ridge):
-    del ridge.standardize
-    assert pickle.loads(pickle.dumps(ridge)).get_params()["standardize"] is False
+@pytest.mark.parametrize(("name", "default"), [("standardize", False), ("missing", None)])
+def test_a_parameter_that_a_pickle_lacks_takes_its_default(ridge, name, default):
+    delattr(ridge, name)
+    assert pickle.loads(pickle.dumps(ridge)).get_params()[name] is default

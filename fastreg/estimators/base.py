@@ -4,7 +4,7 @@ A fit computes first and assigns last, so a failure leaves the model as it was.
 """
 
 import warnings
-from inspect import signature
+from dataclasses import field
 from typing import Any, Self
 
 import numpy as np
@@ -22,6 +22,7 @@ from fastreg.data.source import BLOCK_SIZE, Source
 from fastreg.data.views.relabelled import holding_first_levels
 from fastreg.estimators import inputs
 from fastreg.estimators import parameters as check
+from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.migrations import upgraded
 from fastreg.kernels.rows import margins
 from fastreg.solvers.cross_validation.driver import Fits
@@ -31,11 +32,13 @@ from fastreg.solvers.statistics.column_stats import NO_WEIGHT
 from fastreg.solvers.statistics.moments import Moments
 
 
+@with_parameters
 class Estimator(BaseEstimator):
     """Remembers the columns that it was fitted on."""
 
-    n_features_in_: int
-    feature_names_in_: np.ndarray
+    n_jobs: int | None = None
+    n_features_in_: int = field(init=False)
+    feature_names_in_: np.ndarray = field(init=False)
     _inputs_ = inputs.Inputs()
     _takes_offset = False
 
@@ -45,10 +48,8 @@ class Estimator(BaseEstimator):
         return tags
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """A pickle lacks the parameters that were added since. They take their defaults."""
-        parameters = signature(type(self)).parameters.values()
-        defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
-        super().__setstate__(defaults | upgraded(state))
+        """A parameter that a pickle lacks reads as its default, which the class holds."""
+        super().__setstate__(upgraded(state))
 
     @property
     def fill_values_(self) -> np.ndarray:
@@ -109,11 +110,17 @@ class CodedModel(Estimator):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
 
 
+@with_parameters
 class LinearModel(CodedModel):
-    n_jobs: int | None
-    verbose: int
-    intercept_: Any
-    solution_: Solution
+    fit_intercept: bool = True
+    standardize: bool = False
+    penalty_factor: Any = None
+    categorical: Any = None
+    handle_unknown: str = "error"
+    missing: str | None = None
+    verbose: int = False
+    intercept_: Any = field(init=False)
+    solution_: Solution = field(init=False)
 
     def _training_source(self, X: Any, y: Any, sample_weight: Any, offset: Any = None) -> Source:
         source = inputs.training_source(self, X, y, sample_weight, offset).spooled(at_once=True)

@@ -1,6 +1,7 @@
 """ByGroup: one model for each group of rows."""
 
 import warnings
+from dataclasses import field
 from functools import partial
 from typing import Any, Self
 
@@ -16,6 +17,7 @@ from fastreg.data.source import Source, refuse_offset
 from fastreg.data.tables.labels import plain
 from fastreg.estimators import parameters as check
 from fastreg.estimators.base import CodedModel, holds_levels, r_squared
+from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.elastic_net import ElasticNet, Lasso
 from fastreg.estimators.group_predictions import (
     by_label,
@@ -46,6 +48,7 @@ def _from_moments(model: "ByGroup") -> bool:
     return type(model.estimator) in (LinearRegression, Ridge, Lasso, ElasticNet)
 
 
+@with_parameters
 class ByGroup(MetaEstimatorMixin, CodedModel):
     """Fit `estimator` to each group of rows, as if to that group alone.
 
@@ -75,17 +78,14 @@ class ByGroup(MetaEstimatorMixin, CodedModel):
         The fitted models, where they were fitted one by one.
     """
 
-    groups_: np.ndarray
-    intercept_: np.ndarray
-    estimators_: list[Any]
-    classes_: np.ndarray
-    group_column_: str | None
+    estimator: Any = field(kw_only=False)
+    verbose: int = False
+    groups_: np.ndarray = field(init=False)
+    intercept_: np.ndarray = field(init=False)
+    estimators_: list[Any] = field(init=False)
+    classes_: np.ndarray = field(init=False)
+    group_column_: str | None = field(init=False)
     _takes_offset = True  # its estimator may refuse it
-
-    def __init__(self, estimator: Any, *, n_jobs: int | None = None, verbose: int = False) -> None:
-        self.estimator = estimator
-        self.n_jobs = n_jobs
-        self.verbose = verbose
 
     def __sklearn_tags__(self) -> Any:
         return get_tags(self.estimator)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import field
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,7 @@ from fastreg.data.views.labels import (
     require_comparable,
     with_class_numbers,
 )
+from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.inputs import with_one_target
 from fastreg.estimators.sparsify import Sparsifiable
 from fastreg.solvers.statistics.column_stats import NO_WEIGHT
@@ -44,9 +46,10 @@ def _looks_continuous(n_classes: int, n_rows: int) -> bool:
     return 20 < n_rows < 2 * n_classes or (n_classes >= 1000 and n_rows < n_classes**1.5)
 
 
+@with_parameters
 class LinearClassifier(ClassifierMixin, Sparsifiable):
-    classes_: np.ndarray
-    class_weight: Any
+    class_weight: Any = None
+    classes_: np.ndarray = field(init=False)
 
     def _training_source(self, X: Any, y: Any, sample_weight: Any, offset: Any = None) -> Source:
         source = super()._training_source(X, y, sample_weight, offset)

@@ -1,7 +1,7 @@
 """ElasticNet and Lasso."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from sklearn.utils.metadata_routing import UNUSED
 from fastreg.data.source import Source
 from fastreg.estimators import parameters as check
 from fastreg.estimators.base import regression_attributes
+from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.moments_regressor import MomentsRegressor, Solved
 from fastreg.estimators.paths import descent_terms, enet_path, require_gram_of
 from fastreg.solvers.elastic_net.path import Path, fit_elastic_net
@@ -28,6 +29,7 @@ def elastic_net_attributes(path: Path, index: int, flat_target: bool) -> dict[st
     return attributes | {"n_iter_": n_iter, "dual_gap_": dual_gap}
 
 
+@with_parameters
 class ElasticNet(MomentsRegressor):
     """Minimise half the weighted mean squared error plus
 
@@ -67,50 +69,20 @@ class ElasticNet(MomentsRegressor):
         The duality gap in the objective's units. `solution_.gap` is relative.
     """
 
+    alpha: float = field(default=1.0, kw_only=False)
+    l1_ratio: float = 0.5
+    positive: bool = False
+    solver: str = "auto"
+    tol: float = TOLERANCE
+    max_iter: int = MAX_ITER
+    warm_start: bool = False
+    precompute: Any = False
+    selection: str = "cyclic"
+    random_state: Any = None
+    copy_X: bool = True
     _results = (*MomentsRegressor._results, "dual_gap_")
     path = staticmethod(enet_path)
     __metadata_request__fit: ClassVar = {"check_input": UNUSED}
-
-    def __init__(
-        self,
-        alpha: float = 1.0,
-        *,
-        l1_ratio: float = 0.5,
-        fit_intercept: bool = True,
-        precompute: Any = False,
-        max_iter: int = MAX_ITER,
-        copy_X: bool = True,
-        tol: float = TOLERANCE,
-        warm_start: bool = False,
-        positive: bool = False,
-        random_state: Any = None,
-        selection: str = "cyclic",
-        solver: str = "auto",
-        standardize: bool = False,
-        penalty_factor: Any = None,
-        n_jobs: int | None = None,
-        verbose: int = False,
-        categorical: Any = None,
-        handle_unknown: str = "error",
-    ) -> None:
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.fit_intercept = fit_intercept
-        self.precompute = precompute
-        self.max_iter = max_iter
-        self.copy_X = copy_X
-        self.tol = tol
-        self.warm_start = warm_start
-        self.positive = positive
-        self.random_state = random_state
-        self.selection = selection
-        self.solver = solver
-        self.standardize = standardize
-        self.penalty_factor = penalty_factor
-        self.n_jobs = n_jobs
-        self.verbose = verbose
-        self.categorical = categorical
-        self.handle_unknown = handle_unknown
 
     def objective_for(self, data: Source | Moments) -> Objective:
         """What `fit` minimises on this data, from the checked parameters."""
@@ -159,50 +131,11 @@ class ElasticNet(MomentsRegressor):
         return sp.csr_array(np.atleast_2d(self.coef_))
 
 
+@with_parameters
 class Lasso(ElasticNet):
     """Minimise half the weighted mean squared error plus `alpha * sum(factor * abs(coef))`.
 
     This is `ElasticNet` with `l1_ratio=1`, and has its other parameters and its attributes.
     """
 
-    def __init__(
-        self,
-        alpha: float = 1.0,
-        *,
-        fit_intercept: bool = True,
-        precompute: Any = False,
-        copy_X: bool = True,
-        max_iter: int = MAX_ITER,
-        tol: float = TOLERANCE,
-        warm_start: bool = False,
-        positive: bool = False,
-        random_state: Any = None,
-        selection: str = "cyclic",
-        solver: str = "auto",
-        standardize: bool = False,
-        penalty_factor: Any = None,
-        n_jobs: int | None = None,
-        verbose: int = False,
-        categorical: Any = None,
-        handle_unknown: str = "error",
-    ) -> None:
-        super().__init__(
-            alpha,
-            l1_ratio=1.0,
-            fit_intercept=fit_intercept,
-            precompute=precompute,
-            max_iter=max_iter,
-            copy_X=copy_X,
-            tol=tol,
-            warm_start=warm_start,
-            positive=positive,
-            random_state=random_state,
-            selection=selection,
-            solver=solver,
-            standardize=standardize,
-            penalty_factor=penalty_factor,
-            n_jobs=n_jobs,
-            verbose=verbose,
-            categorical=categorical,
-            handle_unknown=handle_unknown,
-        )
+    l1_ratio: float = field(default=1.0, init=False)

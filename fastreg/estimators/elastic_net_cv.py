@@ -1,7 +1,7 @@
 """ElasticNetCV and LassoCV."""
 
 from copy import copy
-from dataclasses import replace
+from dataclasses import field, replace
 from numbers import Integral
 from typing import Any, NamedTuple, Self
 
@@ -12,6 +12,7 @@ from fastreg.data.source import Source
 from fastreg.data.threads import serial_blas
 from fastreg.estimators import parameters as check
 from fastreg.estimators.base import LinearRegressor
+from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.elastic_net import elastic_net_attributes
 from fastreg.estimators.inputs import with_one_target
 from fastreg.estimators.paths import descent_terms, enet_path, lasso_path
@@ -43,6 +44,7 @@ class _Task(NamedTuple):
         return errors(self.fold.test, fits, self.fold.train).mse[0]
 
 
+@with_parameters
 class ElasticNetCV(LinearRegressor, RoutesMetadata):
     """`ElasticNet`, with alpha and `l1_ratio` chosen by cross-validation.
 
@@ -72,50 +74,19 @@ class ElasticNetCV(LinearRegressor, RoutesMetadata):
         The weighted mean squared error on each test fold.
     """
 
+    l1_ratio: Any = 0.5
+    alphas: Any = 100
+    eps: float = 1e-3
+    positive: bool = False
+    solver: str = "auto"
+    tol: float = TOLERANCE
+    max_iter: int = MAX_ITER
+    precompute: Any = "auto"
+    selection: str = "cyclic"
+    random_state: Any = None
+    copy_X: bool = True
+    verbose: int = 0
     path = staticmethod(enet_path)
-
-    def __init__(
-        self,
-        *,
-        l1_ratio: Any = 0.5,
-        eps: float = 1e-3,
-        alphas: Any = 100,
-        fit_intercept: bool = True,
-        precompute: Any = "auto",
-        max_iter: int = MAX_ITER,
-        tol: float = TOLERANCE,
-        cv: Any = None,
-        copy_X: bool = True,
-        verbose: int = 0,
-        n_jobs: int | None = None,
-        positive: bool = False,
-        random_state: Any = None,
-        selection: str = "cyclic",
-        solver: str = "auto",
-        standardize: bool = False,
-        penalty_factor: Any = None,
-        categorical: Any = None,
-        handle_unknown: str = "error",
-    ) -> None:
-        self.l1_ratio = l1_ratio
-        self.eps = eps
-        self.alphas = alphas
-        self.fit_intercept = fit_intercept
-        self.precompute = precompute
-        self.max_iter = max_iter
-        self.tol = tol
-        self.cv = cv
-        self.copy_X = copy_X
-        self.verbose = verbose
-        self.n_jobs = n_jobs
-        self.positive = positive
-        self.random_state = random_state
-        self.selection = selection
-        self.solver = solver
-        self.standardize = standardize
-        self.penalty_factor = penalty_factor
-        self.categorical = categorical
-        self.handle_unknown = handle_unknown
 
     @serial_blas
     def fit(
@@ -182,54 +153,13 @@ class ElasticNetCV(LinearRegressor, RoutesMetadata):
         return check.count(self, "alphas")
 
 
+@with_parameters
 class LassoCV(ElasticNetCV):
     """`Lasso`, with alpha chosen by cross-validation.
 
     This is `ElasticNetCV` with `l1_ratio=1`, and has its other parameters and attributes.
     """
 
+    l1_ratio: float = field(default=1.0, init=False)
+    verbose: int = False
     path = staticmethod(lasso_path)
-
-    def __init__(
-        self,
-        *,
-        eps: float = 1e-3,
-        alphas: Any = 100,
-        fit_intercept: bool = True,
-        precompute: Any = "auto",
-        max_iter: int = MAX_ITER,
-        tol: float = TOLERANCE,
-        copy_X: bool = True,
-        cv: Any = None,
-        verbose: int = False,
-        n_jobs: int | None = None,
-        positive: bool = False,
-        random_state: Any = None,
-        selection: str = "cyclic",
-        solver: str = "auto",
-        standardize: bool = False,
-        penalty_factor: Any = None,
-        categorical: Any = None,
-        handle_unknown: str = "error",
-    ) -> None:
-        super().__init__(
-            l1_ratio=1.0,
-            eps=eps,
-            alphas=alphas,
-            fit_intercept=fit_intercept,
-            precompute=precompute,
-            max_iter=max_iter,
-            tol=tol,
-            copy_X=copy_X,
-            cv=cv,
-            verbose=verbose,
-            n_jobs=n_jobs,
-            positive=positive,
-            random_state=random_state,
-            selection=selection,
-            solver=solver,
-            standardize=standardize,
-            penalty_factor=penalty_factor,
-            categorical=categorical,
-            handle_unknown=handle_unknown,
-        )

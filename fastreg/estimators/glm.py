@@ -1,6 +1,6 @@
 """Generalised linear models: Poisson, gamma, Tweedie, and any family with any link."""
 
-from dataclasses import replace
+from dataclasses import field, replace
 from functools import partial
 from typing import Any, Self
 
@@ -11,6 +11,7 @@ from fastreg.data.device import doubted
 from fastreg.data.source import Source
 from fastreg.estimators import parameters as check
 from fastreg.estimators.base import regression_attributes
+from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.inputs import for_each_feature, shared_terms, with_one_target
 from fastreg.estimators.summary_glm import GlmSummary
 from fastreg.solvers.glm.fit import MAX_ITER, TOLERANCE, Start, solve_glm
@@ -34,10 +35,15 @@ def _means(family: Loss, margins: np.ndarray) -> np.ndarray:
     return means
 
 
+@with_parameters
 class GlmModel(RegressorMixin, GlmSummary):
     """What a fit and a cross-validated fit share."""
 
-    family_: Loss
+    l1_ratio: Any = 0.0
+    solver: str = "auto"
+    tol: float = TOLERANCE
+    max_iter: int = MAX_ITER
+    family_: Loss = field(init=False)
     _takes_offset = True
 
     def __sklearn_tags__(self) -> Any:
@@ -106,39 +112,10 @@ class GlmModel(RegressorMixin, GlmSummary):
         return explained_share(family, source, coef, intercept)
 
 
+@with_parameters
 class GlmRegressor(GlmModel):
-    alpha: float | None
-
-    def __init__(
-        self,
-        *,
-        alpha: float = 1.0,
-        fit_intercept: bool = True,
-        solver: str = "auto",
-        max_iter: int = MAX_ITER,
-        tol: float = TOLERANCE,
-        warm_start: bool = False,
-        verbose: int = False,
-        l1_ratio: float = 0.0,
-        standardize: bool = False,
-        penalty_factor: Any = None,
-        categorical: Any = None,
-        handle_unknown: str = "error",
-        n_jobs: int | None = None,
-    ) -> None:
-        self.alpha = alpha
-        self.fit_intercept = fit_intercept
-        self.solver = solver
-        self.max_iter = max_iter
-        self.tol = tol
-        self.warm_start = warm_start
-        self.verbose = verbose
-        self.l1_ratio = l1_ratio
-        self.standardize = standardize
-        self.penalty_factor = penalty_factor
-        self.categorical = categorical
-        self.handle_unknown = handle_unknown
-        self.n_jobs = n_jobs
+    alpha: float | None = 1.0
+    warm_start: bool = False
 
     def _start(self, n_features: int) -> Start | None:
         if not (check.flag(self, "warm_start") and hasattr(self, "coef_")):
@@ -165,6 +142,7 @@ class GlmRegressor(GlmModel):
         return self._replace_fit(source, offset, **self._attributes(solution, objective, source))
 
 
+@with_parameters
 class GammaRegressor(GlmRegressor):
     """Positive amounts, with the log link. The rest is as in `GeneralizedLinearRegressor`."""
 
@@ -172,6 +150,7 @@ class GammaRegressor(GlmRegressor):
         return FAMILIES["gamma"]
 
 
+@with_parameters
 class TweedieRegressor(GlmRegressor):
     """A y whose variance grows as `mean**power`. The rest is as in `GeneralizedLinearRegressor`.
 
@@ -183,46 +162,15 @@ class TweedieRegressor(GlmRegressor):
         "auto" is the log link if `power` is above 0.
     """
 
-    def __init__(
-        self,
-        *,
-        power: float = 0.0,
-        alpha: float = 1.0,
-        fit_intercept: bool = True,
-        link: str = "auto",
-        solver: str = "auto",
-        max_iter: int = MAX_ITER,
-        tol: float = TOLERANCE,
-        warm_start: bool = False,
-        verbose: int = False,
-        l1_ratio: float = 0.0,
-        standardize: bool = False,
-        penalty_factor: Any = None,
-        categorical: Any = None,
-        handle_unknown: str = "error",
-        n_jobs: int | None = None,
-    ) -> None:
-        self.power = power
-        self.alpha = alpha
-        self.fit_intercept = fit_intercept
-        self.link = link
-        self.solver = solver
-        self.max_iter = max_iter
-        self.tol = tol
-        self.warm_start = warm_start
-        self.verbose = verbose
-        self.l1_ratio = l1_ratio
-        self.standardize = standardize
-        self.penalty_factor = penalty_factor
-        self.categorical = categorical
-        self.handle_unknown = handle_unknown
-        self.n_jobs = n_jobs
+    power: float = 0.0
+    link: str = "auto"
 
     def _family(self) -> Loss:
         link = check.choice(self, "link", ("auto", "identity", "log"))
         return family_named(tweedie(check.number(self, "power", -np.inf, above=True)), link)
 
 
+@with_parameters
 class GeneralizedLinearRegressor(GlmRegressor):
     """Minimise half the weighted mean of the unit deviance, plus
 
@@ -269,44 +217,11 @@ class GeneralizedLinearRegressor(GlmRegressor):
     feature_names_in_
     """
 
-    def __init__(
-        self,
-        *,
-        alpha: float | None = 0.0,
-        l1_ratio: float = 0.0,
-        fit_intercept: bool = True,
-        family: str | Loss = "normal",
-        link: str = "auto",
-        solver: str = "auto",
-        max_iter: int = MAX_ITER,
-        tol: float = TOLERANCE,
-        warm_start: bool = False,
-        verbose: int = False,
-        lower_bounds: Any = None,
-        upper_bounds: Any = None,
-        standardize: bool = False,
-        penalty_factor: Any = None,
-        categorical: Any = None,
-        handle_unknown: str = "error",
-        n_jobs: int | None = None,
-    ) -> None:
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.fit_intercept = fit_intercept
-        self.family = family
-        self.link = link
-        self.solver = solver
-        self.max_iter = max_iter
-        self.tol = tol
-        self.warm_start = warm_start
-        self.verbose = verbose
-        self.lower_bounds = lower_bounds
-        self.upper_bounds = upper_bounds
-        self.standardize = standardize
-        self.penalty_factor = penalty_factor
-        self.categorical = categorical
-        self.handle_unknown = handle_unknown
-        self.n_jobs = n_jobs
+    alpha: float | None = 0.0
+    family: str | Loss = "normal"
+    link: str = "auto"
+    lower_bounds: Any = None
+    upper_bounds: Any = None
 
     def _family(self) -> Loss:
         return family_named(self.family, self.link)

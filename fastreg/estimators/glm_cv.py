@@ -9,18 +9,19 @@ from fastreg.data.memory import require_memory
 from fastreg.data.source import Source
 from fastreg.data.threads import serial_blas
 from fastreg.estimators import parameters as check
+from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.glm import GlmModel
 from fastreg.estimators.routing import RoutesMetadata
 from fastreg.estimators.scoring import plain_cv, warn_of_short_fits
 from fastreg.estimators.search import Search
 from fastreg.solvers.cross_validation.driver import Fits
 from fastreg.solvers.cross_validation.rows import cross_validate_rows
-from fastreg.solvers.glm.fit import MAX_ITER, TOLERANCE
 from fastreg.solvers.glm.path import GlmPath, mean_losses
 from fastreg.solvers.losses import Loss
 from fastreg.solvers.losses.families import family_named
 
 
+@with_parameters
 class GeneralizedLinearRegressorCV(GlmModel, RoutesMetadata):
     """`GeneralizedLinearRegressor`, with the `alpha` and `l1_ratio` of least test deviance.
 
@@ -53,50 +54,14 @@ class GeneralizedLinearRegressorCV(GlmModel, RoutesMetadata):
         With a further axis, for the features or of length 1.
     """
 
-    def __init__(
-        self,
-        *,
-        l1_ratio: Any = 0.0,
-        fit_intercept: bool = True,
-        family: str | Loss = "normal",
-        link: str = "auto",
-        solver: str = "auto",
-        max_iter: int = MAX_ITER,
-        tol: float = TOLERANCE,
-        n_alphas: int = 100,
-        alphas: Any = None,
-        min_alpha_ratio: float | None = None,
-        min_alpha: float | None = None,
-        verbose: int = False,
-        lower_bounds: Any = None,
-        upper_bounds: Any = None,
-        cv: Any = None,
-        standardize: bool = False,
-        penalty_factor: Any = None,
-        categorical: Any = None,
-        handle_unknown: str = "error",
-        n_jobs: int | None = None,
-    ) -> None:
-        self.l1_ratio = l1_ratio
-        self.fit_intercept = fit_intercept
-        self.family = family
-        self.link = link
-        self.solver = solver
-        self.max_iter = max_iter
-        self.tol = tol
-        self.n_alphas = n_alphas
-        self.alphas = alphas
-        self.min_alpha_ratio = min_alpha_ratio
-        self.min_alpha = min_alpha
-        self.verbose = verbose
-        self.lower_bounds = lower_bounds
-        self.upper_bounds = upper_bounds
-        self.cv = cv
-        self.standardize = standardize
-        self.penalty_factor = penalty_factor
-        self.categorical = categorical
-        self.handle_unknown = handle_unknown
-        self.n_jobs = n_jobs
+    family: str | Loss = "normal"
+    link: str = "auto"
+    lower_bounds: Any = None
+    upper_bounds: Any = None
+    alphas: Any = None
+    n_alphas: int = 100
+    min_alpha: float | None = None
+    min_alpha_ratio: float | None = None
 
     def _family(self) -> Loss:
         return family_named(self.family, self.link)

@@ -1,7 +1,7 @@
 """LinearRegression and Ridge."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import field, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,7 @@ from fastreg.data.threads import serial_blas
 from fastreg.estimators import parameters as check
 from fastreg.estimators.absorbed_least_squares import AbsorbingLeastSquares
 from fastreg.estimators.base import regression_attributes
+from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.inputs import shared_terms
 from fastreg.estimators.moments_regressor import MomentsRegressor, Solved
 from fastreg.solvers.elastic_net.path import fit_elastic_net
@@ -31,8 +32,13 @@ _SOLVERS = {name: name for name in METHODS} | dict.fromkeys(
 _DESCENT = {"cholesky": "gram", "svd": "gram", "dual": "working_set", "cg": "working_set"}
 
 
+@with_parameters
 class _LeastSquares(MomentsRegressor):
-    max_iter: int | None
+    positive: bool = False
+    solver: str = "auto"
+    tol: float = TOLERANCE
+    max_iter: int | None = None
+    copy_X: bool = True
 
     def _alphas(self, n_targets: int) -> np.ndarray:
         """One strength for all targets, or one for each."""
@@ -112,6 +118,7 @@ def _fit_each_target(
     return Fit(solution, first.moments, spared_moments=first.spared_moments)
 
 
+@with_parameters
 class LinearRegression(AbsorbingLeastSquares, _LeastSquares):
     """Least squares: minimise `sum(weight * (y - X @ coef - intercept)**2)`.
 
@@ -153,38 +160,10 @@ class LinearRegression(AbsorbingLeastSquares, _LeastSquares):
         Of the weighted X, centred if there is an intercept. Computed when read.
     """
 
+    absorb: Any = None
+    # What has X's singular values, and whether it is centred.
+    _spectrum_: tuple[Moments | np.ndarray | None, bool] = field(init=False)
     _results = (*MomentsRegressor._results, "rank_", "_spectrum_")
-
-    def __init__(
-        self,
-        *,
-        fit_intercept: bool = True,
-        copy_X: bool = True,
-        tol: float = TOLERANCE,
-        n_jobs: int | None = None,
-        positive: bool = False,
-        solver: str = "auto",
-        max_iter: int | None = None,
-        standardize: bool = False,
-        penalty_factor: Any = None,
-        verbose: int = False,
-        categorical: Any = None,
-        handle_unknown: str = "error",
-        absorb: Any = None,
-    ) -> None:
-        self.fit_intercept = fit_intercept
-        self.copy_X = copy_X
-        self.tol = tol
-        self.n_jobs = n_jobs
-        self.positive = positive
-        self.solver = solver
-        self.max_iter = max_iter
-        self.standardize = standardize
-        self.penalty_factor = penalty_factor
-        self.verbose = verbose
-        self.categorical = categorical
-        self.handle_unknown = handle_unknown
-        self.absorb = absorb
 
     def _alphas(self, n_targets: int) -> np.ndarray:
         return np.zeros(1)
@@ -204,8 +183,6 @@ class LinearRegression(AbsorbingLeastSquares, _LeastSquares):
             self.fit_intercept,
         )
         return attributes
-
-    _spectrum_: tuple[Moments | np.ndarray | None, bool]  # what has X's singular values; centred?
 
     @cached_property
     def rank_(self) -> int:
@@ -242,6 +219,7 @@ class LinearRegression(AbsorbingLeastSquares, _LeastSquares):
         return values
 
 
+@with_parameters
 class Ridge(_LeastSquares):
     """Minimise `sum(weight * (y - X @ coef - intercept)**2) + alpha * sum(factor * coef**2)`.
 
@@ -274,40 +252,9 @@ class Ridge(_LeastSquares):
     coef_names_, categories_
     """
 
+    alpha: Any = field(default=1.0, kw_only=False)
+    random_state: Any = None
     _results = (*MomentsRegressor._results, "solver_")
-
-    def __init__(
-        self,
-        alpha: Any = 1.0,
-        *,
-        fit_intercept: bool = True,
-        copy_X: bool = True,
-        max_iter: int | None = None,
-        tol: float = TOLERANCE,
-        solver: str = "auto",
-        positive: bool = False,
-        random_state: Any = None,
-        standardize: bool = False,
-        penalty_factor: Any = None,
-        n_jobs: int | None = None,
-        verbose: int = False,
-        categorical: Any = None,
-        handle_unknown: str = "error",
-    ) -> None:
-        self.alpha = alpha
-        self.fit_intercept = fit_intercept
-        self.copy_X = copy_X
-        self.max_iter = max_iter
-        self.tol = tol
-        self.solver = solver
-        self.positive = positive
-        self.random_state = random_state
-        self.standardize = standardize
-        self.penalty_factor = penalty_factor
-        self.n_jobs = n_jobs
-        self.verbose = verbose
-        self.categorical = categorical
-        self.handle_unknown = handle_unknown
 
     def _alphas(self, n_targets: int) -> np.ndarray:
         alphas = check.numbers(self, "alpha")

@@ -1,7 +1,7 @@
 """LogisticRegression, and what LogisticRegressionCV shares with it."""
 
 import warnings
-from dataclasses import replace
+from dataclasses import field, replace
 from numbers import Real
 from typing import Any, Self
 
@@ -10,6 +10,7 @@ import numpy as np
 from fastreg.data.source import Source, refuse_offset
 from fastreg.data.views.labels import ClassCounts
 from fastreg.estimators import parameters as check
+from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.inputs import shared_terms
 from fastreg.estimators.summary_glm import LogisticSummary
 from fastreg.solvers.glm.fit import MAX_ITER, TOLERANCE, Start
@@ -23,8 +24,16 @@ _SOLVERS = ("auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag",
 _PENALTIES = ("deprecated", "l1", "l2", "elasticnet", None, "none")
 
 
+@with_parameters
 class LogisticModel(LogisticSummary):
-    penalty: str | None
+    penalty: str | None = "deprecated"
+    multi_class: str = "auto"
+    tol: float = TOLERANCE
+    max_iter: int = MAX_ITER
+    solver: str = "auto"
+    dual: bool = False
+    intercept_scaling: float = 1.0
+    random_state: Any = None
     _against_rest_ = False
 
     def _settings(self) -> tuple[float, int]:
@@ -95,6 +104,7 @@ class LogisticModel(LogisticSummary):
         return self._margins(X, probabilities.log_softmax, offset)
 
 
+@with_parameters
 class LogisticRegression(LogisticModel):
     """Minimise C times the weighted, summed log loss plus
 
@@ -136,50 +146,12 @@ class LogisticRegression(LogisticModel):
     classes_, coef_, intercept_, solution_, n_iter_, n_features_in_, feature_names_in_
     """
 
+    penalty: str | None = field(default="deprecated", kw_only=False)
+    C: float = 1.0
+    l1_ratio: float | None = 0.0
+    warm_start: bool = False
+    intercept_scaling: float = 1
     _takes_offset = True
-
-    def __init__(
-        self,
-        penalty: str | None = "deprecated",
-        *,
-        C: float = 1.0,
-        l1_ratio: float | None = 0.0,
-        dual: bool = False,
-        tol: float = TOLERANCE,
-        fit_intercept: bool = True,
-        intercept_scaling: float = 1,
-        class_weight: Any = None,
-        random_state: Any = None,
-        solver: str = "auto",
-        max_iter: int = MAX_ITER,
-        multi_class: str = "auto",
-        verbose: int = False,
-        warm_start: bool = False,
-        n_jobs: int | None = None,
-        standardize: bool = False,
-        penalty_factor: Any = None,
-        categorical: Any = None,
-        handle_unknown: str = "error",
-    ) -> None:
-        self.penalty = penalty
-        self.C = C
-        self.l1_ratio = l1_ratio
-        self.dual = dual
-        self.tol = tol
-        self.fit_intercept = fit_intercept
-        self.intercept_scaling = intercept_scaling
-        self.class_weight = class_weight
-        self.random_state = random_state
-        self.solver = solver
-        self.max_iter = max_iter
-        self.multi_class = multi_class
-        self.verbose = verbose
-        self.warm_start = warm_start
-        self.n_jobs = n_jobs
-        self.standardize = standardize
-        self.penalty_factor = penalty_factor
-        self.categorical = categorical
-        self.handle_unknown = handle_unknown
 
     def _strength(self) -> tuple[float, float]:
         """C and the l1 ratio, however they were spelled."""

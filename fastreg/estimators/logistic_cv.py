@@ -17,6 +17,7 @@ from fastreg.data.threads import serial_blas
 from fastreg.data.views.labels import class_totals, require_comparable, with_class_numbers
 from fastreg.estimators import parameters as check
 from fastreg.estimators.classifier import winners
+from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.inputs import source_from
 from fastreg.estimators.logistic import LogisticModel
 from fastreg.estimators.routing import RoutesMetadata
@@ -24,7 +25,6 @@ from fastreg.estimators.scoring import BY_BLOCKS, Candidate, Scorer, warn_of_sho
 from fastreg.estimators.search import SCORE, Search
 from fastreg.solvers.cross_validation.driver import Fits, Trials
 from fastreg.solvers.cross_validation.rows import cross_validate_rows
-from fastreg.solvers.glm.fit import MAX_ITER, TOLERANCE
 from fastreg.solvers.losses.probabilities import log_one_against_rest, log_softmax
 from fastreg.solvers.solution import Status, certify
 from fastreg.solvers.statistics.column_stats import EPS
@@ -34,6 +34,7 @@ class _LogisticCandidate(Candidate, LogisticModel):
     pass
 
 
+@with_parameters
 class LogisticRegressionCV(LogisticModel, RoutesMetadata):
     """`LogisticRegression`, with C and `l1_ratio` chosen by cross-validation.
 
@@ -67,54 +68,11 @@ class LogisticRegressionCV(LogisticModel, RoutesMetadata):
         entry for each class, with the axes (folds, Cs), and then the l1 ratios if any were given.
     """
 
-    def __init__(
-        self,
-        *,
-        Cs: Any = 10,
-        l1_ratios: Any = None,
-        fit_intercept: bool = True,
-        cv: Any = None,
-        dual: bool = False,
-        penalty: str | None = "deprecated",
-        scoring: Any = None,
-        solver: str = "auto",
-        tol: float = TOLERANCE,
-        max_iter: int = MAX_ITER,
-        class_weight: Any = None,
-        n_jobs: int | None = None,
-        verbose: int = False,
-        refit: bool = True,
-        intercept_scaling: float = 1.0,
-        random_state: Any = None,
-        use_legacy_attributes: bool = True,
-        multi_class: str = "auto",
-        standardize: bool = False,
-        penalty_factor: Any = None,
-        categorical: Any = None,
-        handle_unknown: str = "error",
-    ) -> None:
-        self.Cs = Cs
-        self.l1_ratios = l1_ratios
-        self.fit_intercept = fit_intercept
-        self.cv = cv
-        self.dual = dual
-        self.penalty = penalty
-        self.scoring = scoring
-        self.solver = solver
-        self.tol = tol
-        self.max_iter = max_iter
-        self.class_weight = class_weight
-        self.n_jobs = n_jobs
-        self.verbose = verbose
-        self.refit = refit
-        self.intercept_scaling = intercept_scaling
-        self.random_state = random_state
-        self.use_legacy_attributes = use_legacy_attributes
-        self.multi_class = multi_class
-        self.standardize = standardize
-        self.penalty_factor = penalty_factor
-        self.categorical = categorical
-        self.handle_unknown = handle_unknown
+    Cs: Any = 10
+    l1_ratios: Any = None
+    scoring: Any = None
+    refit: bool = True
+    use_legacy_attributes: bool = True
 
     def _candidates(self) -> tuple[np.ndarray, np.ndarray]:
         """The l1 ratios and the Cs."""

@@ -8,6 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastreg.estimators import parameters as check
 from fastreg.estimators.absorbing import Absorbing
+from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.glm import GlmRegressor
 from fastreg.estimators.inputs import with_one_target
 from fastreg.estimators.summary import Summary
@@ -15,13 +16,13 @@ from fastreg.messages import some
 from fastreg.solvers.absorb.effects import AbsorbedFit
 from fastreg.solvers.absorb.panel import Panel
 from fastreg.solvers.absorb.poisson import absorb_poisson
-from fastreg.solvers.glm.fit import MAX_ITER, TOLERANCE
 from fastreg.solvers.inference.sandwich import Fit
 from fastreg.solvers.losses import Loss
 from fastreg.solvers.losses.families import FAMILIES
 from fastreg.solvers.solution import Status
 
 
+@with_parameters
 class PoissonRegressor(Absorbing, GlmRegressor):
     """Counts and rates, with the log link. The rest is as in `GeneralizedLinearRegressor`.
 
@@ -32,38 +33,7 @@ class PoissonRegressor(Absorbing, GlmRegressor):
         penalises the other columns alone.
     """
 
-    def __init__(
-        self,
-        *,
-        alpha: float = 1.0,
-        fit_intercept: bool = True,
-        solver: str = "auto",
-        max_iter: int = MAX_ITER,
-        tol: float = TOLERANCE,
-        warm_start: bool = False,
-        verbose: int = False,
-        l1_ratio: float = 0.0,
-        standardize: bool = False,
-        penalty_factor: Any = None,
-        categorical: Any = None,
-        handle_unknown: str = "error",
-        absorb: Any = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.alpha = alpha
-        self.fit_intercept = fit_intercept
-        self.solver = solver
-        self.max_iter = max_iter
-        self.tol = tol
-        self.warm_start = warm_start
-        self.verbose = verbose
-        self.l1_ratio = l1_ratio
-        self.standardize = standardize
-        self.penalty_factor = penalty_factor
-        self.categorical = categorical
-        self.handle_unknown = handle_unknown
-        self.absorb = absorb
-        self.n_jobs = n_jobs
+    absorb: Any = None
 
     def _family(self) -> Loss:
         return FAMILIES["poisson"]

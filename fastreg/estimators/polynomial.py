@@ -1,5 +1,6 @@
 """PolynomialFeatures."""
 
+from dataclasses import field
 from numbers import Integral
 from typing import Any, Self
 
@@ -24,6 +25,7 @@ from fastreg.data.views.polynomial import (
 )
 from fastreg.estimators import parameters as check
 from fastreg.estimators.base import Estimator
+from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.inputs import inputs_of, require_known_columns
 
 
@@ -34,6 +36,7 @@ def _check_first_rows(source: Source) -> np.dtype:
     return block.storage.values.dtype
 
 
+@with_parameters
 class PolynomialFeatures(TransformerMixin, Estimator):
     """Every product of the features up to a degree: `[a, b]` becomes `[1, a, b, a², ab, b²]`.
 
@@ -59,29 +62,17 @@ class PolynomialFeatures(TransformerMixin, Estimator):
     n_output_features_, n_features_in_, feature_names_in_
     """
 
-    def __init__(
-        self,
-        degree: int | tuple[int, int] = 2,
-        *,
-        interaction_only: bool = False,
-        include_bias: bool = True,
-        order: str = "C",
-        lazy: bool = False,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.degree = degree
-        self.interaction_only = interaction_only
-        self.include_bias = include_bias
-        self.order = order
-        self.lazy = lazy
-        self.n_jobs = n_jobs
+    degree: int | tuple[int, int] = field(default=2, kw_only=False)
+    interaction_only: bool = False
+    include_bias: bool = True
+    order: str = "C"
+    lazy: bool = False
+    _terms_: Monomials = field(init=False)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64"] if self.lazy else ["float64", "float32"]
         return tags
-
-    _terms_: Monomials
 
     def _degrees(self) -> tuple[int, int]:
         pair: Any = (0, self.degree) if isinstance(self.degree, Integral) else self.degree

@@ -1,7 +1,7 @@
 """RidgeCV."""
 
 import warnings
-from dataclasses import replace
+from dataclasses import field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from fastreg.data.source import NO_ROWS, Source, gathered
 from fastreg.data.threads import serial_blas
 from fastreg.estimators import parameters as check
 from fastreg.estimators.base import LinearRegressor
+from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.inputs import shared_terms
 from fastreg.estimators.least_squares import Ridge
 from fastreg.estimators.routing import RoutesMetadata
@@ -52,6 +53,7 @@ class _RidgeCandidate(Candidate, LinearRegressor):
     pass
 
 
+@with_parameters
 class RidgeCV(MultiOutputMixin, LinearRegressor, RoutesMetadata):
     """`Ridge`, with alpha chosen by cross-validation.
 
@@ -83,36 +85,11 @@ class RidgeCV(MultiOutputMixin, LinearRegressor, RoutesMetadata):
         Each row's weighted squared error; or its prediction, if `scoring` is given.
     """
 
-    def __init__(
-        self,
-        alphas: Any = (0.1, 1.0, 10.0),
-        *,
-        fit_intercept: bool = True,
-        scoring: Any = None,
-        cv: Any = None,
-        gcv_mode: str | None = None,
-        store_cv_results: bool = False,
-        alpha_per_target: bool = False,
-        standardize: bool = False,
-        penalty_factor: Any = None,
-        n_jobs: int | None = None,
-        verbose: int = False,
-        categorical: Any = None,
-        handle_unknown: str = "error",
-    ) -> None:
-        self.alphas = alphas
-        self.fit_intercept = fit_intercept
-        self.scoring = scoring
-        self.cv = cv
-        self.gcv_mode = gcv_mode
-        self.store_cv_results = store_cv_results
-        self.alpha_per_target = alpha_per_target
-        self.standardize = standardize
-        self.penalty_factor = penalty_factor
-        self.n_jobs = n_jobs
-        self.verbose = verbose
-        self.categorical = categorical
-        self.handle_unknown = handle_unknown
+    alphas: Any = field(default=(0.1, 1.0, 10.0), kw_only=False)
+    scoring: Any = None
+    gcv_mode: str | None = None
+    store_cv_results: bool = False
+    alpha_per_target: bool = False
 
     @serial_blas
     def fit(

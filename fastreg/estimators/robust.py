@@ -12,11 +12,13 @@ from fastreg.data.predictions import block_margins
 from fastreg.data.source import Source
 from fastreg.estimators import parameters as check
 from fastreg.estimators.base import LinearRegressor, regression_attributes
+from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.inputs import shared_terms
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.robust import huber, quantile
 from fastreg.solvers.robust.certificate import TOLERANCE
 
+_QUANTILE_STEPS = quantile.MAX_ITER  # in the class, `quantile` is a parameter
 _SOLVERS = ("highs", "highs-ds", "highs-ipm", "interior-point", "revised simplex")
 
 
@@ -41,6 +43,7 @@ class _RobustRegressor(LinearRegressor):
         )
 
 
+@with_parameters
 class QuantileRegressor(_RobustRegressor):
     """Minimise the weighted mean pinball loss plus `alpha * sum(factor * abs(coef))`.
 
@@ -76,36 +79,12 @@ class QuantileRegressor(_RobustRegressor):
     coef_names_, categories_
     """
 
-    def __init__(
-        self,
-        *,
-        quantile: float = 0.5,
-        alpha: float = 1.0,
-        fit_intercept: bool = True,
-        solver: str = "highs",
-        solver_options: Any = None,
-        tol: float = TOLERANCE,
-        max_iter: int = quantile.MAX_ITER,
-        standardize: bool = False,
-        penalty_factor: Any = None,
-        n_jobs: int | None = None,
-        verbose: int = False,
-        categorical: Any = None,
-        handle_unknown: str = "error",
-    ) -> None:
-        self.quantile = quantile
-        self.alpha = alpha
-        self.fit_intercept = fit_intercept
-        self.solver = solver
-        self.solver_options = solver_options
-        self.tol = tol
-        self.max_iter = max_iter
-        self.standardize = standardize
-        self.penalty_factor = penalty_factor
-        self.n_jobs = n_jobs
-        self.verbose = verbose
-        self.categorical = categorical
-        self.handle_unknown = handle_unknown
+    quantile: float = 0.5
+    alpha: float = 1.0
+    solver: str = "highs"
+    solver_options: Any = None
+    tol: float = TOLERANCE
+    max_iter: int = _QUANTILE_STEPS
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """X may be a Source, which then carries y and the weights."""
@@ -134,6 +113,7 @@ def _outliers(source: Source, coef: np.ndarray, intercept: np.ndarray, cutoff: f
     return np.concatenate(source.reduce(of_block, operator.iadd))
 
 
+@with_parameters
 class HuberRegressor(_RobustRegressor):
     """Minimise, in the coefficients and the scale together,
 
@@ -173,34 +153,11 @@ class HuberRegressor(_RobustRegressor):
         stream, a table file or a Dask collection leaves it out: call `find_outliers`.
     """
 
-    def __init__(
-        self,
-        *,
-        epsilon: float = 1.35,
-        max_iter: int = huber.MAX_ITER,
-        alpha: float = 0.0001,
-        warm_start: bool = False,
-        fit_intercept: bool = True,
-        tol: float = TOLERANCE,
-        standardize: bool = False,
-        penalty_factor: Any = None,
-        n_jobs: int | None = None,
-        verbose: int = False,
-        categorical: Any = None,
-        handle_unknown: str = "error",
-    ) -> None:
-        self.epsilon = epsilon
-        self.max_iter = max_iter
-        self.alpha = alpha
-        self.warm_start = warm_start
-        self.fit_intercept = fit_intercept
-        self.tol = tol
-        self.standardize = standardize
-        self.penalty_factor = penalty_factor
-        self.n_jobs = n_jobs
-        self.verbose = verbose
-        self.categorical = categorical
-        self.handle_unknown = handle_unknown
+    epsilon: float = 1.35
+    alpha: float = 0.0001
+    tol: float = TOLERANCE
+    max_iter: int = huber.MAX_ITER
+    warm_start: bool = False
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """X may be a Source, which then carries y and the weights."""

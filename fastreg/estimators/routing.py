@@ -6,16 +6,19 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
+from fastreg.estimators.declaring import with_parameters
+
 
 class Routed(NamedTuple):
     groups: Any  # for the splitter
     to_scorer: dict[str, Any] | None  # None unless a scorer states its own requests
 
 
+@with_parameters
 class RoutesMetadata(BaseEstimator):
     """A scorer that is given by name can make no request, and always gets the weights."""
 
-    cv: Any
+    cv: Any = None
 
     def get_metadata_routing(self) -> Any:
         """What this estimator, its splitter and its scorer request."""

@@ -1,7 +1,7 @@
 """SGDRegressor and SGDClassifier."""
 
 import math
-from collections.abc import Callable
+from dataclasses import field
 from typing import Any, Self
 
 import numpy as np
@@ -12,12 +12,14 @@ from fastreg.data.source import Source
 from fastreg.data.views.labels import ClassWeighted, encode_labels, with_class_numbers
 from fastreg.estimators.base import LinearRegressor
 from fastreg.estimators.classifier import LinearClassifier
+from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.inputs import takes_plainly, with_one_target
 from fastreg.estimators.sgd_base import SGDModel
 from fastreg.solvers.losses.probabilities import log_softmax, softmax
 from fastreg.solvers.sgd.plan import LOSSES, REGRESSION_LOSSES
 
 
+@with_parameters
 class SGDRegressor(SGDModel, LinearRegressor):
     """Linear regression by gradient descent: minimise `mean(weight * loss) + alpha * penalty`.
 
@@ -58,61 +60,10 @@ class SGDRegressor(SGDModel, LinearRegressor):
         Under early stopping, the epoch that was kept, counting from 1.
     """
 
+    loss: str = field(default="squared_error", kw_only=False)
+    power_t: float = 0.25
     _losses = REGRESSION_LOSSES
     _usual_schedule = "invscaling", 0.25
-
-    def __init__(
-        self,
-        loss: str = "squared_error",
-        *,
-        penalty: str | None = "l2",
-        alpha: float = 1e-4,
-        l1_ratio: float = 0.15,
-        fit_intercept: bool = True,
-        max_iter: int = 1000,
-        tol: float | None = 1e-3,
-        shuffle: bool = True,
-        verbose: int = 0,
-        epsilon: float = 0.1,
-        n_jobs: int | None = None,
-        random_state: Any = None,
-        learning_rate: str | Callable[[int], float] = "auto",
-        eta0: float | None = None,
-        power_t: float = 0.25,
-        early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        n_iter_no_change: int = 5,
-        warm_start: bool = False,
-        average: int = False,
-        batch_size: int | None = 1,
-        track_path: bool = False,
-        categorical: Any = None,
-        handle_unknown: str = "error",
-    ) -> None:
-        self.loss = loss
-        self.penalty = penalty
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.fit_intercept = fit_intercept
-        self.max_iter = max_iter
-        self.tol = tol
-        self.shuffle = shuffle
-        self.verbose = verbose
-        self.epsilon = epsilon
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.learning_rate = learning_rate
-        self.eta0 = eta0
-        self.power_t = power_t
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.warm_start = warm_start
-        self.average = average
-        self.batch_size = batch_size
-        self.track_path = track_path
-        self.categorical = categorical
-        self.handle_unknown = handle_unknown
 
     def _shaped(self, coef: np.ndarray) -> np.ndarray:
         return coef[0]
@@ -172,6 +123,7 @@ def _n_outputs(classes: np.ndarray) -> int:
     return 1 if len(classes) == 2 else len(classes)
 
 
+@with_parameters
 class SGDClassifier(SGDModel, LinearClassifier):
     """A linear classifier by gradient descent: minimise `mean(weight * loss) + alpha * penalty`.
 
@@ -186,63 +138,10 @@ class SGDClassifier(SGDModel, LinearClassifier):
     The other parameters are those of `SGDRegressor`. So are the attributes, with `classes_`.
     """
 
+    loss: str = field(default="hinge", kw_only=False)
+    power_t: float = 0.5
     _losses = LOSSES
     _usual_schedule = "optimal", 0.5
-
-    def __init__(
-        self,
-        loss: str = "hinge",
-        *,
-        penalty: str | None = "l2",
-        alpha: float = 1e-4,
-        l1_ratio: float = 0.15,
-        fit_intercept: bool = True,
-        max_iter: int = 1000,
-        tol: float | None = 1e-3,
-        shuffle: bool = True,
-        verbose: int = 0,
-        epsilon: float = 0.1,
-        n_jobs: int | None = None,
-        random_state: Any = None,
-        learning_rate: str | Callable[[int], float] = "auto",
-        eta0: float | None = None,
-        power_t: float = 0.5,
-        early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        n_iter_no_change: int = 5,
-        class_weight: Any = None,
-        warm_start: bool = False,
-        average: int = False,
-        batch_size: int | None = 1,
-        track_path: bool = False,
-        categorical: Any = None,
-        handle_unknown: str = "error",
-    ) -> None:
-        self.loss = loss
-        self.penalty = penalty
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.fit_intercept = fit_intercept
-        self.max_iter = max_iter
-        self.tol = tol
-        self.shuffle = shuffle
-        self.verbose = verbose
-        self.epsilon = epsilon
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.learning_rate = learning_rate
-        self.eta0 = eta0
-        self.power_t = power_t
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.class_weight = class_weight
-        self.warm_start = warm_start
-        self.average = average
-        self.batch_size = batch_size
-        self.track_path = track_path
-        self.categorical = categorical
-        self.handle_unknown = handle_unknown
 
     def fit(
         self,

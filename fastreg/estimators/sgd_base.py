@@ -1,9 +1,10 @@
 """What SGDRegressor and SGDClassifier share: their plan, their start, and carrying on."""
 
 import warnings
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from dataclasses import field
 from operator import attrgetter
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -14,6 +15,7 @@ from fastreg.data.source import Source
 from fastreg.data.views.shuffling import hold_out
 from fastreg.estimators import parameters as check
 from fastreg.estimators.base import dense
+from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.inputs import (
     further_data,
     inputs_of,
@@ -54,19 +56,31 @@ def _shortfall(solution: Solution, plan: Plan) -> str:
     return f"stalled with a relative gap of {solution.gap:.1e} to the optimum. {remedy}"
 
 
+@with_parameters
 class SGDModel(Sparsifiable):
-    _losses: Collection[str]
-    _usual_schedule: tuple[str, float]  # scikit-learn's learning_rate and power_t
-    _progress_: Progress
-    penalty: str | None
-    l1_ratio: float
-    batch_size: int | None
-    learning_rate: Any
-    eta0: float | None
-    tol: float | None
-    average: int
-    early_stopping: bool
-    warm_start: bool
+    penalty: str | None = "l2"
+    alpha: float = 1e-4
+    l1_ratio: float = 0.15
+    epsilon: float = 0.1
+    batch_size: int | None = 1
+    learning_rate: str | Callable[[int], float] = "auto"
+    eta0: float | None = None
+    max_iter: int = 1000
+    tol: float | None = 1e-3
+    n_iter_no_change: int = 5
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    average: int = False
+    shuffle: bool = True
+    random_state: Any = None
+    warm_start: bool = False
+    track_path: bool = False
+    verbose: int = 0
+    standardize: bool = field(default=False, init=False)
+    penalty_factor: Any = field(default=None, init=False)
+    _progress_: Progress = field(init=False)
+    _losses: ClassVar[Collection[str]]
+    _usual_schedule: ClassVar[tuple[str, float]]  # scikit-learn's learning_rate and power_t
 
     def _plan(self) -> Plan:
         values = _planned_values(self)
