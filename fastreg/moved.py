@@ -10,8 +10,11 @@ MOVED = {
     "fastreg.data.categories.coding": "fastreg.data.design.coding",
     "fastreg.data.categories.levels": "fastreg.data.design.levels",
     "fastreg.data.monomials": "fastreg.data.views.monomials",
+    "fastreg.estimators.summary_table": "fastreg.inference.summary",
     "fastreg.kernels.step_state": "fastreg.kernels.sgd.state",
     "fastreg.solvers.columns": "fastreg.solvers.statistics.column_stats",
+    "fastreg.solvers.inference.likelihood": "fastreg.inference.likelihood",
+    "fastreg.solvers.inference.separation": "fastreg.inference.separation",
     "fastreg.solvers.moments": "fastreg.solvers.statistics.moments",
     "fastreg.solvers.running": "fastreg.solvers.statistics.running_moments",
 }

@@ -13,7 +13,7 @@ import fastreg.solvers
 
 PACKAGE = Path(fr.__file__).parent
 MODULES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))
-FLOORS = ["messages", "kernels", "data", "solvers", "estimators"]
+FLOORS = ["messages", "kernels", "data", "solvers", "inference", "estimators"]
 
 
 def floor(name):

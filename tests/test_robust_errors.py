@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import fastreg as fr
 from fastreg.data import as_source
-from fastreg.solvers.inference import clusters
+from fastreg.inference import clusters
 
 ROWS = 300
 KINDS = ["HC0", "HC1", "HC2", "HC3", "one", "two"]

@@ -17,7 +17,7 @@ from fastreg.cli.score import own_metric
 from fastreg.data.source import Source
 from fastreg.data.tables.columns import listed
 from fastreg.data.tables.labels import plain
-from fastreg.estimators.summary import Summarised
+from fastreg.estimators.summary import has_summary
 from fastreg.solvers.solution import Status
 
 _STOPPED_SHORT = 3  # the exit status
@@ -88,7 +88,7 @@ def _wants_summary(options: Namespace, estimator: Any) -> bool:
         raise ValueError(f"--cluster has no effect under --cov {options.cov}. Leave one out.")
     if options.cov == "cluster" and not options.cluster:
         raise ValueError("--cov cluster needs the clusters' column. Name it with --cluster.")
-    if not isinstance(estimator, Summarised):
+    if not has_summary(estimator):
         estimator.summary()  # which says why there is none, before the work
     return True
 

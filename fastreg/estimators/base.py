@@ -20,11 +20,12 @@ from fastreg.data.block import frozen
 from fastreg.data.predictions import Finish, predict, unchanged
 from fastreg.data.source import BLOCK_SIZE, Source
 from fastreg.data.views.relabelled import holding_first_levels
-from fastreg.estimators import inputs
+from fastreg.estimators import absorbing, inputs
 from fastreg.estimators import parameters as check
 from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.migrations import upgraded
 from fastreg.kernels.rows import margins
+from fastreg.solvers.absorb.effects import AbsorbedFit
 from fastreg.solvers.cross_validation.driver import Fits
 from fastreg.solvers.cross_validation.squared_error import Errors, errors_on_rows
 from fastreg.solvers.solution import Solution, Status
@@ -96,14 +97,17 @@ class CodedModel(Estimator):
     def coef_names_(self) -> np.ndarray:
         """The name of each coefficient: `age` for a number, and `region[north]` for a level."""
         self._require_fitted()
+        if absorbing.effects_of(self) is not None:
+            return absorbing.panel_of(self).names
         width = np.shape(self.coef_)[-1] if hasattr(self, "coef_") else self.n_features_in_
         return inputs.coefficient_names(self, width)
 
     @property
     def categories_(self) -> dict[Any, np.ndarray]:
-        """The levels of each categorical column, by its name or else its number."""
+        """The levels of each category that is not absorbed, by its name or else its number."""
         self._require_fitted()
-        return inputs.categories(self)
+        absorbed = absorbing.factor_names(self)
+        return {key: own for key, own in inputs.categories(self).items() if key not in absorbed}
 
     def _require_fitted(self) -> None:
         if not hasattr(self, "coef_"):
@@ -140,13 +144,20 @@ class LinearModel(CodedModel):
             message = f"{type(self).__name__} {solution.explain(names)}"
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
+    def _replace_absorbed_fit(self, source: Source, fit: AbsorbedFit, **attributes: Any) -> Self:
+        attributes |= regression_attributes(fit.solution, source.flat_target)
+        attributes |= {"_effects_": fit.effects, "_demeaning_": fit.demeaning}
+        self._replace_fit(source, **attributes, n_iter_=fit.solution.n_iter)
+        inputs.set_coding(self, fit.coding)
+        return self
+
     def _coefficients(self) -> tuple[np.ndarray, np.ndarray]:
         """`coef_` as (k, p) and `intercept_` as (k,). Users may have assigned either."""
         self._require_fitted()
         coef = frozen(np.atleast_2d(dense(self.coef_)), np.float64)
         if not (np.isfinite(coef).all() and np.isfinite(self.intercept_).all()):
             raise ValueError("coef_ or intercept_ holds NaN or infinity. Fit the model again.")
-        return coef, frozen(np.zeros(len(coef)) + self.intercept_)
+        return absorbing.with_effects(self, coef), frozen(np.zeros(len(coef)) + self.intercept_)
 
     def _test_source(
         self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None

@@ -10,10 +10,10 @@ from sklearn.base import RegressorMixin
 from fastreg.data.device import doubted
 from fastreg.data.source import Source
 from fastreg.estimators import parameters as check
-from fastreg.estimators.base import regression_attributes
+from fastreg.estimators.base import LinearModel, regression_attributes
 from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.inputs import for_each_feature, shared_terms, with_one_target
-from fastreg.estimators.summary_glm import GlmSummary
+from fastreg.estimators.summary import likelihood_state, likelihood_summary
 from fastreg.solvers.glm.fit import MAX_ITER, TOLERANCE, Start, solve_glm
 from fastreg.solvers.glm.null import explained_share
 from fastreg.solvers.losses import Loss
@@ -36,7 +36,7 @@ def _means(family: Loss, margins: np.ndarray) -> np.ndarray:
 
 
 @with_parameters
-class GlmModel(RegressorMixin, GlmSummary):
+class GlmModel(RegressorMixin, LinearModel):
     """What a fit and a cross-validated fit share."""
 
     l1_ratio: Any = 0.0
@@ -45,6 +45,7 @@ class GlmModel(RegressorMixin, GlmSummary):
     max_iter: int = MAX_ITER
     family_: Loss = field(init=False)
     _takes_offset = True
+    summary = likelihood_summary
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -83,7 +84,7 @@ class GlmModel(RegressorMixin, GlmSummary):
         """What every fit keeps. An unpenalised one reads the rows again, for `summary`."""
         self._warn_unless_converged(solution, source.feature_names)
         family = objective.loss if isinstance(objective.loss, Family) else None
-        summary_state = self._summary_state(source, family, objective, solution)
+        summary_state = likelihood_state(self, source, family, objective, solution)
         solution = replace(solution, n_passes=source.n_passes)
         return {
             **regression_attributes(solution, flat_target=True),

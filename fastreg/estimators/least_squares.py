@@ -3,19 +3,20 @@
 from collections.abc import Callable
 from dataclasses import field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.linalg import svdvals
 
 from fastreg.data.source import Source
 from fastreg.data.threads import serial_blas
+from fastreg.estimators import absorbing
 from fastreg.estimators import parameters as check
-from fastreg.estimators.absorbed_least_squares import AbsorbingLeastSquares
 from fastreg.estimators.base import regression_attributes
 from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.inputs import shared_terms
 from fastreg.estimators.moments_regressor import MomentsRegressor, Solved
+from fastreg.estimators.summary import least_squares_summary
 from fastreg.solvers.elastic_net.path import fit_elastic_net
 from fastreg.solvers.elastic_net.quadratic import MAX_ITER
 from fastreg.solvers.least_squares.fit import METHODS, TOLERANCE, Fit, fit_least_squares
@@ -119,7 +120,7 @@ def _fit_each_target(
 
 
 @with_parameters
-class LinearRegression(AbsorbingLeastSquares, _LeastSquares):
+class LinearRegression(_LeastSquares):
     """Least squares: minimise `sum(weight * (y - X @ coef - intercept)**2)`.
 
     Where several `coef` do that, it is the one of least norm. X is never copied or changed,
@@ -164,6 +165,33 @@ class LinearRegression(AbsorbingLeastSquares, _LeastSquares):
     # What has X's singular values, and whether it is centred.
     _spectrum_: tuple[Moments | np.ndarray | None, bool] = field(init=False)
     _results = (*MomentsRegressor._results, "rank_", "_spectrum_")
+
+    summary = least_squares_summary
+    fixed_effects_ = property(absorbing.fixed_effects)
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit to arrays, or to a Source or Moments, which carry their own y and weights."""
+        if not absorbing.absorbed_columns(self):
+            return super().fit(X, y, sample_weight)
+        source, fit = absorbing.fit_least_squares(self, X, y, sample_weight)
+        return self._replace_absorbed_fit(source, fit, rank_=fit.solution.rank)
+
+    def _solver(self, data: Source | Moments) -> Callable[[Source | Moments, bool], Solved]:
+        if absorbing.absorbed_columns(self):  # a solve from Moments would miss the effects
+            raise ValueError(
+                "absorb cannot be combined with fits by group, rolling fits or curves. Call fit "
+                "on each set of rows."
+            )
+        return super()._solver(data)
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Add rows. The model then equals `fit` on all rows so far, however they were chunked."""
+        if absorbing.absorbed_columns(self) or absorbing.effects_of(self) is not None:
+            raise ValueError(
+                "partial_fit cannot be combined with absorb, which reads the rows twice. Call fit "
+                "on fastreg.chunks(read_chunks), or on fastreg.read(path)."
+            )
+        return super().partial_fit(X, y, sample_weight)
 
     def _alphas(self, n_targets: int) -> np.ndarray:
         return np.zeros(1)

@@ -10,9 +10,10 @@ import numpy as np
 from fastreg.data.source import Source, refuse_offset
 from fastreg.data.views.labels import ClassCounts
 from fastreg.estimators import parameters as check
+from fastreg.estimators.classifier import LinearClassifier
 from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.inputs import shared_terms
-from fastreg.estimators.summary_glm import LogisticSummary
+from fastreg.estimators.summary import likelihood_state, likelihood_summary
 from fastreg.solvers.glm.fit import MAX_ITER, TOLERANCE, Start
 from fastreg.solvers.glm.logistic import AgainstRest, LogisticRows
 from fastreg.solvers.losses import probabilities
@@ -25,7 +26,7 @@ _PENALTIES = ("deprecated", "l1", "l2", "elasticnet", None, "none")
 
 
 @with_parameters
-class LogisticModel(LogisticSummary):
+class LogisticModel(LinearClassifier):
     penalty: str | None = "deprecated"
     multi_class: str = "auto"
     tol: float = TOLERANCE
@@ -35,6 +36,7 @@ class LogisticModel(LogisticSummary):
     intercept_scaling: float = 1.0
     random_state: Any = None
     _against_rest_ = False
+    summary = likelihood_summary
 
     def _settings(self) -> tuple[float, int]:
         """`tol` and `max_iter`. The other options checked here only name routes to the optimum."""
@@ -79,7 +81,7 @@ class LogisticModel(LogisticSummary):
         """What every fit keeps. An unpenalised binary one takes a further pass, for `summary`."""
         self._warn_unless_converged(solution, source.feature_names)
         loss = Logistic() if len(solution.coef) == 1 else None
-        summary_state = self._summary_state(source, loss, objective, solution)
+        summary_state = likelihood_state(self, source, loss, objective, solution)
         return {
             "classes_": counts.classes,
             "coef_": solution.coef.copy(),

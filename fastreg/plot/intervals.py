@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from sklearn.pipeline import Pipeline
 
-from fastreg.estimators.summary import Summary
+from fastreg.inference.summary import Summary
 from fastreg.plot.style import dot_style, labelled_axes, last_step, literal
 
 _MOST_NAMES = 200

@@ -16,12 +16,12 @@ from fastreg.estimators.base import dense
 from fastreg.estimators.by_group import ByGroup
 from fastreg.estimators.inputs import Inputs
 from fastreg.estimators.polynomial import PolynomialFeatures
+from fastreg.inference.likelihood import Likelihood
+from fastreg.inference.separation import Separation
 from fastreg.kernels.rows import Csr
 from fastreg.kernels.sgd.state import N_SCALARS, STEPS, Rule, table_shape, view_state
 from fastreg.solvers import Moments, Solution
 from fastreg.solvers.absorb.effects import Demeaning, Effects
-from fastreg.solvers.inference.likelihood import Likelihood
-from fastreg.solvers.inference.separation import Separation
 from fastreg.solvers.sgd.progress import Progress
 from fastreg.solvers.small_fits.group_moments import GroupMoments, n_cells
 from fastreg.solvers.statistics.column_stats import ColumnStats

@@ -12,12 +12,12 @@ from fastreg.data.design.levels import Levels
 from fastreg.data.views.monomials import Monomials
 from fastreg.estimators.inputs import Inputs
 from fastreg.estimators.search import Search
+from fastreg.inference.likelihood import Likelihood
+from fastreg.inference.separation import Separation
 from fastreg.kernels.rows import Csr
 from fastreg.kernels.sgd.state import Rule
 from fastreg.solvers import Moments, Solution
 from fastreg.solvers.absorb.effects import Demeaning, Effects
-from fastreg.solvers.inference.likelihood import Likelihood
-from fastreg.solvers.inference.separation import Separation
 from fastreg.solvers.losses import Binomial, NegativeBinomial, Tweedie
 from fastreg.solvers.sgd.progress import Progress
 from fastreg.solvers.small_fits.group_moments import GroupMoments

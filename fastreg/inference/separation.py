@@ -13,7 +13,7 @@ from fastreg.data.block import Block, frozen
 from fastreg.data.source import Source
 from fastreg.data.storage import Coefficients
 from fastreg.data.views.basic import Transformed
-from fastreg.solvers.inference.bread import Bread
+from fastreg.inference.bread import Bread
 from fastreg.solvers.losses.base import Loss
 from fastreg.solvers.losses.rows import quiet, with_offset
 from fastreg.solvers.statistics.moments import Moments

@@ -20,8 +20,8 @@ from fastreg.data.source import Source
 from fastreg.data.storage import Coefficients
 from fastreg.data.threads import serial_blas
 from fastreg.data.views.clusters import CLUSTERS
-from fastreg.solvers.inference import clusters
-from fastreg.solvers.inference.bread import Bread
+from fastreg.inference import clusters
+from fastreg.inference.bread import Bread
 from fastreg.solvers.losses.base import Loss
 from fastreg.solvers.losses.rows import quiet, weighted
 from fastreg.solvers.statistics.column_stats import EPS

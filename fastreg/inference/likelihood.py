@@ -18,11 +18,11 @@ from fastreg.data.device import on_device
 from fastreg.data.source import Source
 from fastreg.data.storage import Coefficients
 from fastreg.data.threads import serial_blas
+from fastreg.inference.bread import Bread
+from fastreg.inference.covariances import weighted_moments
+from fastreg.inference.separation import Separation, most_variance, without_separated
 from fastreg.solvers import choose
 from fastreg.solvers.glm.null import null_loss
-from fastreg.solvers.inference.bread import Bread
-from fastreg.solvers.inference.sandwich import weighted_moments
-from fastreg.solvers.inference.separation import Separation, most_variance, without_separated
 from fastreg.solvers.losses.base import Loss
 from fastreg.solvers.losses.families import Binomial, Family, Tweedie
 from fastreg.solvers.losses.rows import quiet, weighted, with_offset
