@@ -30,9 +30,10 @@ from fastreg.data.source import Source
 from fastreg.data.threads import serial_blas
 from fastreg.estimators.base import LinearModel
 from fastreg.estimators.elastic_net import ElasticNet, Lasso
-from fastreg.estimators.inputs import shared_terms, training_source
+from fastreg.estimators.inputs import training_source
 from fastreg.estimators.least_squares import LinearRegression, Ridge
 from fastreg.estimators.moments_regressor import check_parameters
+from fastreg.estimators.per_feature import by_position, shared_terms
 from fastreg.estimators.polynomial import PolynomialFeatures
 from fastreg.estimators.scoring import QUADRATIC, plain_cv, quadratic_scores
 from fastreg.solvers.cross_validation.driver import Fits, cross_validate
@@ -195,6 +196,7 @@ def _scores(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The training and the test scores, each as (models, splits)."""
     for model in models:
+        model.set_params(**by_position(model, sources[0]))
         check_parameters(model, sources[0])  # a bad parameter fails before the pass
     tall, weakest = _is_tall(sources[0]), _weakest_penalty(models, sources[0])
     copies = zip(sources, tee(splits, len(sources)), strict=True)

@@ -24,10 +24,12 @@ from fastreg.estimators import absorbing, inputs
 from fastreg.estimators import parameters as check
 from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.migrations import upgraded
+from fastreg.estimators.per_feature import Columns, shared_terms
 from fastreg.kernels.rows import margins
 from fastreg.solvers.absorb.effects import AbsorbedFit
 from fastreg.solvers.cross_validation.driver import Fits
 from fastreg.solvers.cross_validation.squared_error import Errors, errors_on_rows
+from fastreg.solvers.objective import Objective
 from fastreg.solvers.solution import Solution, Status
 from fastreg.solvers.statistics.column_stats import NO_WEIGHT
 from fastreg.solvers.statistics.moments import Moments
@@ -128,15 +130,13 @@ class LinearModel(CodedModel):
 
     def _training_source(self, X: Any, y: Any, sample_weight: Any, offset: Any = None) -> Source:
         source = inputs.training_source(self, X, y, sample_weight, offset).spooled(at_once=True)
-        if source.coding is None or not self._holds_levels():
+        if not holds_levels(self, source):
             return source
         return holding_first_levels(source, check.flag(self, "fit_intercept"))
 
-    def _holds_levels(self) -> bool:
-        """Whether nothing but a level held at 0 would tell a category from the intercept."""
-        given = vars(self)
-        bounded = any(given.get(name) is not None for name in ("lower_bounds", "upper_bounds"))
-        return not (np.any(given.get("alpha", 1.0)) or given.get("positive") or bounded)
+    def _has_strength(self) -> bool:
+        """Whether its penalty has a strength above 0, or may have once that is chosen."""
+        return bool(np.any(getattr(self, "alpha", 1.0)))
 
     def _warn_unless_converged(self, solution: Solution, names: np.ndarray | None = None) -> None:
         """Call it before keeping the fit, in case warnings are errors."""
@@ -185,9 +185,12 @@ class LinearModel(CodedModel):
         )
 
 
-def holds_levels(model: LinearModel) -> bool:
-    """Whether its fit holds the first level of each category at 0."""
-    return model._holds_levels()
+def holds_levels(model: LinearModel, data: Source | Moments | Columns) -> bool:
+    """Whether the fit is unpenalised, so that it holds the first level of each category at 0."""
+    if data.coding is None:
+        return False
+    strength, positive = float(model._has_strength()), getattr(model, "positive", False)
+    return Objective(l2=strength, positive=positive, **shared_terms(model, data)).is_unpenalised
 
 
 def regression_attributes(solution: Solution, flat_target: bool) -> dict[str, Any]:

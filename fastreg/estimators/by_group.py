@@ -153,7 +153,7 @@ class ByGroup(MetaEstimatorMixin, CodedModel):
                 return clone(estimator).set_params(**same).fit(own).solution_
 
         max_iter, held = estimator.max_iter or MAX_ITER, moments
-        if source.coding is not None and holds_levels(estimator):
+        if source.coding is not None and holds_levels(estimator, source):
             held = moments.holding_first_levels(source.coding, objective.fit_intercept)
         fits = fit_groups(held, objective, tol, max_iter, solve_alone, source.n_jobs)
         names = "coef", "intercept", "gap", "status", "r_squared"

@@ -12,7 +12,8 @@ from fastreg.data.source import Source
 from fastreg.estimators import parameters as check
 from fastreg.estimators.base import LinearModel, regression_attributes
 from fastreg.estimators.declaring import with_parameters
-from fastreg.estimators.inputs import for_each_feature, shared_terms, with_one_target
+from fastreg.estimators.inputs import with_one_target
+from fastreg.estimators.per_feature import shared_terms
 from fastreg.estimators.summary import likelihood_state, likelihood_summary
 from fastreg.solvers.glm.fit import MAX_ITER, TOLERANCE, Start, solve_glm
 from fastreg.solvers.glm.null import explained_share
@@ -74,8 +75,6 @@ class GlmModel(RegressorMixin, LinearModel):
             l1=alpha * l1_ratio,
             l2=alpha * (1 - l1_ratio),
             **shared_terms(self, source),
-            lower=for_each_feature(getattr(self, "lower_bounds", None), source),
-            upper=for_each_feature(getattr(self, "upper_bounds", None), source),
         )
 
     def _attributes(

@@ -8,6 +8,7 @@ from fastreg.data.folds.splits import Split, split_rows
 from fastreg.data.memory import require_memory
 from fastreg.data.source import Source
 from fastreg.data.threads import serial_blas
+from fastreg.data.views.relabelled import holding_first_levels
 from fastreg.estimators import parameters as check
 from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.glm import GlmModel
@@ -144,8 +145,11 @@ class GeneralizedLinearRegressorCV(GlmModel, RoutesMetadata):
         coef = each([solution.coef for solution in trials.solutions])
         intercept = each([solution.intercept for solution in trials.solutions])
         losses = each([solution.history["loss"] for solution in trials.solutions])
-        start = coef[:, r, a].mean(axis=0, keepdims=True), intercept[:, r, a].mean(axis=0)
+        start: Any = coef[:, r, a].mean(axis=0, keepdims=True), intercept[:, r, a].mean(axis=0)
         objective = whole.at(alpha := float(grid[r, a]), ratio := float(ratios[r]))
+        if objective.is_unpenalised and source.coding is not None:
+            source = holding_first_levels(source, objective.fit_intercept)
+            whole, start = GlmPath(source, objective), None
         solution = whole.fit(objective, *settings, start)
         return self._replace_fit(
             source,

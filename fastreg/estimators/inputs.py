@@ -278,23 +278,6 @@ def categories(model: Any) -> dict[Any, np.ndarray]:
     return {j if names is None else names[j]: own.listed() for j, own in coding.levels.items()}
 
 
-def for_each_feature(values: Any, data: Any) -> Any:
-    """Bounds or penalty factors, with the value of a column of `data` repeated for its levels."""
-    if data is not None and data.coding is not None and np.shape(values) == (data.n_columns,):
-        return np.repeat(values, data.coding.sizes)
-    return values
-
-
-def shared_terms(model: Any, data: Any = None) -> dict[str, Any]:
-    """The arguments of `Objective` that every estimator spells the same way."""
-    factors = None if model.penalty_factor is None else check.numbers(model, "penalty_factor")
-    return {
-        "fit_intercept": check.flag(model, "fit_intercept"),
-        "standardize": check.flag(model, "standardize"),
-        "factors": for_each_feature(factors, data),
-    }
-
-
 def upgraded(state: dict[str, Any]) -> dict[str, Any]:
     """A model's attributes, with those that 0.1 and 0.2 kept apart joined in an `Inputs`."""
     names = {"_coding_": "coding", "fill_values_": "fill_values", "fitted_offset_": "offset"}

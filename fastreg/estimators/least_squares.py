@@ -14,8 +14,8 @@ from fastreg.estimators import absorbing
 from fastreg.estimators import parameters as check
 from fastreg.estimators.base import regression_attributes
 from fastreg.estimators.declaring import with_parameters
-from fastreg.estimators.inputs import shared_terms
 from fastreg.estimators.moments_regressor import MomentsRegressor, Solved
+from fastreg.estimators.per_feature import shared_terms
 from fastreg.estimators.summary import least_squares_summary
 from fastreg.solvers.elastic_net.path import fit_elastic_net
 from fastreg.solvers.elastic_net.quadratic import MAX_ITER
@@ -196,8 +196,8 @@ class LinearRegression(_LeastSquares):
     def _alphas(self, n_targets: int) -> np.ndarray:
         return np.zeros(1)
 
-    def _holds_levels(self) -> bool:
-        return not self.positive
+    def _has_strength(self) -> bool:
+        return False
 
     def _attributes(self, fit: Fit, flat_target: bool) -> dict[str, Any]:
         attributes = regression_attributes(fit.solution, flat_target)

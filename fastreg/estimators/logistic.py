@@ -12,7 +12,7 @@ from fastreg.data.views.labels import ClassCounts
 from fastreg.estimators import parameters as check
 from fastreg.estimators.classifier import LinearClassifier
 from fastreg.estimators.declaring import with_parameters
-from fastreg.estimators.inputs import shared_terms
+from fastreg.estimators.per_feature import shared_terms
 from fastreg.estimators.summary import likelihood_state, likelihood_summary
 from fastreg.solvers.glm.fit import MAX_ITER, TOLERANCE, Start
 from fastreg.solvers.glm.logistic import AgainstRest, LogisticRows
@@ -168,9 +168,8 @@ class LogisticRegression(LogisticModel):
             warnings.warn(message, stacklevel=3)
         return np.inf, 0.0
 
-    def _holds_levels(self) -> bool:
-        no_factor = self.penalty_factor is not None and not np.any(self.penalty_factor)
-        return np.inf == self.C or self.penalty in (None, "none") or no_factor
+    def _has_strength(self) -> bool:
+        return np.inf != self.C and self.penalty not in (None, "none")
 
     def _start(self, shape: tuple[int, int]) -> Start | None:
         if not (check.flag(self, "warm_start") and hasattr(self, "coef_")):

@@ -15,6 +15,7 @@ from fastreg.data.predictions import block_margins, margin_rows
 from fastreg.data.source import Source, gathered
 from fastreg.data.threads import serial_blas
 from fastreg.data.views.labels import class_totals, require_comparable, with_class_numbers
+from fastreg.data.views.relabelled import holding_first_levels
 from fastreg.estimators import parameters as check
 from fastreg.estimators.classifier import winners
 from fastreg.estimators.declaring import with_parameters
@@ -112,10 +113,12 @@ class LogisticRegressionCV(LogisticModel, RoutesMetadata):
         best = np.nanargmax(votes.swapaxes(1, 2).reshape(len(votes), -1), axis=1)
         c, r = np.divmod(best, len(ratios))
         chosen, paths, intercepts = (np.arange(len(scores)), r, c), each("coef"), each("intercept")
-        start = paths[chosen].mean(axis=0), intercepts[chosen].mean(axis=0)
+        start: Any = paths[chosen].mean(axis=0), intercepts[chosen].mean(axis=0)
         C, ratio = float(Cs[c].mean()), float(ratios[r].mean())
         objective = self._objective(source, C if refit else 1.0, ratio)
         if refit:
+            if objective.is_unpenalised and source.coding is not None:
+                source, start = holding_first_levels(source, objective.fit_intercept), None
             rows = self._rows(source, counts.weights, objective)
             solution = rows.fit(objective, *settings, start)
         else:

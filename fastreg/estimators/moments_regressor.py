@@ -12,8 +12,9 @@ from fastreg.data.memory import fits_in_memory
 from fastreg.data.source import Source
 from fastreg.data.views.relabelled import holding_first_levels
 from fastreg.estimators import parameters as check
-from fastreg.estimators.base import LinearRegressor
+from fastreg.estimators.base import LinearRegressor, holds_levels
 from fastreg.estimators.inputs import further_data, set_coding, training_data
+from fastreg.estimators.per_feature import Columns, by_position
 from fastreg.solvers.statistics.measuring import moments_bytes
 from fastreg.solvers.statistics.moments import Moments
 from fastreg.solvers.statistics.running_moments import RunningMoments
@@ -54,7 +55,7 @@ class MomentsRegressor(MultiOutputMixin, LinearRegressor):
         return self._replace_fit(data, **_stream_state(data, running), **attributes)
 
     def _with_held_levels(self, data: Source | Moments) -> Source | Moments:
-        if data.coding is None or not self._holds_levels():
+        if data.coding is None or not holds_levels(self, data):
             return data
         intercept = check.flag(self, "fit_intercept")
         if isinstance(data, Source):
@@ -108,7 +109,10 @@ class MomentsRegressor(MultiOutputMixin, LinearRegressor):
         if parameters.get("solver", "auto") in ("dual", "cg"):
             model.solver = "auto"
         running = self._running_
-        if model._holds_levels():
+        names = getattr(self, "feature_names_in_", None)  # rows that wait have none
+        columns = Columns(self.n_features_in_, names, running.coding)
+        model.__dict__.update(by_position(model, columns))
+        if holds_levels(model, columns):
             running = running.holding_first_levels(check.flag(model, "fit_intercept"))
         data = running.data(self.n_jobs)
         solved = model._solver(data)(data, self._flat_target_)

@@ -51,9 +51,14 @@ def choice(owner: object, name: str, options: Collection[Any]) -> Any:
     return value
 
 
-def numbers(owner: object, name: str, high: float = np.inf, *, above: bool = False) -> np.ndarray:
-    """A number or a flat sequence of them, each finite and from 0 (or `above` it) to `high`."""
-    given = getattr(owner, name)
+def numbers(
+    owner: object, name: str, high: float = np.inf, *, above: bool = False, of: Any = None
+) -> np.ndarray:
+    """A number or a flat sequence of them, each finite and from 0 (or `above` it) to `high`.
+
+    `of` stands in for the parameter's value, where that had to be read first.
+    """
+    given = getattr(owner, name) if of is None else of
     values = np.array(given, ndmin=1)
     upper = f" and at most {high:g}" if high < np.inf else ""
     wanted = f"one or more finite numbers {'above' if above else 'of at least'} 0{upper}"

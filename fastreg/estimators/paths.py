@@ -10,7 +10,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastreg.data.source import Source
 from fastreg.estimators import parameters as check
-from fastreg.estimators.inputs import shared_terms, training_data
+from fastreg.estimators.inputs import training_data
+from fastreg.estimators.per_feature import shared_terms
 from fastreg.solvers.elastic_net.path import METHODS, solve_path
 from fastreg.solvers.elastic_net.quadratic import MAX_ITER, TOLERANCE
 from fastreg.solvers.objective import Objective

@@ -13,8 +13,8 @@ from fastreg.data.threads import serial_blas
 from fastreg.estimators import parameters as check
 from fastreg.estimators.base import LinearRegressor
 from fastreg.estimators.declaring import with_parameters
-from fastreg.estimators.inputs import shared_terms
 from fastreg.estimators.least_squares import Ridge
+from fastreg.estimators.per_feature import shared_terms
 from fastreg.estimators.routing import RoutesMetadata
 from fastreg.estimators.scoring import (
     QUADRATIC,
@@ -110,7 +110,7 @@ class RidgeCV(MultiOutputMixin, LinearRegressor, RoutesMetadata):
         else:
             search = self._folds(source, objective, alphas, scorer, groups)
         alpha = alphas[self._best(search.scores)]
-        final = self._ridge(alpha).fit(search.whole)
+        final = self._ridge(alpha, objective).fit(search.whole)
         is_error = self.cv is None and self.scoring is None
         measure, sign = ("mean squared error", -1) if is_error else (SCORE, 1)
         return self._replace_fit(
@@ -149,9 +149,13 @@ class RidgeCV(MultiOutputMixin, LinearRegressor, RoutesMetadata):
                 "Leave-one-out needs `alphas` clearly above 0. Raise them or set `cv`."
             )
 
-    def _ridge(self, alpha: Any) -> Ridge:
-        shared = "fit_intercept", "standardize", "penalty_factor", "n_jobs"
-        return Ridge(alpha, **{name: getattr(self, name) for name in shared})
+    def _ridge(self, alpha: Any, objective: Objective) -> Ridge:
+        shared = "fit_intercept", "standardize", "n_jobs"
+        return Ridge(
+            alpha,
+            penalty_factor=objective.factors,
+            **{name: getattr(self, name) for name in shared},
+        )
 
     def _leave_one_out(
         self, source: Source, objective: Objective, alphas: np.ndarray, scorer: Scorer

@@ -13,7 +13,7 @@ from fastreg.data.source import Source
 from fastreg.estimators import parameters as check
 from fastreg.estimators.base import LinearRegressor, regression_attributes
 from fastreg.estimators.declaring import with_parameters
-from fastreg.estimators.inputs import shared_terms
+from fastreg.estimators.per_feature import shared_terms
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.robust import huber, quantile
 from fastreg.solvers.robust.certificate import TOLERANCE

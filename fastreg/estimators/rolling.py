@@ -69,7 +69,7 @@ def rolling(
             "Pass an array, a DataFrame or a memory map; `fastreg convert` writes one."
         )
     objective = estimator.objective_for(source)
-    if holds_levels(estimator):
+    if holds_levels(estimator, source):
         source = holding_first_levels(source, objective.fit_intercept)
     n_held = 0 if source.coding is None else len(source.coding.held)
     enough = source.n_features - n_held + objective.fit_intercept

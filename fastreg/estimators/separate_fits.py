@@ -16,6 +16,7 @@ from fastreg.data.threads import map_in_order, serial_blas
 from fastreg.data.views.groups import count_groups, each_group
 from fastreg.estimators.base import LinearModel
 from fastreg.estimators.group_predictions import arguments_of
+from fastreg.estimators.per_feature import by_position
 
 
 def _fit_one(
@@ -36,6 +37,8 @@ def _fit_one(
 @serial_blas
 def fit_separately(estimator: Any, source: Source) -> dict[str, Any]:
     """ByGroup's fitted attributes. A group that stops short shows in `status_`."""
+    if isinstance(estimator, LinearModel):  # the groups' rows have no names
+        estimator = clone(estimator).set_params(**by_position(estimator, source))
     source = source.recoded(np.asarray).changed(feature_names=None)
     levels, counts = count_groups(source)
     groups = zip(levels.labels, each_group(source, levels, counts), strict=True)

@@ -212,8 +212,8 @@ class SGDModel(Sparsifiable):
         validation = validation_source(self, source, X, y, weight)
         return with_one_target(validation, "Pass one column as y_val.")
 
-    def _holds_levels(self) -> bool:
-        return False
+    def _has_strength(self) -> bool:
+        return True  # stopping early is a penalty too
 
     def _chunk(self, X: Any, y: Any, sample_weight: Any) -> Source:
         self._require_state("partial_fit")

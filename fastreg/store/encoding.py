@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastreg.estimators.per_feature import is_series
 from fastreg.solvers.statistics.running_moments import RunningMoments
 from fastreg.store.kinds import Unknown, kinds
 
@@ -42,6 +43,8 @@ def encode(model: Any, arrays: Arrays) -> Any:
             return {"tuple": each(value, place)}
         if isinstance(value, range):
             return {"range": [value.start, value.stop, value.step]}
+        if is_series(value) and any(isinstance(key, str) for key in value.index):
+            value = dict(value.items())  # as an array it would count by position
         if isinstance(value, Mapping):
             pairs = enumerate(value.items())
             return {"dict": [each(pair, f"{place}.{_label(i, pair[0])}") for i, pair in pairs]}
