@@ -10,6 +10,7 @@ import pytest
 
 import fastreg as fr
 import fastreg.solvers
+from fastreg.catalogue import ESTIMATORS
 
 PACKAGE = Path(fr.__file__).parent
 MODULES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))
@@ -58,6 +59,12 @@ def test_nothing_above_data_asks_for_a_sparse_storage_or_an_array_source():
         if module.parts[0] not in ("kernels", "data", "store"):
             text = (PACKAGE / module).read_text("utf-8")
             assert not re.search(r"isinstance\(.*\b(Csr|ArraySource)\b", text), module
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_an_estimator_inherits_from_at_most_five_of_our_classes(name):
+    ancestors = getattr(fr, name).__mro__[1:]
+    assert 1 <= sum(cls.__module__.startswith("fastreg") for cls in ancestors) <= 5
 
 
 def test_the_engine_loads_no_other_library():

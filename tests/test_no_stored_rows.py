@@ -52,7 +52,7 @@ def test_rows_that_a_fit_kept_are_stored_as_moments(model, shape, rng, stored):
     content, loaded = stored(model.fit(X, y))
     assert not holds_values(content, X, y)
     assert getattr(loaded, "rank_", None) == getattr(model, "rank_", None)
-    if model._running_ is not None:
+    if model._fitted_.running is not None:
         expected = copy.deepcopy(model).partial_fit(X[:20], y[:20] + 1).coef_
         assert_allclose(loaded.partial_fit(X[:20], y[:20] + 1).coef_, expected, atol=1e-6)
 

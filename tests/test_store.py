@@ -21,7 +21,7 @@ from sklearn.preprocessing import StandardScaler
 from subjects import each
 
 import fastreg as fr
-from fastreg.store.records import RECORDS
+from fastreg.store.records import FITTED, RECORDS
 
 SAVED = Path(examples.__file__).parent
 
@@ -49,6 +49,7 @@ def test_a_loaded_model_is_the_same(subject, rng, path):
     model = subject().fit(frame, y)
     loaded = reloaded(model, path)
     assert repr(loaded) == repr(model) and vars(loaded).keys() == vars(model).keys()
+    assert [name for name in vars(model) if name.startswith("_")] == ["_fitted_"]
     assert repr(loaded.solution_) == repr(model.solution_)
     assert_array_equal(loaded.predict(frame), model.predict(frame), strict=True)
     assert repr(reloaded(subject(), path)) == repr(model)
@@ -73,7 +74,7 @@ def test_splitters_and_generators_among_the_parameters(path):
     assert loaded.random_state.random() == np.random.default_rng(1).random()
 
 
-@pytest.mark.parametrize("record", RECORDS.values(), ids=RECORDS)
+@pytest.mark.parametrize("record", [FITTED, *RECORDS.values()], ids=["Fitted", *RECORDS])
 def test_every_field_of_a_record_is_stored(record):
     assert {*record.attributes.values()} == {*inspect.signature(record.type).parameters}
 
@@ -166,6 +167,26 @@ def test_a_newer_or_inconsistent_file_is_refused(change, message, ridge, path):
         changed = dict(entries) | change
     np.savez(path, **changed)
     with pytest.raises(ValueError, match=message):
+        fr.load(path)
+
+
+@pytest.mark.parametrize(
+    ("file", "entry"),
+    [
+        ("absorbed", "effects.values"),
+        ("absorbed", "demeaning.effects"),
+        ("absorbed", "solution_.coef"),
+        ("by_group", "group_moments.packed"),
+        ("categories_sgd", "progress.table"),
+        ("categories_sgd", "progress.stats.mean"),
+        ("gamma", "information.twofold_mean"),
+    ],
+)
+def test_a_field_of_another_shape_is_refused(file, entry, path):
+    with np.load(SAVED / "files-0.2" / f"{file}.npz") as entries:
+        name = f"model.{entry}"
+        np.savez(path, **dict(entries) | {name: entries[name][..., :-1]})
+    with pytest.raises(ValueError, match="damaged"):
         fr.load(path)
 
 

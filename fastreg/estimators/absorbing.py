@@ -1,7 +1,7 @@
 """`absorb=`: fitting fixed effects for an estimator, and reading them from it.
 
 The absorbed columns are categories of the model's coding, so new rows are read and predicted like
-any others. Only their coefficients are kept apart, in `_effects_`.
+any others. Only their coefficients are kept apart, in `Fitted.effects`.
 """
 
 import warnings
@@ -120,7 +120,7 @@ def _warn_of_separation(model: Any, fit: AbsorbedFit) -> None:
 
 def effects_of(model: Any) -> Effects | None:
     """The effects of a model that was fitted with `absorb`, and otherwise None."""
-    return vars(model).get("_effects_")
+    return model._fitted_.effects
 
 
 def _fitted(model: Any) -> tuple[Coding, Effects]:

@@ -23,6 +23,7 @@ from fastreg.data.views.relabelled import holding_first_levels
 from fastreg.estimators import absorbing, inputs
 from fastreg.estimators import parameters as check
 from fastreg.estimators.declaring import with_parameters
+from fastreg.estimators.fitted import Fitted, parted
 from fastreg.estimators.migrations import upgraded
 from fastreg.estimators.per_feature import Columns, shared_terms
 from fastreg.kernels.rows import margins
@@ -42,7 +43,7 @@ class Estimator(BaseEstimator):
     n_jobs: int | None = None
     n_features_in_: int = field(init=False)
     feature_names_in_: np.ndarray = field(init=False)
-    _inputs_ = inputs.Inputs()
+    _fitted_ = Fitted()
     _takes_offset = False
 
     def __sklearn_tags__(self) -> Any:
@@ -76,12 +77,22 @@ class Estimator(BaseEstimator):
             )
 
     def _replace_fit(self, data: Source | Moments, offset: Any = None, **attributes: Any) -> Self:
-        """Drop the earlier fit, and keep these attributes and the columns of `data`."""
-        attributes |= inputs.column_attributes(data, offset)
+        """The model, with these attributes and the columns of `data` in place of any earlier fit.
+
+        A name such as `coef_` is a public result. Any other is a field of `Fitted`.
+        """
+        results, fields = parted(attributes | inputs.column_attributes(data, offset))
+        results["_fitted_"] = Fitted(**fields)
         state = self.__dict__
         for name in [name for name in state if name.endswith("_") and not name.startswith("__")]:
             del state[name]
-        state.update(attributes)
+        state.update(results)
+        return self
+
+    def _update_fit(self, **attributes: Any) -> Self:
+        """The model, with these attributes changed. They are named as for `_replace_fit`."""
+        results, fields = parted(attributes)
+        self.__dict__.update(results, _fitted_=self._fitted_._replace(**fields))
         return self
 
 
@@ -90,10 +101,32 @@ def dense(coef: Any) -> Any:
     return coef if type(coef) is np.ndarray or not sp.issparse(coef) else coef.toarray()
 
 
-class CodedModel(Estimator):
-    """It has a coefficient for each numeric column, and for each level of a category."""
+def sparsify(model: Any) -> Any:
+    """The model, with `coef_` as a sparse array of the same shape. The rest works as before."""
+    model._require_fitted()
+    model.coef_ = sp.csr_array(model.coef_)
+    return model
 
-    coef_: np.ndarray
+
+def densify(model: Any) -> Any:
+    """The model, with `coef_` as a NumPy array."""
+    model._require_fitted()
+    model.coef_ = dense(model.coef_)
+    return model
+
+
+@with_parameters
+class LinearModel(Estimator):
+    fit_intercept: bool = True
+    standardize: bool = False
+    penalty_factor: Any = None
+    categorical: Any = None
+    handle_unknown: str = "error"
+    missing: str | None = None
+    verbose: int = False
+    coef_: np.ndarray = field(init=False)
+    intercept_: Any = field(init=False)
+    solution_: Solution = field(init=False)
 
     @property
     def coef_names_(self) -> np.ndarray:
@@ -115,19 +148,6 @@ class CodedModel(Estimator):
         if not hasattr(self, "coef_"):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
 
-
-@with_parameters
-class LinearModel(CodedModel):
-    fit_intercept: bool = True
-    standardize: bool = False
-    penalty_factor: Any = None
-    categorical: Any = None
-    handle_unknown: str = "error"
-    missing: str | None = None
-    verbose: int = False
-    intercept_: Any = field(init=False)
-    solution_: Solution = field(init=False)
-
     def _training_source(self, X: Any, y: Any, sample_weight: Any, offset: Any = None) -> Source:
         source = inputs.training_source(self, X, y, sample_weight, offset).spooled(at_once=True)
         if not holds_levels(self, source):
@@ -146,7 +166,7 @@ class LinearModel(CodedModel):
 
     def _replace_absorbed_fit(self, source: Source, fit: AbsorbedFit, **attributes: Any) -> Self:
         attributes |= regression_attributes(fit.solution, source.flat_target)
-        attributes |= {"_effects_": fit.effects, "_demeaning_": fit.demeaning}
+        attributes |= {"effects": fit.effects, "demeaning": fit.demeaning}
         self._replace_fit(source, **attributes, n_iter_=fit.solution.n_iter)
         inputs.set_coding(self, fit.coding)
         return self

@@ -16,7 +16,7 @@ from fastreg.data.design.levels import Levels
 from fastreg.data.source import Source, refuse_offset
 from fastreg.data.tables.labels import plain
 from fastreg.estimators import parameters as check
-from fastreg.estimators.base import CodedModel, holds_levels, r_squared
+from fastreg.estimators.base import Estimator, LinearModel, holds_levels, r_squared
 from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.elastic_net import ElasticNet, Lasso
 from fastreg.estimators.group_predictions import (
@@ -49,7 +49,7 @@ def _from_moments(model: "ByGroup") -> bool:
 
 
 @with_parameters
-class ByGroup(MetaEstimatorMixin, CodedModel):
+class ByGroup(MetaEstimatorMixin, Estimator):
     """Fit `estimator` to each group of rows, as if to that group alone.
 
     LinearRegression, Ridge, Lasso and ElasticNet take one pass for all groups. Any other estimator,
@@ -80,12 +80,15 @@ class ByGroup(MetaEstimatorMixin, CodedModel):
 
     estimator: Any = field(kw_only=False)
     verbose: int = False
+    coef_: np.ndarray = field(init=False)
     groups_: np.ndarray = field(init=False)
     intercept_: np.ndarray = field(init=False)
     estimators_: list[Any] = field(init=False)
     classes_: np.ndarray = field(init=False)
     group_column_: str | None = field(init=False)
     _takes_offset = True  # its estimator may refuse it
+
+    coef_names_, categories_ = LinearModel.coef_names_, LinearModel.categories_
 
     def __sklearn_tags__(self) -> Any:
         return get_tags(self.estimator)
@@ -125,7 +128,7 @@ class ByGroup(MetaEstimatorMixin, CodedModel):
         if not isinstance(source := further_data(self, X, y, sample_weight, groups), Source):
             raise TypeError("ByGroup needs rows here, not Moments. Pass X itself.")
         source.require_host("ByGroup")
-        moments, known = self.__dict__.get("_group_moments_"), inputs_of(self).coding
+        moments, known = self._fitted_.group_moments, inputs_of(self).coding
         if not hasattr(self, "groups_"):
             moments = GroupMoments.empty(source.n_features)
         if moments is None or not source.flat_target:
@@ -163,7 +166,7 @@ class ByGroup(MetaEstimatorMixin, CodedModel):
         return fitted | {
             "groups_": moments.labels,
             "n_rows_": moments.n_rows,
-            "_group_moments_": moments,
+            "group_moments": moments,
         }
 
     def _keep(self, source: Source, groups: Any, fitted: dict[str, Any]) -> Self:

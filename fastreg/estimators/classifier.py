@@ -19,9 +19,9 @@ from fastreg.data.views.labels import (
     require_comparable,
     with_class_numbers,
 )
+from fastreg.estimators.base import LinearModel, densify, sparsify
 from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.inputs import with_one_target
-from fastreg.estimators.sparsify import Sparsifiable
 from fastreg.solvers.statistics.column_stats import NO_WEIGHT
 
 
@@ -47,9 +47,11 @@ def _looks_continuous(n_classes: int, n_rows: int) -> bool:
 
 
 @with_parameters
-class LinearClassifier(ClassifierMixin, Sparsifiable):
+class LinearClassifier(ClassifierMixin, LinearModel):
     class_weight: Any = None
     classes_: np.ndarray = field(init=False)
+
+    sparsify, densify = sparsify, densify
 
     def _training_source(self, X: Any, y: Any, sample_weight: Any, offset: Any = None) -> Source:
         source = super()._training_source(X, y, sample_weight, offset)

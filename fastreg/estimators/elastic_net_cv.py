@@ -131,7 +131,7 @@ class ElasticNetCV(LinearRegressor, RoutesMetadata):
             alpha_=alpha,
             alphas_=np.array(grids if several_grids else grids[0]),
             mse_path_=mse.squeeze(),
-            _search_=Search.of("alpha", "mean squared error", self.l1_ratio, grids, trials.scores),
+            search=Search.of("alpha", "mean squared error", self.l1_ratio, grids, trials.scores),
         )
 
     def _candidates(self, source: Source) -> tuple[list[Objective], dict[str, Any]]:

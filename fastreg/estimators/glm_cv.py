@@ -160,7 +160,7 @@ class GeneralizedLinearRegressorCV(GlmModel, RoutesMetadata):
             alphas_=grid if len(ratios) > 1 else grid[0],
             deviance_path_=deviance,
             train_deviance_path_=2 * losses[..., 0],
-            _search_=Search.of("alpha", "deviance", ratios, grid, deviance),
+            search=Search.of("alpha", "deviance", ratios, grid, deviance),
             coef_path_=coef,
             intercept_path_=intercept,
         )

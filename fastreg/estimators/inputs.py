@@ -32,7 +32,7 @@ class Inputs(NamedTuple):
 
 def inputs_of(model: Any) -> Inputs:
     """What the model remembers of its columns. It is empty before a fit."""
-    return model._inputs_
+    return model._fitted_.inputs
 
 
 def column_attributes(data: Source | Moments, offset: Any = None) -> dict[str, Any]:
@@ -42,13 +42,13 @@ def column_attributes(data: Source | Moments, offset: Any = None) -> dict[str, A
         kept = offset if isinstance(offset, str) else "offset" in data.extra_names
         inputs = Inputs(data.coding, data.fill_values(), kept)
     names = {} if data.column_names is None else {"feature_names_in_": data.column_names}
-    return {"_inputs_": inputs, "n_features_in_": data.n_columns, **names}
+    return {"inputs": inputs, "n_features_in_": data.n_columns, **names}
 
 
 def set_coding(model: Any, coding: Coding | None) -> None:
     """Replace the levels of a fitted model, as when `partial_fit` meets new ones."""
     if coding is not inputs_of(model).coding:
-        model._inputs_ = inputs_of(model)._replace(coding=coding)
+        model._fitted_ = model._fitted_._replace(inputs=inputs_of(model)._replace(coding=coding))
 
 
 def source_from(

@@ -162,9 +162,7 @@ class LinearRegression(_LeastSquares):
     """
 
     absorb: Any = None
-    # What has X's singular values, and whether it is centred.
-    _spectrum_: tuple[Moments | np.ndarray | None, bool] = field(init=False)
-    _results = (*MomentsRegressor._results, "rank_", "_spectrum_")
+    _results = (*MomentsRegressor._results, "rank_")
 
     summary = least_squares_summary
     fixed_effects_ = property(absorbing.fixed_effects)
@@ -206,7 +204,7 @@ class LinearRegression(_LeastSquares):
             attributes["intercept_"] = 0.0
         if fit.solution.rank is not None:
             attributes["rank_"] = fit.solution.rank
-        attributes["_spectrum_"] = (
+        attributes["spectrum"] = (
             (fit.root if fit.moments is None else fit.moments),
             self.fit_intercept,
         )
@@ -218,7 +216,7 @@ class LinearRegression(_LeastSquares):
         self._solve_pending()
         if "rank_" in self.__dict__:
             return self.__dict__["rank_"]
-        centred, running = self._spectrum_[1], self._running_
+        centred, running = self._fitted_.spectrum[1], self._fitted_.running
         if self.solver != "auto" or self.solution_.solver != "cg":
             raise AttributeError("rank_ is not known after solver='cg' or positive=True.")
         if running is None:
@@ -227,12 +225,12 @@ class LinearRegression(_LeastSquares):
                 "it before the model is stored, or set solver='cholesky'."
             )
         with serial_blas:
-            self._spectrum_ = (held := running.total(self.n_jobs)), centred
+            self._update_fit(spectrum=(held := running.total(self.n_jobs), centred))
             return factorise(held, Objective(fit_intercept=centred), self.n_jobs).rank
 
     @property
     def singular_(self) -> np.ndarray:
-        has_rank, (held, centred) = hasattr(self, "rank_"), self._spectrum_
+        has_rank, (held, centred) = hasattr(self, "rank_"), self._fitted_.spectrum
         if held is None or not has_rank:
             raise AttributeError("singular_ is not known after solver='cg' or positive=True.")
         with serial_blas:

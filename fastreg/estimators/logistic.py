@@ -35,7 +35,6 @@ class LogisticModel(LinearClassifier):
     dual: bool = False
     intercept_scaling: float = 1.0
     random_state: Any = None
-    _against_rest_ = False
     summary = likelihood_summary
 
     def _settings(self) -> tuple[float, int]:
@@ -87,21 +86,21 @@ class LogisticModel(LinearClassifier):
             "coef_": solution.coef.copy(),
             "intercept_": solution.intercept.copy(),
             "solution_": replace(solution, n_passes=source.n_passes),
-            "_against_rest_": self._is_against_rest(len(counts.classes)),
-            "_class_totals_": counts.weights,
+            "against_rest": self._is_against_rest(len(counts.classes)),
+            "class_totals": counts.weights,
             **summary_state,
         }
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> Any:
         """A column for each class, computed a block at a time. X may be a Source."""
-        rest = self._against_rest_
+        rest = self._fitted_.against_rest
         return self._margins(
             X, probabilities.one_against_rest if rest else probabilities.softmax, offset
         )
 
     def predict_log_proba(self, X: Any, *, offset: Any = None) -> Any:
         """The logarithm of `predict_proba`, which stays finite where that rounds to 0."""
-        if self._against_rest_:
+        if self._fitted_.against_rest:
             return self._margins(X, probabilities.log_one_against_rest, offset)
         return self._margins(X, probabilities.log_softmax, offset)
 

@@ -19,6 +19,7 @@ from fastreg.data.views.relabelled import holding_first_levels
 from fastreg.estimators import parameters as check
 from fastreg.estimators.classifier import winners
 from fastreg.estimators.declaring import with_parameters
+from fastreg.estimators.fitted import Fitted
 from fastreg.estimators.inputs import source_from
 from fastreg.estimators.logistic import LogisticModel
 from fastreg.estimators.routing import RoutesMetadata
@@ -135,7 +136,7 @@ class LogisticRegressionCV(LogisticModel, RoutesMetadata):
             source,
             **attributes,
             **self._in_legacy_layout(found, counts.classes) if legacy else found,
-            _search_=Search.of("C", SCORE, ratios, Cs, scores),
+            search=Search.of("C", SCORE, ratios, Cs, scores),
             Cs_=Cs,
             l1_ratios_=ratios,
         )
@@ -168,7 +169,7 @@ class LogisticRegressionCV(LogisticModel, RoutesMetadata):
                 likelihood = self.scoring == "neg_log_loss"
                 pairs = [(frozen(each.coef), frozen(each.intercept)) for each in fits.solutions]
                 return _scores_by_blocks(pairs, test, likelihood, against_rest)
-            shared = {"classes_": classes, "_against_rest_": against_rest}
+            shared = {"classes_": classes, "_fitted_": Fitted(against_rest=against_rest)}
             models = (
                 _LogisticCandidate(C=C, l1_ratio=r, coef_=s.coef, intercept_=s.intercept, **shared)
                 for (r, C), s in zip(product(ratios, Cs), fits.solutions, strict=True)
@@ -213,7 +214,7 @@ class LogisticRegressionCV(LogisticModel, RoutesMetadata):
         if source.device and self.scoring == "neg_log_loss":
             rows = with_class_numbers(self._test_source(source), self.classes_)
             return float(
-                _scores_by_blocks([self._coefficients()], rows, True, self._against_rest_)[0]
+                _scores_by_blocks([self._coefficients()], rows, True, self._fitted_.against_rest)[0]
             )
         source.require_host(f"scoring={self.scoring!r}", "Score the predictions yourself")
         targets = gathered(source.targets().recoded(np.asarray))

@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 
 from fastreg.estimators import inputs
+from fastreg.estimators.fitted import Fitted
 from fastreg.estimators.search import SCORE, Search
 
 
 def upgraded(state: dict[str, Any]) -> dict[str, Any]:
     """The parameters and attributes of a stored model, in the present layout."""
-    state = inputs.upgraded(state)
+    state = dict(inputs.upgraded(state))
+    fields = {name: state.pop(f"_{name}_") for name in Fitted._fields if f"_{name}_" in state}
+    fitted = state.get("_fitted_", Fitted())._replace(**fields)
     with suppress(ValueError):  # `set_params` has changed the grid since the fit
-        if "_search_" not in state and (search := _search_in(state)):
-            state = state | {"_search_": search}
-    return state
+        fitted = fitted._replace(search=fitted.search or _search_in(state))
+    return state | {"_fitted_": fitted} if fitted.set_fields() else state
 
 
 def _search_in(state: dict[str, Any]) -> Search | None:

@@ -13,6 +13,7 @@ from fastreg.data.source import Source
 from fastreg.data.views.relabelled import holding_first_levels
 from fastreg.estimators import parameters as check
 from fastreg.estimators.base import LinearRegressor, holds_levels
+from fastreg.estimators.fitted import parted
 from fastreg.estimators.inputs import further_data, set_coding, training_data
 from fastreg.estimators.per_feature import Columns, by_position
 from fastreg.solvers.statistics.measuring import moments_bytes
@@ -31,10 +32,6 @@ class Solved(NamedTuple):
 class MomentsRegressor(MultiOutputMixin, LinearRegressor):
     """`partial_fit` only gathers moments. The solve waits until a result is read."""
 
-    _running_: RunningMoments | None
-    _flat_target_: bool
-    _n_targets_: int
-    _unsolved_: dict[str, Any]  # the parameters at the last partial_fit, until it is solved
     _results: tuple[str, ...] = ("coef_", "intercept_", "solution_", "n_iter_")
 
     def _solver(self, data: Source | Moments) -> Callable[[Source | Moments, bool], Solved]:
@@ -64,36 +61,35 @@ class MomentsRegressor(MultiOutputMixin, LinearRegressor):
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add rows. The model then equals `fit` on all rows so far, however they were chunked."""
-        started = "_running_" in self.__dict__
+        started = (fitted := self._fitted_).n_targets is not None
         self._require_state("partial_fit")
         data = further_data(self, X, y, sample_weight)
         names = _parameter_names(self.__class__.__init__)
         parameters = {name: getattr(self, name) for name in names}
         # Checking the parameters again would be a quarter of the work on one row.
-        checked = self.__dict__.get("_unsolved_", {})
+        checked = fitted.unsolved
         if data.coding or not (checked and all(map(is_, checked.values(), parameters.values()))):
             self._solver(data)
         if started:
             self._require_continuable(data)
-        running = ((started and self._running_) or RunningMoments()).added(data)
+        running = (fitted.running or RunningMoments()).added(data)
         if not running.n_rows:
             raise ValueError("The first chunk has 0 sample(s). Start with at least one row.")
         if not started:
             self._replace_fit(data, **_stream_state(data, running))
         for name in self._results:
             self.__dict__.pop(name, None)
-        self._running_ = running
+        self._fitted_ = self._fitted_._replace(running=running, unsolved=parameters)
         set_coding(self, running.coding)
-        self._unsolved_ = parameters
         return self
 
     def _require_continuable(self, data: Source | Moments) -> None:
-        if data.n_targets != self._n_targets_:
+        if data.n_targets != self._fitted_.n_targets:
             raise ValueError(
-                f"y has {data.n_targets} targets, but earlier rows had {self._n_targets_}. "
+                f"y has {data.n_targets} targets, but earlier rows had {self._fitted_.n_targets}. "
                 "Give every chunk the same targets."
             )
-        if self._running_ is None:
+        if self._fitted_.running is None:
             raise ValueError(
                 "partial_fit cannot continue this model: its data was so wide that fit kept no "
                 "moments, and no rows are stored. Call partial_fit from the first chunk on, or fit "
@@ -101,31 +97,28 @@ class MomentsRegressor(MultiOutputMixin, LinearRegressor):
             )
 
     def _solve_pending(self) -> None:
-        if (parameters := self.__dict__.get("_unsolved_")) is None:
+        fitted = self._fitted_
+        if (parameters := fitted.unsolved) is None or (running := fitted.running) is None:
             return
-        assert self._running_ is not None
         # set_params since the last partial_fit must not change its result.
         model = type(self)(**parameters)
         if parameters.get("solver", "auto") in ("dual", "cg"):
             model.solver = "auto"
-        running = self._running_
         names = getattr(self, "feature_names_in_", None)  # rows that wait have none
         columns = Columns(self.n_features_in_, names, running.coding)
         model.__dict__.update(by_position(model, columns))
         if holds_levels(model, columns):
             running = running.holding_first_levels(check.flag(model, "fit_intercept"))
         data = running.data(self.n_jobs)
-        solved = model._solver(data)(data, self._flat_target_)
-        if running.coding is not None:
-            self._running_ = running
-            set_coding(self, running.coding)
-        self.__dict__.update(solved.attributes | self.__dict__)  # an assigned coef_ stays
-        self.__dict__.pop("_unsolved_", None)
+        results, fields = parted(model._solver(data)(data, fitted.flat_target).attributes)
+        self.__dict__.update(results | self.__dict__)  # an assigned coef_ stays
+        set_coding(self, running.coding)
+        self._update_fit(**fields, running=running, unsolved=None)
 
     if not TYPE_CHECKING:  # type checkers would take every misspelt attribute as valid
 
         def __getattr__(self, name):
-            if name in self._results and "_unsolved_" in self.__dict__:
+            if name in self._results and self._fitted_.unsolved is not None:
                 self._solve_pending()
             return object.__getattribute__(self, name)
 
@@ -147,4 +140,4 @@ def _is_small(source: Source) -> bool:
 
 
 def _stream_state(data: Source | Moments, running: RunningMoments | None) -> dict[str, Any]:
-    return {"_running_": running, "_flat_target_": data.flat_target, "_n_targets_": data.n_targets}
+    return {"running": running, "flat_target": data.flat_target, "n_targets": data.n_targets}

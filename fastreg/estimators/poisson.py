@@ -35,5 +35,5 @@ class PoissonRegressor(GlmRegressor):
         if not absorbing.absorbed_columns(self):
             return super().fit(X, y, sample_weight, offset=offset)
         source, fit = absorbing.fit_glm(self, X, y, sample_weight, offset)
-        attributes = {"family_": self._family(), "_penalised_": bool(self.alpha)}
+        attributes = {"family_": self._family(), "penalised": bool(self.alpha)}
         return self._replace_absorbed_fit(source, fit, offset=offset, **attributes)

@@ -2,7 +2,7 @@
 
 from dataclasses import field
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import scipy.sparse as sp
@@ -67,12 +67,15 @@ class PolynomialFeatures(TransformerMixin, Estimator):
     include_bias: bool = True
     order: str = "C"
     lazy: bool = False
-    _terms_: Monomials = field(init=False)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64"] if self.lazy else ["float64", "float32"]
         return tags
+
+    @property
+    def _terms(self) -> Monomials:
+        return cast(Monomials, self._fitted_.terms)
 
     def _degrees(self) -> tuple[int, int]:
         pair: Any = (0, self.degree) if isinstance(self.degree, Integral) else self.degree
@@ -107,7 +110,7 @@ class PolynomialFeatures(TransformerMixin, Estimator):
                 raise ValueError(NO_ROWS)
             if source is not X:
                 _check_first_rows(source)
-        return self._replace_fit(source, _terms_=terms, n_output_features_=terms.width)
+        return self._replace_fit(source, terms=terms, n_output_features_=terms.width)
 
     def transform(self, X: Any) -> Any:
         """The expanded rows: an array, a sparse matrix for a sparse X, or a view if `lazy`.
@@ -119,32 +122,32 @@ class PolynomialFeatures(TransformerMixin, Estimator):
         require_known_columns(self, source)
         if source is X:
             return PolynomialSource(
-                source.with_fill_values(inputs_of(self).fill_values), self._terms_
+                source.with_fill_values(inputs_of(self).fill_values), self._terms
             )
         if is_dask(X):
             return self._of_dask(X, source)
         source = source.with_fill_values(inputs_of(self).fill_values)
         dtype = _check_first_rows(source)
         if self.lazy:
-            return PolynomialView(PolynomialSource(source, self._terms_))
+            return PolynomialView(PolynomialSource(source, self._terms))
         if source.n_rows == 0:
             raise ValueError(NO_ROWS)
         if not source.is_sparse:
-            return expand_dense(source, self._terms_, dtype, self.order)
-        out = expand_sparse(source, self._terms_, dtype)
+            return expand_dense(source, self._terms, dtype, self.order)
+        out = expand_sparse(source, self._terms, dtype)
         out = sp.csr_matrix(out) if sp.isspmatrix(X) else out
         return out.tocsc() if getattr(X, "format", None) == "csc" else out
 
     def _of_dask(self, X: Any, source: Source) -> Any:
-        most = rows_in_partition(source, self._terms_)
+        most = rows_in_partition(source, self._terms)
         if hasattr(X, "chunks") and not source.is_sparse and max(X.chunks[0]) > most:
             source = as_source(X.rechunk({0: most}, method="tasks"))
-        return expand_partitions(source, self._terms_)
+        return expand_partitions(source, self._terms)
 
     @property
     def powers_(self) -> np.ndarray:
         check_is_fitted(self)
-        return self._terms_.powers()
+        return self._terms.powers()
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Names such as "x0^2 x1", from `input_features` or else the names seen in `fit`."""
@@ -152,7 +155,7 @@ class PolynomialFeatures(TransformerMixin, Estimator):
         known = getattr(self, "feature_names_in_", None)
         if input_features is None:
             unnamed = [f"x{j}" for j in range(self.n_features_in_)]
-            return self._terms_.names(unnamed if known is None else known)
+            return self._terms.names(unnamed if known is None else known)
         names = np.asarray(input_features, object)
         if known is not None and not np.array_equal(known, names):
             raise ValueError("input_features is not equal to feature_names_in_. Leave it out.")
@@ -161,4 +164,4 @@ class PolynomialFeatures(TransformerMixin, Estimator):
                 "input_features should have length equal to number of features "
                 f"({self.n_features_in_}), got {names.size}."
             )
-        return self._terms_.names(names)
+        return self._terms.names(names)

@@ -119,7 +119,7 @@ class RidgeCV(MultiOutputMixin, LinearRegressor, RoutesMetadata):
             intercept_=final.intercept_,
             solution_=replace(final.solution_, n_passes=source.n_passes),
             alpha_=alpha,
-            _search_=Search.of("alpha", measure, 0.0, alphas, sign * search.by_fold),
+            search=Search.of("alpha", measure, 0.0, alphas, sign * search.by_fold),
             best_score_=np.fmax.reduce(search.scores, axis=-1),
             **{} if search.cv_results is None else {"cv_results_": search.cv_results},
         )

@@ -26,4 +26,4 @@ class Search(NamedTuple):
 
 def search_of(model: Any) -> Search | None:
     """The record of a model's cross-validation, if it has one."""
-    return getattr(model, "_search_", None)
+    return model._fitted_.search if hasattr(model, "_fitted_") else None

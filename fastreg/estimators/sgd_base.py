@@ -14,7 +14,7 @@ from fastreg.data.block import UNWEIGHTED, Block, frozen
 from fastreg.data.source import Source
 from fastreg.data.views.shuffling import hold_out
 from fastreg.estimators import parameters as check
-from fastreg.estimators.base import dense
+from fastreg.estimators.base import LinearModel, dense, densify, sparsify
 from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.inputs import (
     further_data,
@@ -23,7 +23,6 @@ from fastreg.estimators.inputs import (
     validation_source,
     with_one_target,
 )
-from fastreg.estimators.sparsify import Sparsifiable
 from fastreg.kernels.sgd.state import N_SCALARS
 from fastreg.messages import IN_PYTHON
 from fastreg.solvers.objective import Objective
@@ -57,7 +56,7 @@ def _shortfall(solution: Solution, plan: Plan) -> str:
 
 
 @with_parameters
-class SGDModel(Sparsifiable):
+class SGDModel(LinearModel):
     penalty: str | None = "l2"
     alpha: float = 1e-4
     l1_ratio: float = 0.15
@@ -78,9 +77,10 @@ class SGDModel(Sparsifiable):
     verbose: int = 0
     standardize: bool = field(default=False, init=False)
     penalty_factor: Any = field(default=None, init=False)
-    _progress_: Progress = field(init=False)
     _losses: ClassVar[Collection[str]]
     _usual_schedule: ClassVar[tuple[str, float]]  # scikit-learn's learning_rate and power_t
+
+    sparsify, densify = sparsify, densify
 
     def _plan(self) -> Plan:
         values = _planned_values(self)
@@ -146,8 +146,12 @@ class SGDModel(Sparsifiable):
             "solution_": solution,
             "n_iter_": solution.n_iter,
             "t_": progress.steps + 1.0,
-            "_progress_": progress,
         }
+
+    def _carry_on(self, solution: Solution, progress: Progress) -> Self:
+        self.__dict__.update(self._results(solution, progress))
+        self._fitted_ = self._fitted_._replace(progress=progress)
+        return self
 
     def _shaped(self, coef: np.ndarray) -> np.ndarray:
         return coef
@@ -186,9 +190,9 @@ class SGDModel(Sparsifiable):
     ) -> Self:
         baseline, seed, training = 0.0, check.seed(self), source
         if self.warm_start and hasattr(self, "coef_"):
-            if coef is None and self._is_untouched():
+            if coef is None and (last := self._fitted_.progress) and self._is_untouched():
                 # So that a slow divergence shows across many fits.
-                baseline = self._progress_.baseline
+                baseline = last.baseline
             coef = self.coef_ if coef is None else coef
             intercept = self.intercept_ if intercept is None else intercept
         initial = self._initial((n_outputs, source.n_features), coef, intercept)
@@ -202,7 +206,9 @@ class SGDModel(Sparsifiable):
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         if validation is not None:
             attributes["best_epoch_"] = best_epoch
-        return self._replace_fit(source, **self._results(solution, progress), **attributes)
+        return self._replace_fit(
+            source, **self._results(solution, progress), progress=progress, **attributes
+        )
 
     def _validation_source(self, source: Source, X: Any, y: Any, weight: Any) -> Source | None:
         if X is None and y is None and weight is None:
@@ -223,7 +229,7 @@ class SGDModel(Sparsifiable):
 
     def _is_untouched(self) -> bool:
         """Whether `coef_` and `intercept_` are as the last fit left them."""
-        if "_progress_" not in self.__dict__:
+        if self._fitted_.progress is None:
             return False
         last = self.solution_
         return (
@@ -239,13 +245,12 @@ class SGDModel(Sparsifiable):
 
     def _partial_fit_plain(self, X: np.ndarray, y: np.ndarray, n_outputs: int) -> Self:
         """For a few rows that a model `takes_plainly`, with finite numbers for y."""
-        plan, progress = self._plan(), self.__dict__.get("_progress_")
+        plan, progress = self._plan(), self._fitted_.progress
         online = len(X) == 1 and plan.online and not self.early_stopping
         if online and progress and progress.carries_on_under(plan) and self._is_untouched():
             done = continue_on_row(frozen(X), y.item(), plan, progress, n_outputs)
             if done:  # if not, the long way says why
-                self.__dict__.update(self._results(*done))
-                return self
+                return self._carry_on(*done)
         block = Block(frozen(X), frozen(y[:, None], np.float64), UNWEIGHTED, 0, range(len(X)))
         return self._partial_fit(block, n_outputs)
 
@@ -254,7 +259,7 @@ class SGDModel(Sparsifiable):
         self._require_state("partial_fit")
         plan = self._plan()
         self._refuse_early_stopping()
-        progress = self.__dict__.get("_progress_")
+        progress = self._fitted_.progress
         begun, model = progress is not None, None
         known, coding = inputs_of(self).coding, getattr(data, "coding", None)
         if progress is None:
@@ -270,7 +275,7 @@ class SGDModel(Sparsifiable):
         done = continue_sgd(data, plan, progress, model) if data.n_rows != 0 else None
         if begun:
             if done:
-                self.__dict__.update(self._results(*done) | attributes)
+                self._carry_on(*done).__dict__.update(attributes)
                 set_coding(self, coding if known and coding else known)
             return self
         if done is None:
@@ -278,4 +283,4 @@ class SGDModel(Sparsifiable):
                 "The first chunk has 0 sample(s), or a weight of zero for all. Start with a row."
             )
         assert isinstance(data, Source)
-        return self._replace_fit(data, **self._results(*done), **attributes)
+        return self._replace_fit(data, **self._results(*done), progress=done[1], **attributes)

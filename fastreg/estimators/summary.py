@@ -151,7 +151,7 @@ def _summary_rows(
     beside = {role: given for role, given in labels.items() if role not in columns}
     source = clusters.with_labels(X, y, weight, beside)
     # Under absorb, a row without weight may have a level that the fit has dropped.
-    source = new_source(model, source, offset=offset, ignore_unknown="_effects_" in vars(model))
+    source = new_source(model, source, offset=offset, ignore_unknown=effects_of(model) is not None)
     source.require_host(f"A summary with cov={cov!r}", "Use cov='classical'")
     if source.n_targets != len(model.solution_.coef):
         raise ValueError(
@@ -199,13 +199,13 @@ def least_squares_summary(
         return _absorbed_least_squares(model, level, names, target, cov, given)
     if model.positive:
         raise _no_summary(model, "t tests do not hold under positive=True. Fit without it.")
-    if model._running_ is None:
+    if model._fitted_.running is None:
         reason = "it kept no Gram matrix. It needs more rows than features, and solver='svd'."
         raise _no_summary(model, reason)
-    target, centred = _summary_target(model, target), bool(model._spectrum_[1])
+    target, centred = _summary_target(model, target), bool(model._fitted_.spectrum[1])
     heading, terms = _summary_heading(model, level), _summary_terms(model, names, target, centred)
     rows = _summary_rows(model, cov, COVARIANCES, X, y, sample_weight, offset, cluster)
-    moments = model._running_.total(model.n_jobs)
+    moments = model._fitted_.running.total(model.n_jobs)
     bread, n = Bread(moments, centred), moments.weight
     _require_freedom(model, n, rank := bread.rank)
     # X may hold a constant of its own: a column of ones, or the dummies of every level.
@@ -250,7 +250,7 @@ def likelihood_state(
     found: Any = None, None
     if loss is not None and not penalised:
         found = measure_likelihood(source, loss, solution, objective.fit_intercept, model.tol)
-    return {"_penalised_": penalised, "_information_": found[0], "_likelihood_": found[1]}
+    return {"penalised": penalised, "information": found[0], "likelihood": found[1]}
 
 
 def _summary_loss(model: Any) -> Loss:
@@ -269,10 +269,13 @@ def _summary_loss(model: Any) -> Loss:
 
 
 def _summary_likelihood(model: Any) -> Likelihood:
-    if "_likelihood_" in model.__dict__:
-        return model._likelihood_
-    n, loss = float(model._class_totals_.sum()), model.solution_.objective  # from version 0.1
-    null = null_deviance_of_classes(model._class_totals_)
+    if model._fitted_.likelihood is not None:
+        return model._fitted_.likelihood
+    n, loss = (
+        float(model._fitted_.class_totals.sum()),
+        model.solution_.objective,
+    )  # from version 0.1
+    null = null_deviance_of_classes(model._fitted_.class_totals)
     return Likelihood(bool(model.fit_intercept), n, n, 2 * loss, null, -loss)
 
 
@@ -280,7 +283,7 @@ def _summary_targets(model: Any, rows: Source) -> Source:
     """Class numbers and class weights. Only "balanced" ones take a pass over y."""
     if not hasattr(model, "classes_"):
         return rows
-    totals = model._class_totals_
+    totals = model._fitted_.class_totals
     if isinstance(model.class_weight, str):
         totals = count_classes(rows).weights
     return with_class_numbers(rows, model.classes_, model._class_factors(model.classes_, totals))
@@ -309,7 +312,7 @@ def likelihood_summary(
     given = X, y, sample_weight, offset, cluster
     if effects_of(model) is not None:
         return _absorbed_poisson(model, level, names, None, cov, given)
-    if model._penalised_:
+    if model._fitted_.penalised:
         plain = "`alpha=0` and no bounds"
         if hasattr(model, "classes_"):
             plain = "`C=np.inf`, which means no penalty"
@@ -319,7 +322,7 @@ def likelihood_summary(
             f"and p-values would be wrong. Fit with {plain}.",
         )
     loss = _summary_loss(model)
-    if model._information_ is None:
+    if model._fitted_.information is None:
         raise _no_summary(
             model,
             "there is no Hessian at a maximum of the likelihood. The outcomes are separable, "
@@ -329,7 +332,7 @@ def likelihood_summary(
     centred = found.fit_intercept
     heading, terms = _summary_heading(model, level), _summary_terms(model, names, 0, centred)
     rows = _summary_rows(model, cov, WITHOUT_LEVERAGE, *given)
-    bread = Bread(model._information_, centred)
+    bread = Bread(model._fitted_.information, centred)
     if rows is not None or found.dispersion != 1:
         _require_freedom(model, found.n_observations, bread.rank)
     errors: np.ndarray | Robust = bread.inverse * found.dispersion
@@ -381,7 +384,7 @@ def _within_fields(
 
     `given` holds the arguments X, y, sample_weight, offset and cluster.
     """
-    panel, demeaning, n = panel_of(model), model._demeaning_, fit.weight
+    panel, demeaning, n = panel_of(model), model._fitted_.demeaning, fit.weight
     if not len(fit.coef):
         raise _no_summary(model, "every column is absorbed. Read fixed_effects_.")
     heading, terms = _summary_heading(model, level), _summary_terms(model, names, target, False)
@@ -396,7 +399,7 @@ def _within_fields(
         errors = sandwich(within.of_targets(np.array([target])), fit, bread, cov)
         columns = vars(model).get("feature_names_in_"), model.n_features_in_
         named = clusters.among_features(clusters.listed_clusters(given[-1]), *columns).values()
-        same = [factor for factor, j in enumerate(model._effects_.columns) if j in named]
+        same = [factor for factor, j in enumerate(model._fitted_.effects.columns) if j in named]
         nested = nested_factors(rows, panel, demeaning.counted, same)
     fields = coefficient_fields(
         **terms,
@@ -410,10 +413,13 @@ def _within_fields(
 
 
 def _absorbed_note(model: Any, panel: Panel, nested: frozenset[int]) -> str:
+    counted = model._fitted_.demeaning.counted
     factors = {
-        j: f"{factor_names(model)[factor]!r} ({model._demeaning_.counted[span].sum():,} levels"
+        j: f"{factor_names(model)[factor]!r} ({counted[span].sum():,} levels"
         + (", nested in the clusters)" if factor in nested else ")")
-        for factor, (j, span) in enumerate(zip(model._effects_.columns, panel.spans, strict=True))
+        for factor, (j, span) in enumerate(
+            zip(model._fitted_.effects.columns, panel.spans, strict=True)
+        )
     }
     listed = ", ".join(factors[j] for j in sorted(factors))
     return f"Absorbed: {listed}. A column that they explain is undetermined."
@@ -422,7 +428,7 @@ def _absorbed_note(model: Any, panel: Panel, nested: frozenset[int]) -> str:
 def _absorbed_least_squares(
     model: Any, level: float, names: Any, target: int | None, cov: str, given: tuple[Any, ...]
 ) -> Summary:
-    target, demeaning = _summary_target(model, target), model._demeaning_
+    target, demeaning = _summary_target(model, target), model._fitted_.demeaning
     n, residual = demeaning.n_observations, model.solution_.objectives[target]
     fit = Fit(model.solution_.coef[target], 0.0, n, residual)
     fields, rank = _within_fields(model, level, names, target, fit, cov, given)
@@ -446,11 +452,11 @@ def _absorbed_least_squares(
 def _absorbed_poisson(
     model: Any, level: float, names: Any, target: int | None, cov: str, given: tuple[Any, ...]
 ) -> Summary:
-    if model._penalised_:
+    if model._fitted_.penalised:
         raise _no_summary(model, "a penalty would make the errors wrong. Fit with `alpha=0`.")
     if model.solution_.status not in (Status.CONVERGED, Status.SEPARATED):
         raise _no_summary(model, f"the fit {model.solution_.explain()}")
-    demeaning = model._demeaning_
+    demeaning = model._fitted_.demeaning
     value, null = float(demeaning.value[0]), float(demeaning.null_value[0])
     fit = Fit(model.solution_.coef[0], 0.0, demeaning.n_observations, value, model.family_)
     fields, rank = _within_fields(model, level, names, 0, fit, cov, given)

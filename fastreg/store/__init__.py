@@ -1,7 +1,7 @@
 """`save` and `load`: models as .npz files that hold data and no code.
 
-`kinds` lists what a file may hold, `encoding` turns that into JSON and arrays and back, and
-`checks` makes sure that the parts fit together, since kernels trust every shape. The format is in
+`kinds` and `records` list what a file may hold, and `encoding` turns that into JSON and arrays and
+back. Each field is checked as it is loaded, since kernels trust every shape. The format is in
 docs/saving.md, and every later release must read it.
 """
 

@@ -15,9 +15,11 @@ from sklearn.pipeline import Pipeline
 
 import fastreg
 from fastreg.catalogue import ESTIMATORS
+from fastreg.estimators.fitted import Fitted, is_result
 from fastreg.estimators.migrations import upgraded
 from fastreg.store import checks
-from fastreg.store.records import RECORDS, Record
+from fastreg.store.records import FITTED, RECORDS, Record, check_estimator
+from fastreg.store.shapes import expect
 
 Fields = dict[str, Any]
 
@@ -27,28 +29,8 @@ SPLITTERS = (
     *("RepeatedKFold", "RepeatedStratifiedKFold"),
     *("LeaveOneOut", "LeavePOut", "LeaveOneGroupOut", "LeavePGroupsOut"),
 )
-# An estimator's private attributes, and their names in a file.
-STATE = {
-    "_running_": "running_moments",
-    "_flat_target_": "flat_target",
-    "_n_targets_": "n_targets",
-    "_unsolved_": "unsolved",
-    "_spectrum_": "spectrum",
-    "_progress_": "progress",
-    "_against_rest_": "against_rest",
-    "_penalised_": "penalised",
-    "_class_totals_": "class_totals",
-    "_information_": "information",
-    "_likelihood_": "likelihood",
-    "_coding_": "coding",  # until 0.2
-    "_inputs_": "inputs",
-    "_effects_": "effects",
-    "_demeaning_": "demeaning",
-    "_group_moments_": "group_moments",
-    "_search_": "search",
-    "_terms_": "terms",
-    "_sklearn_output_config": "output",
-}
+# An estimator's other private attributes, by their names in a file. Only 0.2 wrote "coding".
+_PRIVATE = {"output": "_sklearn_output_config", "coding": "_coding_"}
 _BIT_GENERATORS = {"PCG64": np.random.PCG64, "MT19937": np.random.MT19937}
 
 
@@ -82,29 +64,34 @@ def _record(record: Record, fields: Fields) -> Any:
     return built
 
 
-def _is_result(name: str) -> bool:
-    return name.endswith("_") and not name.startswith("_")
-
-
 def _estimator_fields(model: Any) -> Fields:
     """Parameters, results such as `coef_`, and state. Reading `vars` solves nothing early."""
-    fitted = {name: v for name, v in vars(model).items() if name.endswith("_") or name in STATE}
-    return model.get_params(deep=False) | {STATE.get(name, name): v for name, v in fitted.items()}
+    own, state = vars(model), model._fitted_.set_fields()
+    return (
+        model.get_params(deep=False)
+        | {name: value for name, value in own.items() if is_result(name)}
+        | {stored: own[name] for stored, name in _PRIVATE.items() if name in own}
+        | {stored: state[name] for stored, name in FITTED.attributes.items() if name in state}
+    )
 
 
 def _estimator(cls: type, fields: Fields) -> Any:
-    fitted = {name: fields.pop(name) for name in list(fields) if _is_result(name)}
-    fitted |= {name: fields.pop(stored) for name, stored in STATE.items() if stored in fields}
+    def taken(names: dict[str, str]) -> Fields:
+        return {name: fields.pop(stored) for stored, name in names.items() if stored in fields}
+
+    attributes = taken({name: name for name in fields if is_result(name)} | _PRIVATE)
+    if state := taken(FITTED.attributes):
+        attributes["_fitted_"] = Fitted(**state)
     model = _constructed(cls, fields)
-    vars(model).update(upgraded(fields | fitted))
-    checks.estimator(model)
+    vars(model).update(upgraded(fields | attributes))
+    check_estimator(model)
     return model
 
 
 def _pipeline(fields: Fields) -> Pipeline:
     for _, step in fields["steps"]:
         known = step in (None, "passthrough") or type(step).__name__ in ESTIMATORS
-        checks.expect(known, "a step of the Pipeline is not a fastreg estimator")
+        expect(known, "a step of the Pipeline is not a fastreg estimator")
     return Pipeline(fields["steps"])
 
 
@@ -115,8 +102,8 @@ def _splitter_fields(splitter: Any) -> Fields:
 
 def _bit_generator(state: Fields) -> Any:
     name = state["bit_generator"]
-    checks.expect(name in _BIT_GENERATORS, f"random_state uses {name}, not PCG64 or MT19937")
-    checks.expect(0 <= state["state"].get("pos", 0) <= 624, "random_state is out of range")
+    expect(name in _BIT_GENERATORS, f"random_state uses {name}, not PCG64 or MT19937")
+    expect(0 <= state["state"].get("pos", 0) <= 624, "random_state is out of range")
     generator = _BIT_GENERATORS[name]()
     generator.state = state
     return generator

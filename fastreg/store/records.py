@@ -1,21 +1,24 @@
-"""The records that a file may hold, field by field. These names are the format.
+"""Every field that a file may hold: its name there, its shape, and whether `predict` needs it.
 
-A stored name never changes: if its attribute is renamed, write `stored:attribute`. A new field
-needs a default, since earlier files lack it.
+These names are the format. A stored name never changes: if its attribute is renamed, give the old
+one as `stored`. A new field needs a default, since earlier files lack it.
 """
 
-from typing import NamedTuple
+from inspect import signature
+from types import FunctionType
+from typing import Any, NamedTuple
 
 from fastreg.data.block import Block
 from fastreg.data.design.coding import Coding
 from fastreg.data.design.levels import Levels
 from fastreg.data.views.monomials import Monomials
+from fastreg.estimators.fitted import Fitted
 from fastreg.estimators.inputs import Inputs
 from fastreg.estimators.search import Search
 from fastreg.inference.likelihood import Likelihood
 from fastreg.inference.separation import Separation
 from fastreg.kernels.rows import Csr
-from fastreg.kernels.sgd.state import Rule
+from fastreg.kernels.sgd.state import N_SCALARS, Rule
 from fastreg.solvers import Moments, Solution
 from fastreg.solvers.absorb.effects import Demeaning, Effects
 from fastreg.solvers.losses import Binomial, NegativeBinomial, Tweedie
@@ -23,54 +26,152 @@ from fastreg.solvers.sgd.progress import Progress
 from fastreg.solvers.small_fits.group_moments import GroupMoments
 from fastreg.solvers.statistics.column_stats import ColumnStats
 from fastreg.solvers.statistics.running_moments import RunningMoments
+from fastreg.store import checks
+from fastreg.store.shapes import Check, Sizes, array, count, equal_to, expect_type, moments_of
 
 
-class Record(NamedTuple):
-    type: type
-    fields: str
+class Field(NamedTuple):
+    holds: Any = object  # a type, which may be another record's, or a Check
+    stored: str | None = None  # its name in a file, if that is not the attribute's
+    predicts: bool = False  # whether a model keeps it under `state=False`
 
-    @property
-    def attributes(self) -> dict[str, str]:
-        """The attribute that each stored name stands for."""
-        return {field.split(":")[0]: field.split(":")[-1] for field in self.fields.split()}
 
+class Record:
+    """A class and its fields. Those that are `plain` reach no kernel, or are seen to by `check`."""
+
+    def __init__(self, cls: type, plain: str = "", check: Check | None = None, **fields: Any):
+        self.type, self.check = cls, check
+        self.fields = dict.fromkeys(plain.split(), Field()) | {
+            name: own if isinstance(own, Field) else Field(own) for name, own in fields.items()
+        }
+        # The attribute that each stored name stands for.
+        self.attributes = {own.stored or name: name for name, own in self.fields.items()}
+        parameters = signature(cls).parameters.values()
+        self.optional = {p.name for p in parameters if p.default is None}
+
+
+# An estimator's file has these among its own fields, beside its parameters and its results.
+FITTED = Record(
+    Fitted,
+    "flat_target unsolved penalised class_totals",
+    inputs=Field(Inputs, predicts=True),
+    effects=Field(Effects, predicts=True),
+    against_rest=Field(predicts=True),
+    terms=Field(Monomials, predicts=True),
+    n_targets=equal_to("k"),
+    running=Field(RunningMoments, stored="running_moments"),
+    progress=Progress,
+    group_moments=GroupMoments,
+    spectrum=checks.spectrum,
+    information=moments_of("p"),
+    likelihood=Likelihood,
+    demeaning=Demeaning,
+    search=Search,
+)
+# The results that `state=False` leaves out. They grow with the rows, the folds or the candidates.
+LONG_RESULTS = (
+    *("alphas_", "Cs_", "l1_ratios_", "cv_results_", "scores_", "outliers_", "mse_path_"),
+    *("deviance_path_", "train_deviance_path_", "coef_path_", "coefs_paths_", "intercept_path_"),
+)
 
 RECORDS = {
     "Moments": Record(
         Moments,
-        "n_rows n_features twofold_weight twofold_mean twofold_cross sharp:refined feature_names "
-        "flat_target coding",
+        "n_rows n_features twofold_weight twofold_mean twofold_cross feature_names flat_target "
+        "coding",
+        refined=Field(stored="sharp"),
     ),
     "Inputs": Record(Inputs, "coding fill_values offset"),
     "Coding": Record(Coding, "n_columns column_names levels held ignore_unknown"),
     "Levels": Record(Levels, "labels declared blank"),
-    "Effects": Record(Effects, "columns values"),
+    "Effects": Record(Effects, "columns", values=array("k", "levels")),
     "Demeaning": Record(
         Demeaning,
-        "shift effects moments noise counted n_sets n_observations null_value value saturated",
+        "n_observations saturated",
+        shift=array("p+k"),
+        effects=array("levels+1", "p+k"),
+        moments=moments_of("p", "k"),
+        noise=array("p"),
+        counted=array("levels", dtype=bool),
+        n_sets=count(),
+        null_value=array("k"),
+        value=array("k"),
     ),
     "Solution": Record(
         Solution,
-        "coef intercept solver objectives gap gap_is_bound converged n_iter n_passes rank history "
-        "shortfall separating",
+        "solver objectives gap gap_is_bound converged n_iter n_passes rank history shortfall "
+        "separating",
+        coef=array("k", "p"),
+        intercept=array("k"),
     ),
-    "RunningMoments": Record(RunningMoments, "moments waiting n_waiting coding optional"),
+    "RunningMoments": Record(
+        RunningMoments, "moments waiting n_waiting coding optional", checks.running
+    ),
     # Only files of 0.1 and 0.2 hold rows.
     "Block": Record(Block, "X y weight start origin extras names"),
     "Csr": Record(Csr, "data indices indptr shape"),
-    "Progress": Record(Progress, "table clock:scalars rule stats seed calm:baseline warm"),
+    "Progress": Record(
+        Progress,
+        "table warm",
+        checks.progress,
+        scalars=Field(array(N_SCALARS), stored="clock"),
+        rule=Rule,
+        stats=ColumnStats | None,
+        seed=count(),
+        baseline=Field(stored="calm"),
+    ),
     "DescentRule": Record(Rule, "loss epsilon l1 l2 tuned average_from on_labels smoothing"),
-    "ColumnStats": Record(ColumnStats, "n_rows weight mean variance full"),
-    "GroupMoments": Record(GroupMoments, "labels packed n_features"),
+    "ColumnStats": Record(
+        ColumnStats,
+        "weight",
+        n_rows=count(),
+        mean=array("p+1"),
+        variance=array("p+1"),
+        full=array("p+1", dtype=bool),
+    ),
+    "GroupMoments": Record(
+        GroupMoments, "labels", packed=array("groups", "cells", 2), n_features=equal_to("p")
+    ),
     "Tweedie": Record(Tweedie, "power link"),
     "Binomial": Record(Binomial, "link"),
     "NegativeBinomial": Record(NegativeBinomial, "theta link"),
     "Likelihood": Record(
         Likelihood,
-        "fit_intercept weight n_observations deviance null_deviance log_likelihood dispersion "
-        "trials separation n_separated",
+        "weight n_observations deviance null_deviance log_likelihood dispersion trials n_separated",
+        fit_intercept=bool,
+        separation=Separation,
     ),
-    "Separation": Record(Separation, "information most_variance"),
-    "Search": Record(Search, "parameter measure l1_ratios strengths values"),
-    "Monomials": Record(Monomials, "n_features lowest highest distinct bias"),
+    "Separation": Record(Separation, "most_variance", information=moments_of("p", 0)),
+    "Search": Record(Search, "parameter measure l1_ratios strengths values", checks.search),
+    "Monomials": Record(
+        Monomials,
+        check=checks.terms,
+        n_features=equal_to("p"),
+        lowest=count(1),
+        highest=count(),
+        distinct=bool,
+        bias=bool,
+    ),
 }
+_BY_TYPE = {record.type: record for record in (FITTED, *RECORDS.values())}
+
+
+def _check(value: Any, holds: Any, name: str, sizes: Sizes) -> None:
+    if isinstance(holds, FunctionType):
+        return holds(value, name, sizes)
+    expect_type(value, holds, name)
+    if holds is object or (record := _BY_TYPE.get(type(value))) is None:
+        return
+    for attribute, field in record.fields.items():
+        if (own := getattr(value, attribute)) is not None or attribute not in record.optional:
+            _check(own, field.holds, f"{name}.{attribute}", sizes)
+    if record.check is not None:
+        record.check(value, name, sizes)
+
+
+def check_estimator(model: Any) -> None:
+    """Raise ValueError unless every field of the model has the shape that the others imply."""
+    if any(name.endswith("_") for name in vars(model)):  # `fit` checks the parameters
+        sizes = checks.sizes_of(model)
+        _check(vars(model).get("solution_"), Solution | None, "solution_", sizes)
+        _check(model._fitted_, Fitted, "model", sizes)

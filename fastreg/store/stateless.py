@@ -8,15 +8,9 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from fastreg.estimators.base import Estimator
+from fastreg.estimators.fitted import Fitted, is_result
 from fastreg.solvers import Moments
-
-# Every other private attribute serves `partial_fit` or `summary`.
-_PRIVATE_NEEDS = "_inputs_", "_effects_", "_terms_", "_against_rest_", "_sklearn_output_config"
-# Results that grow with the rows, the folds or the steps of a fit.
-_RECORDS = (
-    *("alphas_", "Cs_", "l1_ratios_", "cv_results_", "scores_", "outliers_", "mse_path_"),
-    *("deviance_path_", "train_deviance_path_", "coef_path_", "coefs_paths_", "intercept_path_"),
-)
+from fastreg.store.records import FITTED, LONG_RESULTS
 
 
 def without_state(model: Any) -> Any:
@@ -30,9 +24,11 @@ def without_state(model: Any) -> Any:
     is_linear = hasattr(model, "coef_")  # asking solves what `partial_fit` has gathered
     bare = clone(model)
     for name, value in vars(model).items():
-        is_result = name.endswith("_") and not name.startswith("_")
-        if name in _PRIVATE_NEEDS or (is_result and name not in _RECORDS):
+        if (is_result(name) and name not in LONG_RESULTS) or name == "_sklearn_output_config":
             vars(bare)[name] = value
+    state = model._fitted_.set_fields()
+    if needed := {name: own for name, own in state.items() if FITTED.fields[name].predicts}:
+        bare._fitted_ = Fitted(**needed)
     if np.ndim(getattr(bare, "n_iter_", 0)) > 1:  # a count for each fold and candidate
         del bare.n_iter_
     if np.ndim(getattr(bare, "precompute", False)):  # sums of the rows, which no fit uses

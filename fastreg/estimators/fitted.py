@@ -1,0 +1,68 @@
+"""Fitted: all that a model keeps from its fit, beside public attributes such as `coef_`."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg.data.views.monomials import Monomials
+from fastreg.estimators.inputs import Inputs
+from fastreg.estimators.search import Search
+from fastreg.inference.likelihood import Likelihood
+from fastreg.solvers.absorb.effects import Demeaning, Effects
+from fastreg.solvers.sgd.progress import Progress
+from fastreg.solvers.small_fits.group_moments import GroupMoments
+from fastreg.solvers.statistics.moments import Moments
+from fastreg.solvers.statistics.running_moments import RunningMoments
+
+
+class Fitted(NamedTuple):
+    """A model's `_fitted_`. A fit sets the fields of its kind, and `store.records` lists each."""
+
+    # For `predict` and `transform`
+    inputs: Inputs = Inputs()
+    effects: Effects | None = None  # of absorbed columns
+    against_rest: bool = False  # whether each class was fitted against the rest
+    terms: Monomials | None = None
+
+    # For `partial_fit`
+    n_targets: int | None = None  # of a model that is solved from Moments
+    flat_target: bool = False
+    running: RunningMoments | None = None
+    unsolved: dict[str, Any] | None = None  # the parameters at the last call, until it is solved
+    progress: Progress | None = None
+    group_moments: GroupMoments | None = None
+
+    # For `summary`, `singular_` and plots
+    spectrum: tuple[Moments | np.ndarray | None, bool] = None, False  # of X; whether it is centred
+    penalised: bool = False  # or bounded
+    information: Moments | None = None  # of X, weighted by the expected curvature at the optimum
+    likelihood: Likelihood | None = None
+    class_totals: np.ndarray | None = None  # the weight of each class
+    demeaning: Demeaning | None = None
+    search: Search | None = None
+
+    def set_fields(self) -> dict[str, Any]:
+        """The fields that do not have their defaults."""
+        defaults = self._field_defaults
+        return {name: own for name, own in self._asdict().items() if own is not defaults[name]}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_fields, (self.set_fields(),)  # by name, so that their order may change
+
+
+def _from_fields(fields: dict[str, Any]) -> Fitted:
+    return Fitted(**fields)
+
+
+def is_result(name: str) -> bool:
+    """Whether it names a public attribute that a fit sets, such as `coef_`."""
+    return name.endswith("_") and not name.startswith("_")
+
+
+def parted(attributes: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The results, and the rest, which are fields of Fitted."""
+    results: dict[str, Any] = {}
+    fields: dict[str, Any] = {}
+    for name, value in attributes.items():
+        (results if is_result(name) else fields)[name] = value
+    return results, fields
