@@ -1,11 +1,14 @@
 """The functional API: every solver reaches the same minimum of an Objective as SciPy does."""
 
+from dataclasses import fields
+
 import numpy as np
 import pytest
 from scipy.optimize import minimize
 
 from fastreg import solvers
 from fastreg.solvers import Objective, as_source
+from fastreg.solvers.takes import require_taken
 
 LOSSES = {
     "squared_error": lambda y, margin: (y - margin) ** 2 / 2,
@@ -56,3 +59,26 @@ def test_the_minimum_is_that_of_the_written_objective(solver, loss, l1, accuracy
 def test_what_a_solver_cannot_minimise_is_refused(solver, terms, message):
     with pytest.raises(ValueError, match=message):
         getattr(solvers, solver)(as_source(np.eye(3), [0, 1, 5]), Objective(**terms))
+
+
+OPTIONS = {"l1": 1, "factors": [1], "standardize": True, "positive": True, "lower": 0, "upper": 0}
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+def test_an_option_is_refused_unless_it_is_listed(name):
+    listed = "bounds" if name in ("lower", "upper") else name
+    others = {"l1", "factors", "standardize", "positive", "bounds"} - {listed}
+    require_taken("Mine", [listed], None, Objective(**{name: OPTIONS[name]}))
+    with pytest.raises(ValueError, match=f"Mine takes no .*{name}"):
+        require_taken("Mine", others, None, Objective(**{name: OPTIONS[name]}))
+
+
+def test_no_field_of_an_objective_escapes_the_check():
+    every_solver_takes = {"loss", "loss_weight", "averaged", "l2", "fit_intercept"}
+    assert {field.name for field in fields(Objective)} == {*OPTIONS, *every_solver_takes}
+
+
+def test_softmax_refuses_an_offset():
+    source = as_source(np.eye(3), [0, 1, 2], offset=np.ones(3))
+    with pytest.raises(ValueError, match="3 classes takes no offset"):
+        solvers.solve_logistic(source, Objective(loss="log_loss", l2=1), 3)

@@ -282,14 +282,6 @@ class Source(Columns):
         return changed
 
 
-def refuse_offset(data: object, taker: str) -> None:
-    """For whoever would otherwise fit or predict as if there were none."""
-    if isinstance(data, Source) and "offset" in data.extra_names:
-        raise ValueError(
-            f"{taker} takes no offset. Leave it out; for a squared error, subtract it from y."
-        )
-
-
 def gathered(source: Source, step: Callable[[Block], Block] = lambda block: block) -> Block:
     """One pass: a copy of all the rows, after `step`, as one block."""
     blocks: list[Block] = source.reduce(lambda block: [step(block)], operator.iadd)

@@ -4,8 +4,9 @@ A fit computes first and assigns last, so a failure leaves the model as it was.
 """
 
 import warnings
+from collections.abc import Collection
 from dataclasses import field
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -44,7 +45,7 @@ class Estimator(BaseEstimator):
     n_features_in_: int = field(init=False)
     feature_names_in_: np.ndarray = field(init=False)
     _fitted_ = Fitted()
-    _takes_offset = False
+    _takes: ClassVar[Collection[str]] = ("device",)  # of the data, as in `require_taken`
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -65,7 +66,7 @@ class Estimator(BaseEstimator):
     @property
     def fitted_offset_(self) -> bool | str:
         """False, True, or the name of the column that held the fit's offset."""
-        if not self._takes_offset:
+        if "offset" not in self._takes:
             raise AttributeError(f"{type(self).__name__} takes no offset.")
         return inputs.inputs_of(self).offset
 

@@ -13,7 +13,7 @@ from sklearn.utils.metaestimators import available_if
 
 from fastreg.data.block import frozen
 from fastreg.data.design.levels import Levels
-from fastreg.data.source import Source, refuse_offset
+from fastreg.data.source import Source
 from fastreg.data.tables.labels import plain
 from fastreg.estimators import parameters as check
 from fastreg.estimators.base import Estimator, LinearModel, holds_levels, r_squared
@@ -36,6 +36,7 @@ from fastreg.solvers.small_fits.groups import fit_groups
 from fastreg.solvers.solution import Solution, Status
 from fastreg.solvers.statistics.column_stats import NO_WEIGHT, ColumnStats, resolved_variance
 from fastreg.solvers.statistics.moments import Moments
+from fastreg.solvers.takes import require_taken
 
 
 def refuse_absorb(estimator: Any, taker: str) -> None:
@@ -86,7 +87,7 @@ class ByGroup(MetaEstimatorMixin, Estimator):
     estimators_: list[Any] = field(init=False)
     classes_: np.ndarray = field(init=False)
     group_column_: str | None = field(init=False)
-    _takes_offset = True  # its estimator may refuse it
+    _takes = ("offset",)  # its estimator may refuse it
 
     coef_names_, categories_ = LinearModel.coef_names_, LinearModel.categories_
 
@@ -110,7 +111,6 @@ class ByGroup(MetaEstimatorMixin, Estimator):
         """`groups` has a label for each row, or names a column of X, which is then no feature."""
         self._check_groups(X, groups)
         source = training_source(self, X, y, sample_weight, offset, groups)
-        source.require_host("ByGroup")
         if _from_moments(self) and source.flat_target:
             fitted = self._solved(source, GroupMoments.empty(source.n_features))
         else:
@@ -127,7 +127,6 @@ class ByGroup(MetaEstimatorMixin, Estimator):
         self._check_groups(X, groups)
         if not isinstance(source := further_data(self, X, y, sample_weight, groups), Source):
             raise TypeError("ByGroup needs rows here, not Moments. Pass X itself.")
-        source.require_host("ByGroup")
         moments, known = self._fitted_.group_moments, inputs_of(self).coding
         if not hasattr(self, "groups_"):
             moments = GroupMoments.empty(source.n_features)
@@ -142,7 +141,7 @@ class ByGroup(MetaEstimatorMixin, Estimator):
 
     def _solved(self, source: Source, earlier: GroupMoments) -> dict[str, Any]:
         estimator = self.estimator
-        refuse_offset(source, type(estimator).__name__)
+        require_taken(type(estimator).__name__, (), source)
         objective = estimator.objective_for(source)
         tol = check.number(estimator, "tol") if isinstance(estimator, ElasticNet) else TOLERANCE
         moments = earlier.added(source)
@@ -194,11 +193,10 @@ class ByGroup(MetaEstimatorMixin, Estimator):
         groups = self.group_column_ if groups is None else groups
         self._check_groups(X, groups)
         source = new_source(self, X, y, weight, offset, groups)
-        source.require_host("ByGroup")
         if hasattr(self, "estimators_"):
             apply = partial(predict_separately, self.estimators_, source.coding, classes)
         else:
-            refuse_offset(source, type(self.estimator).__name__)
+            require_taken(type(self.estimator).__name__, (), source)
             coef, intercept = frozen(self.coef_, np.float64), frozen(self.intercept_, np.float64)
             if (*intercept.shape, source.n_features) != coef.shape or len(coef) != len(
                 self.groups_

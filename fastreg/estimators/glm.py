@@ -45,7 +45,7 @@ class GlmModel(RegressorMixin, LinearModel):
     tol: float = TOLERANCE
     max_iter: int = MAX_ITER
     family_: Loss = field(init=False)
-    _takes_offset = True
+    _takes = "offset", "device"
     summary = likelihood_summary
 
     def __sklearn_tags__(self) -> Any:

@@ -14,10 +14,11 @@ from fastreg.data import as_source
 from fastreg.data.design.coding import Coding, require_same_categories
 from fastreg.data.design.survey import AutoAnd, is_auto, named_columns, require_coded
 from fastreg.data.inputs.arrays import is_plain, require_same_columns
-from fastreg.data.source import Source, refuse_offset
+from fastreg.data.source import Source
 from fastreg.data.threads import count_threads
 from fastreg.estimators import parameters as check
 from fastreg.solvers.statistics.moments import Moments
+from fastreg.solvers.takes import require_taken
 
 _UNKNOWN_LEVELS = "error", "ignore"
 
@@ -65,8 +66,7 @@ def source_from(
     count_threads(model.n_jobs)
     extras = {} if group is None else {"group": group}
     source = as_source(X, y, sample_weight, offset=offset, extras=extras)
-    if not getattr(model, "_takes_offset", False):
-        refuse_offset(source, type(model).__name__)
+    require_taken(type(model).__name__, getattr(model, "_takes", ["device"]), source)
     n_jobs = source.n_jobs if model.n_jobs is None else model.n_jobs
     return source.configured(n_jobs, bool(getattr(model, "verbose", False)) or source.verbose)
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastreg.data.source import Source, refuse_offset
+from fastreg.data.source import Source
 from fastreg.data.views.labels import ClassCounts
 from fastreg.estimators import parameters as check
 from fastreg.estimators.classifier import LinearClassifier
@@ -20,6 +20,7 @@ from fastreg.solvers.losses import probabilities
 from fastreg.solvers.losses.classification import Logistic
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.solution import Solution
+from fastreg.solvers.takes import require_taken
 
 _SOLVERS = ("auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
 _PENALTIES = ("deprecated", "l1", "l2", "elasticnet", None, "none")
@@ -152,7 +153,7 @@ class LogisticRegression(LogisticModel):
     l1_ratio: float | None = 0.0
     warm_start: bool = False
     intercept_scaling: float = 1
-    _takes_offset = True
+    _takes = "offset", "device"
 
     def _strength(self) -> tuple[float, float]:
         """C and the l1 ratio, however they were spelled."""
@@ -190,7 +191,7 @@ class LogisticRegression(LogisticModel):
         given = self._training_source(X, y, sample_weight, offset).counted()
         objective, (source, counts) = self._objective(given, *strength), self._labelled(given)
         if len(counts.classes) > 2:
-            refuse_offset(source, "A model of more than two classes")
+            require_taken("A model of more than two classes", ["device"], source)
         rows = self._rows(source, counts.weights, objective)
         solution = rows.fit(objective, *settings, self._start(rows.shape))
         attributes = self._attributes(solution, objective, source, counts)
@@ -202,7 +203,7 @@ class LogisticRegression(LogisticModel):
     ) -> Source:
         source = super()._test_source(X, y, sample_weight, offset)
         if len(self._coefficients()[0]) > 1:
-            refuse_offset(source, "A model of more than two classes")
+            require_taken("A model of more than two classes", ["device"], source)
         return source
 
     def score(

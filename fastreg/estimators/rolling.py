@@ -15,6 +15,7 @@ from fastreg.estimators.least_squares import LinearRegression, Ridge
 from fastreg.solvers.elastic_net.quadratic import TOLERANCE
 from fastreg.solvers.small_fits.rolling import solve_rolling
 from fastreg.solvers.solution import Status
+from fastreg.solvers.takes import require_taken
 
 
 class RollingFits(NamedTuple):
@@ -61,7 +62,7 @@ def rolling(
         raise ValueError(f"min_rows={min_rows} exceeds window={window}. Lower it.")
     refuse_absorb(estimator, "rolling")
     source = training_source(estimator, X, y, sample_weight)
-    source.require_host("rolling")
+    require_taken("rolling", (), source)
     source = with_one_target(source, "Call rolling for each.")
     if not source.seekable:
         raise ValueError(

@@ -108,11 +108,6 @@ class Objective:
             )
         return lower, upper
 
-    def refuse_bounds(self, taker: str) -> None:
-        """For whoever would otherwise fit as if there were none."""
-        if self.lower is not None or self.upper is not None:
-            raise ValueError(f"{taker} takes no lower or upper bounds. Use solve_glm.")
-
     def factors_for(self, n_features: int) -> np.ndarray:
         """The penalty factors. Call it before a pass, so that a wrong length fails at once."""
         if self.factors is None:

@@ -5,6 +5,7 @@ The names here and in `records` are the format: the files in tests/saved must al
 
 from collections.abc import Callable
 from functools import cache, partial
+from importlib import import_module
 from inspect import signature
 from typing import Any, NamedTuple
 
@@ -13,10 +14,10 @@ import scipy.sparse as sp
 from sklearn import model_selection
 from sklearn.pipeline import Pipeline
 
-import fastreg
 from fastreg.catalogue import ESTIMATORS
 from fastreg.estimators.fitted import Fitted, is_result
 from fastreg.estimators.migrations import upgraded
+from fastreg.solvers import Moments
 from fastreg.store import checks
 from fastreg.store.records import FITTED, RECORDS, Record, check_estimator
 from fastreg.store.shapes import expect
@@ -59,7 +60,7 @@ def _record(record: Record, fields: Fields) -> Any:
     if unknown := fields.keys() - names.keys():
         raise Unknown(f"a {record.type.__name__} with {min(unknown)!r}")
     built = record.type(**{names[stored]: value for stored, value in fields.items()})
-    if isinstance(built, fastreg.Moments):
+    if isinstance(built, Moments):
         checks.moments(built)
     return built
 
@@ -133,8 +134,8 @@ def kinds() -> dict[str, Kind]:
     }
     for name, record in RECORDS.items():
         table[name] = Kind(record.type, partial(_record_fields, record), partial(_record, record))
-    for name in ESTIMATORS:
-        cls = getattr(fastreg, name)
+    for name, entry in ESTIMATORS.items():
+        cls = getattr(import_module(f"fastreg.estimators.{entry.module}"), name)
         table[name] = Kind(cls, _estimator_fields, partial(_estimator, cls))
     for name in SPLITTERS:
         cls = getattr(model_selection, name)

@@ -6,7 +6,7 @@ own what the within transformation has missed, as measured on the rows.
 
 import numpy as np
 
-from fastreg.data.source import Source, refuse_offset
+from fastreg.data.source import Source
 from fastreg.data.threads import serial_blas
 from fastreg.solvers.absorb.effects import AbsorbedFit, Demeaning, Effects, centre, intercepts
 from fastreg.solvers.absorb.panel import Panel
@@ -17,6 +17,7 @@ from fastreg.solvers.least_squares.normal_equations import solve_moments
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.solution import Status, certify
 from fastreg.solvers.statistics.column_stats import EPS
+from fastreg.solvers.takes import require_taken
 
 
 @serial_blas
@@ -28,7 +29,7 @@ def absorb_least_squares(
     max_iter: int | None = None,
 ) -> AbsorbedFit:
     """`columns` are categories of the source, the largest first. Ties go to the least norm."""
-    refuse_offset(source, "Least squares")
+    require_taken("Least squares with absorb", (), source)
     source, coding = source.counted(), source.coding
     assert coding is not None
     panel = Panel(coding, columns)

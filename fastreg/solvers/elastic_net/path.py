@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from fastreg.data.memory import require_memory
-from fastreg.data.source import Source, refuse_offset
+from fastreg.data.source import Source
 from fastreg.data.threads import serial_blas
 from fastreg.kernels.lasso.penalty import Penalty
 from fastreg.solvers import choose
@@ -32,6 +32,7 @@ from fastreg.solvers.objective import Objective
 from fastreg.solvers.solution import Solution, Status, certify
 from fastreg.solvers.statistics.measuring import moments_bytes
 from fastreg.solvers.statistics.moments import Moments
+from fastreg.solvers.takes import PENALTIES, require_taken
 
 METHODS = ("auto", "gram", "working_set")
 
@@ -98,10 +99,8 @@ def choose_method(data: Source | Moments, method: str = "auto") -> str:
 
 
 def _check(data: Source | Moments, objective: Objective) -> None:
-    if objective.loss != "squared_error":
-        raise ValueError(f"This solver takes the squared_error loss, not {objective.loss!r}.")
-    refuse_offset(data, "This solver")
-    objective.refuse_bounds("This solver")
+    takes = *PENALTIES, "positive", "device"
+    require_taken("Coordinate descent", takes, data, objective, ["squared_error"])
     if not data.n_targets:
         raise ValueError("The data has no y. Give it one to fit to.")
     objective.factors_for(data.n_features)

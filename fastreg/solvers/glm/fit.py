@@ -24,6 +24,7 @@ from fastreg.solvers.glm.sample import Sample
 from fastreg.solvers.losses.rows import quiet
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.solution import Solution, Status, certify
+from fastreg.solvers.takes import PENALTIES, require_taken
 
 TOLERANCE = 1e-6
 MAX_ITER = 100
@@ -198,6 +199,8 @@ def solve_glm(
     within `lower`, `upper` and `positive`.
     """
     loss = objective.smooth_loss
+    takes = *PENALTIES, "positive", "bounds", "offset", "device"
+    require_taken("solve_glm", takes, source, objective)
     check_request(source, objective, 1, tol, max_iter, start)
     source = source.counted()
     null = null_model(loss, source, objective.fit_intercept)

@@ -16,6 +16,7 @@ from fastreg.solvers.losses.classification import Logistic, Softmax
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.solution import Solution, certify, stack
 from fastreg.solvers.statistics.column_stats import NO_WEIGHT
+from fastreg.solvers.takes import PENALTIES, require_taken
 
 _NEVER = -100.0  # the log odds of a class without rows
 
@@ -113,11 +114,12 @@ def solve_logistic(
     Two classes give one row of `coef`, and more give one each (softmax). The rest is as in
     `solve_glm`.
     """
-    if objective.loss != "log_loss" or n_classes < 2:
-        raise ValueError("Logistic regression takes the log_loss, and two classes or more.")
-    objective.refuse_bounds("Logistic regression")
-    if objective.positive:
-        raise ValueError("Logistic regression does not take positive=True. Use solve_glm.")
+    if n_classes < 2:
+        raise ValueError("Logistic regression takes two classes or more.")
+    takes = *PENALTIES, "device", *(["offset"] if n_classes == 2 else [])
+    require_taken(
+        f"Logistic regression of {n_classes} classes", takes, source, objective, ["log_loss"]
+    )
     check_request(source, objective, 1 if n_classes == 2 else n_classes, tol, max_iter, start)
     source = source.counted()
     rows = LogisticRows(source, class_totals(source, n_classes), objective)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg.data.memory import require_memory
-from fastreg.data.source import Source, refuse_offset
+from fastreg.data.source import Source
 from fastreg.data.threads import serial_blas
 from fastreg.solvers import choose
 from fastreg.solvers.least_squares.conjugate_gradients import solve_conjugate
@@ -22,6 +22,7 @@ from fastreg.solvers.objective import Objective
 from fastreg.solvers.solution import Solution
 from fastreg.solvers.statistics.measuring import moments_bytes
 from fastreg.solvers.statistics.moments import Moments
+from fastreg.solvers.takes import require_taken
 
 METHODS = ("auto", "cholesky", "svd", "dual", "cg")
 TOLERANCE = 1e-10
@@ -97,10 +98,8 @@ def fit_least_squares(
     tol: float = TOLERANCE,
     max_iter: int | None = None,
 ) -> Fit:
-    if objective.loss != "squared_error" or objective.l1 or objective.positive:
-        raise ValueError("Least squares takes the squared_error loss, without l1 or positive.")
-    refuse_offset(data, "Least squares")
-    objective.refuse_bounds("Least squares")
+    takes = "factors", "standardize", "device"
+    require_taken("Least squares", takes, data, objective, ["squared_error"])
     if method not in METHODS:
         raise ValueError(f"The method must be one of {METHODS}, not {method!r}.")
     if not data.n_targets:

@@ -20,6 +20,7 @@ from fastreg.solvers import choose
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.statistics.centring import Centring
 from fastreg.solvers.statistics.column_stats import EPS, centred_view
+from fastreg.solvers.takes import PENALTIES, require_taken
 
 
 class Loss(NamedTuple):
@@ -155,9 +156,9 @@ def _count_rows(block: Block) -> int:
 def pose(source: Source, objective: Objective, loss: Loss) -> tuple[Problem, Rows]:
     """Measure the columns, and hold all the rows if they are few, or else a sample."""
     objective.factors_for(source.n_features)
-    objective.refuse_bounds("Quantile or Huber regression")
-    if source.n_targets != 1 or objective.positive:
-        raise ValueError("Quantile and Huber regression take one target, and no sign constraints.")
+    require_taken("Quantile or Huber regression", PENALTIES, source, objective)
+    if source.n_targets != 1:
+        raise ValueError("Quantile and Huber regression take one target.")
     source, centring = centred_view(source.counted(), objective.fit_intercept)
     l1, l2, unit = objective.strengths(centring.variance, centring.weight)
     steepest = max(-loss.low, loss.high) * np.sqrt(centring.squares) * np.sqrt(centring.weight)

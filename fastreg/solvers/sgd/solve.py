@@ -7,13 +7,14 @@ import numpy as np
 
 from fastreg.data.block import Block
 from fastreg.data.device import stacked
-from fastreg.data.source import Source, refuse_offset
+from fastreg.data.source import Source
 from fastreg.data.views.labels import require_class_numbers
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.sgd.fit import fit_sgd
 from fastreg.solvers.sgd.plan import CLASSIFICATION_LOSSES, Plan
 from fastreg.solvers.solution import Solution
 from fastreg.solvers.statistics.column_stats import NO_WEIGHT
+from fastreg.solvers.takes import require_taken
 
 _LOSSES = ("squared_error", *CLASSIFICATION_LOSSES)
 
@@ -39,12 +40,7 @@ def solve_sgd(
     For a classifier's loss, y holds class numbers from 0 to `n_classes - 1`. The other arguments
     are those of `SGDRegressor`.
     """
-    if objective.loss not in _LOSSES:
-        raise ValueError(f"The loss must be one of {_LOSSES}, not {objective.loss!r}.")
-    if objective.factors is not None or objective.standardize or objective.positive:
-        raise ValueError("Gradient descent takes no factors, standardize or positive.")
-    refuse_offset(source, "Gradient descent")
-    objective.refuse_bounds("Gradient descent")
+    require_taken("Gradient descent", ("l1", "device"), source, objective, _LOSSES)
     if source.n_targets != 1 or n_classes < 2:
         raise ValueError("Gradient descent needs one y for each row, and n_classes of at least 2.")
     if max_iter < 1 or seed < 0 or (batch_size is not None and batch_size < 1):

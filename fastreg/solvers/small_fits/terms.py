@@ -3,10 +3,11 @@
 from fastreg.data.block import frozen
 from fastreg.kernels.small_solves import Terms
 from fastreg.solvers.objective import Objective
+from fastreg.solvers.takes import PENALTIES, require_taken
 
 
 def terms_of(objective: Objective, n_features: int) -> Terms:
-    objective.refuse_bounds("A fit by group or window")
+    require_taken("A fit by group or window", (*PENALTIES, "positive"), None, objective)
     return Terms(
         float(objective.l1 / objective.loss_weight),
         float(objective.l2 / objective.loss_weight),

@@ -10,7 +10,6 @@ from fastreg.data import as_source
 from fastreg.data.block import frozen
 from fastreg.data.design.coding import Coding, Columns, require_same_categories
 from fastreg.data.inputs.arrays import require_same_columns
-from fastreg.data.source import refuse_offset
 from fastreg.kernels.twofold import add_dots, add_outer, add_product, merge
 from fastreg.solvers.linalg.twofold import scaled
 from fastreg.solvers.statistics.centring import Centring
@@ -21,6 +20,7 @@ from fastreg.solvers.statistics.column_stats import (
     resolved_variance,
 )
 from fastreg.solvers.statistics.level_sums import recode
+from fastreg.solvers.takes import require_taken
 
 _MOST_CROSSED_TARGETS = 2048  # by default, in `Moments.from_data`
 
@@ -95,7 +95,7 @@ class Moments(Columns):
         from fastreg.solvers.statistics.measuring import measure  # which builds on this module
 
         source = as_source(X, y, sample_weight)
-        refuse_offset(source, "Moments")
+        require_taken("Moments", ["device"], source)
         if n_jobs is not None:
             source = source.configured(n_jobs, source.verbose)
         if between_targets is None:
