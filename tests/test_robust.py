@@ -130,6 +130,16 @@ def test_extreme_quantiles(quantile, rng):
     assert_solves_the_linear_program(model, *heavy_tails(rng, MANY))
 
 
+@pytest.mark.parametrize(("n", "heavy", "quantile"), [(2000, 1e4, 0.01), (20_000, 1e6, 0.5)])
+def test_five_heavy_rows(n, heavy, quantile, rng):
+    X = rng.normal(size=(n, 5))
+    y, weight = X.sum(axis=1) + rng.standard_t(3, n), np.where(np.arange(n) < 5, heavy, 1.0)
+    model = fr.QuantileRegressor(quantile=quantile, alpha=0).fit(X, y, weight)
+    coef, intercept = linear_program(X, y, weight, quantile, np.zeros(5))
+    least = pinball(y - X @ coef - intercept, weight, quantile)
+    assert pinball(y - model.predict(X), weight, quantile) <= least * (1 + 1e-7)
+
+
 def test_rare_dummy_columns_that_a_sample_misses(rng):
     X, y = heavy_tails(rng, MANY)
     level = rng.permutation(np.pad(np.arange(1, 9).repeat(np.arange(1, 9)), (0, MANY - 36)))

@@ -177,6 +177,7 @@ STRATUM_ROWS_PER_FEATURE = 25  # more make for fewer passes
 LARGEST_STRATUM = 2**19  # values, unless that leaves a quarter of those rows
 FEW_WORKING_COLUMNS = 128  # under an l1 penalty, more than these join only as they are needed
 LARGEST_DENSE_DESIGN = 2**22  # values; up to here, sparse rows are held dense and whitened
+FULLEST_COLUMNS = 512  # of a sparse design too wide for a Hessian, searched for weak directions
 
 
 def stratum_rows(source: Source, n_columns: int) -> int:

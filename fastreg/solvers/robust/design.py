@@ -2,26 +2,30 @@
 
 A has the data's rows, and then one for each l1 penalty: `l1 * abs(coef)` is the loss of a row that
 holds only that column. Dense rows are whitened, which removes dependent directions and spares the
-Newton systems the columns' own condition number. Large sparse ones are only scaled.
+Newton systems the columns' own condition number. Large sparse ones are scaled, and only their
+nearly dependent columns are whitened.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.linalg import eigh, qr, svd
+from scipy.linalg import cho_solve, eigh, qr, svd
 
 from fastreg.data.block import frozen
-from fastreg.data.memory import require_memory
+from fastreg.data.memory import fits_in_memory, require_memory
 from fastreg.data.storage import Storage, storage_of
 from fastreg.data.storage.sparse import from_scipy
 from fastreg.solvers import choose
+from fastreg.solvers.linalg.pivoting import pivot
 from fastreg.solvers.linalg.semidefinite import Solve, cg_solver, cholesky_solver
 from fastreg.solvers.robust.problem import Problem
 from fastreg.solvers.statistics.column_stats import EPS
 
 _WELL_CONDITIONED = 1e-9  # a Gram matrix's least eigenvalue, on a unit diagonal
+_WEAK_PIVOT = 1e-6  # the share of a sparse column that the others leave unexplained
 _CG_TOLERANCE = 1e-10
+_CG_DAMPING = 1e-14  # keeps rounding errors from driving steps along dependent columns
 
 
 class Design(NamedTuple):
@@ -32,6 +36,10 @@ class Design(NamedTuple):
     ridge_root: Any  # (penalised columns, q): what s adds to `sqrt(l2) * coef`
     ridge: Any  # (q, q): `ridge_root.T @ ridge_root`
     mean: np.ndarray  # what has been subtracted from each column
+
+    @property
+    def is_white(self) -> bool:
+        return not sp.issparse(self.A)
 
     def solver(self, weight: np.ndarray, ridge: float = 1.0, extra: Any = None) -> Solve:
         """For `A' diag(weight) A + ridge * self.ridge`.
@@ -52,14 +60,16 @@ class Design(NamedTuple):
     def _iterative(
         self, weight: np.ndarray, ridge: float, column: np.ndarray, corner: np.ndarray
     ) -> Solve:
-        A, added = self.A, np.append(ridge * self.ridge.diagonal(), corner)
-        q = A.shape[1]
+        A, q = self.A, self.A.shape[1]
+        added = np.append(ridge * self.ridge.diagonal(), corner)
 
         def times(step: np.ndarray) -> np.ndarray:
             weighted = weight * (A @ step[:q] + column @ step[q:])
-            return np.append(weighted @ A, weighted @ column) + added * step
+            penalised = np.append(ridge * (self.ridge @ step[:q]), corner * step[q:])
+            return np.append(weighted @ A, weighted @ column) + penalised + damping * step
 
         diagonal = np.append(weight @ A.power(2), weight @ column**2) + added
+        damping = _CG_DAMPING * diagonal
         ridged = np.flatnonzero(added[:q])
         if len(ridged) > A.shape[0]:  # only the ridge's shape keeps steps in the span of the rows
             diagonal[ridged] = added[ridged] * np.mean(diagonal[ridged] / added[ridged])
@@ -117,6 +127,55 @@ def _whitened(
     return frozen(Z @ basis), basis, ridge_root
 
 
+def _weak_directions(rows: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The sparse columns that others nearly explain, and steps that move only what is left of each.
+
+    Columns that others explain exactly do no harm, and are not listed. Where no Gram matrix fits,
+    only the fullest columns are searched.
+    """
+    q = rows.shape[1]
+    searched = np.arange(q)
+    if not choose.hessian_fits(q):
+        searched = np.argsort(-np.diff(rows.indptr), kind="stable")[: choose.FULLEST_COLUMNS]
+    gram = (rows[:, searched].T @ rows[:, searched]).toarray()
+    order, norms, lower, _ = pivot(gram, gram.diagonal())
+    rank = int(np.sum(lower.diagonal() ** 2 >= _WEAK_PIVOT))
+    strong, weak = searched[order[:rank]], searched[order[rank:]]
+    factor, scale = (np.asfortranarray(lower[:rank, :rank]), True), norms[:rank, None]
+    found, steps, S = [], [], rows[:, strong]
+    for some in np.array_split(weak, 1 + len(weak) * max(rows.shape) // 2**20):
+        left, step = rows[:, some].toarray(), np.zeros((q, len(some)))
+        step[some, np.arange(len(some))] = 1.0
+        for _ in range(3 if len(some) else 0):
+            share = cho_solve(factor, S.T @ left / scale, check_finite=False) / scale
+            step[strong] -= share
+            left -= S @ share
+        real = np.linalg.norm(left, axis=0) > 16 * EPS * (norms[:rank] @ np.abs(step[strong]))
+        found.append(some[real])
+        steps.append(step[:, real])
+    return np.concatenate(found), np.hstack(steps)
+
+
+def _partly_whitened(
+    Z: Any, n: int, weight: np.ndarray, root: np.ndarray, noise: np.ndarray, scale: float
+) -> tuple[Any, ...]:
+    """As `_whitened`, for a sparse Z whose first n rows are the data's."""
+    rows = sp.diags_array(np.sqrt(weight)) @ Z
+    weak, steps = _weak_directions(sp.csc_array(rows[:n]))
+    basis = sp.eye_array(len(root), format="csc")
+    ridge_root = sp.diags_array(root, format="csr")[root > 0]
+    if len(weak):
+        purpose = f"A fit of {len(weak):,} nearly dependent features"
+        require_memory(64.0 * len(weight) * len(weak), purpose, "Use fewer features.")
+        errors = noise + EPS * np.sqrt(rows.power(2).sum(axis=0))
+        moved = np.vstack([rows @ steps, scale**0.5 * (ridge_root @ steps)])
+        steps = steps @ _whitening(moved, np.sqrt(errors**2 @ steps**2))
+        steps *= np.sqrt(weight[:n].sum())  # the length of the other columns
+        basis = sp.hstack([basis[:, np.setdiff1d(np.arange(len(root)), weak)], steps], format="csr")
+        Z, ridge_root = (Z @ basis).sorted_indices(), ridge_root @ basis
+    return Z, basis, ridge_root
+
+
 def make_design(
     problem: Problem, X: Storage, columns: np.ndarray, weight: np.ndarray, scale: float
 ) -> Design:
@@ -126,21 +185,22 @@ def make_design(
     kinked = np.flatnonzero(problem.l1[columns])
     root = np.append(np.sqrt(problem.l2[columns]) / spread, np.zeros(q - k))
     part = X if k == X.X.shape[1] else storage_of(X.columns(columns))
-    if X.is_sparse and len(weight) * q > choose.LARGEST_DENSE_DESIGN:
-        identity = sp.eye_array(q, format="csr")
+    offset = np.abs(mean + problem.centring.shift[columns]) / spread
+    # Whole numbers, such as timestamps, are exact however far out they lie.
+    noise = np.append(EPS * offset.clip(max=1e9), np.zeros(q - k)) * np.sqrt(weight[:n].sum())
+    dense_bytes, is_small = 40.0 * len(weight) * q, len(weight) * q <= choose.LARGEST_DENSE_DESIGN
+    may_be_dense = problem.is_hard and choose.hessian_fits(q) and fits_in_memory(dense_bytes)
+    if X.is_sparse and not (is_small or may_be_dense):
         data = sp.hstack([part.matrix() @ sp.diags_array(1 / spread), np.ones((n, q - k))])
-        ridge_root = sp.diags_array(root, format="csr")[root > 0]
-        A = sp.vstack([data, identity[kinked]], format="csr")
-        return Design(A, identity, ridge_root, ridge_root.T @ ridge_root, np.zeros(k))
-    require_memory(40.0 * len(weight) * q, f"A fit of {k:,} dense features", "Use fewer features.")
+        Z = sp.vstack([data, sp.eye_array(q, format="csr")[kinked]], format="csr")
+        A, basis, ridge_root = _partly_whitened(Z, n, weight, root, noise, scale)
+        return Design(A, basis, ridge_root, ridge_root.T @ ridge_root, np.zeros(k))
+    require_memory(dense_bytes, f"A fit of {k:,} dense features", "Use fewer features.")
     Z = np.zeros((len(weight), q))
     np.subtract(part.toarray(), mean, out=Z[:n, :k])
     Z[:n, :k] /= spread
     Z[:n, k:] = 1.0
     Z[n + np.arange(len(kinked)), kinked] = 1.0
-    offset = np.abs(mean + problem.centring.shift[columns]) / spread
-    # Whole numbers, such as timestamps, are exact however far out they lie.
-    noise = np.append(EPS * offset.clip(max=1e9), np.zeros(q - k)) * np.sqrt(weight[:n].sum())
     if not q:
         return Design(frozen(Z), Z[:0], Z[:0], Z[:0], mean)
     A, basis, ridge_root = _whitened(Z, weight, root, noise, scale)

@@ -16,6 +16,7 @@ from fastreg.solvers.robust.restricted import FEASIBLE, HeldRows, Restricted
 _PRECISION, _SAMPLE_PRECISION = 1e-13, 1e-4
 _SAMPLE_STEPS = 50
 _REFINEMENTS = 3
+_FAR_OFF = 1e-5  # a gap that cancelled digits do not explain
 _NEARLY_VIOLATED = 0.8
 _PRUNING_TURNS = 30
 
@@ -40,7 +41,9 @@ def solve_held(
         part = Restricted(problem, anchor, rows, np.flatnonzero(working))
         at, n_iter = part.solve(max_iter, precision)
         # Among ties, the whole step and the coefficients that matter are as small as the jitter.
-        length = max(np.abs(part.design.A @ at.step).mean(), np.max(rows.jitter))
+        length = max(
+            np.abs(part.design.A @ at.step)[: len(rows.weight)].mean(), np.max(rows.jitter)
+        )
         most_steps, zeros = max(most_steps, n_iter), part.zeros(at, length)
         dual, shrunk = part.feasible_dual(at)
         pressure = np.zeros(len(working))
@@ -85,3 +88,4 @@ def solve_whole(referee: Referee) -> None:
         bound = outcome.bound if referee.rows.whole else 0.0
         if referee.accepts(anchor, bound) or referee.out_of_iterations:
             return
+        problem = problem._replace(is_hard=referee.gap > _FAR_OFF)

@@ -33,6 +33,7 @@ _LEAST_SCALE = 1e-9  # of a usual residual; it adds at most that to the gap
 _SHORT_STEP = 3e-7  # its predicted slopes overshoot so little that the bound is likely to do
 _DEPENDENT = 1e-9  # a pivot that would leave too few digits
 _SAMPLE_ROWS_PER_FEATURE = 15
+_FEW_INLIERS = 1e-2  # the scale, as a share of a usual residual
 _PATIENCE = 4
 
 Start = tuple[np.ndarray, float, float]
@@ -81,6 +82,17 @@ def _median_fit(referee: Referee, scale: float) -> Point:
     return rough.best.point._replace(scale=scale)
 
 
+def _solved_as_quantile(referee: Referee) -> bool:
+    """Whether working rows reach the optimum, as they do when nearly every row is an outlier.
+
+    A few heavy rows bring that about. The loss is then all kinks, which Newton's steps overshoot.
+    """
+    referee.disappointments = 0
+    solve_by_working_rows(referee)
+    referee.disappointments = 0
+    return referee.gap <= referee.tol
+
+
 def _newton(referee: Referee, objective: Objective, start: Start | None) -> None:
     problem, rows, centring = referee.problem, referee.rows, referee.problem.centring
     centre = np.where(far_from_zero(centring.mean, centring.variance, 0), centring.mean, 0.0)
@@ -95,9 +107,14 @@ def _newton(referee: Referee, objective: Objective, start: Start | None) -> None
             frame = _whitened(model, objective, rows.source)
             sums = (model := Model(problem, frame, point, damping)).measure(rows.source)
         value, rounding = sums.loss + problem.penalty(point), problem.rounding(point)
+        is_kinked = can_hold and point.scale < _FEW_INLIERS * first.scale
         if value > least * (1 + 1e-13) + rounding * centring.weight:
             point, least, setbacks = referee.step_back(best, point), np.inf, setbacks + 1
-            if setbacks == 2 and can_hold:
+            if setbacks >= 2 and is_kinked:
+                can_hold = False
+                if _solved_as_quantile(referee):
+                    return
+            elif setbacks == 2 and can_hold:
                 point, damping = _median_fit(referee, point.scale), _FIRST_DAMPING
                 continue
             damping = min(1.0, max(100 * damping, _FIRST_DAMPING))
@@ -113,6 +130,8 @@ def _newton(referee: Referee, objective: Objective, start: Start | None) -> None
             if referee.accepts(step.limit if vanishes else point, bound):
                 return
             if referee.disappointments >= _PATIENCE:
+                if is_kinked:
+                    _solved_as_quantile(referee)
                 return
     referee.accepts(best)
 

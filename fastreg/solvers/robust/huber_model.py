@@ -74,7 +74,11 @@ class Model(NamedTuple):
         residual, scale = self.problem.residuals(self.point, block), self.point.scale
         sizes, cutoff = np.abs(residual), self.problem.loss.high * scale
         slope, inlier = self.problem.loss.slope(residual, scale), sizes <= cutoff
-        curvature = np.maximum(inlier, self.damping * cutoff / np.maximum(sizes, cutoff))
+        damping: np.ndarray | float = self.damping
+        if len(block.weight):  # a step that carries a heavy outlier across the fit loses its gain
+            heaviness = np.maximum(block.weight / self.problem.mean_weight, 1.0)
+            damping = np.minimum(damping * heaviness, 1.0)
+        curvature = np.maximum(inlier, damping * cutoff / np.maximum(sizes, cutoff))
         return residual, slope, curvature, slope * inlier
 
     def _sums(self, block: Block) -> Sums:

@@ -16,7 +16,7 @@ import numpy as np
 from fastreg.solvers.robust.design import Design
 
 _BOUNDARY = 0.9995  # of the way there, at most
-_PATIENCE = 8  # steps that do not halve the gap
+_PATIENCE = 25  # steps that do not halve the gap
 
 
 class Program(NamedTuple):
@@ -67,7 +67,7 @@ def _centred_start(program: Program, size: float) -> Iterate:
     y, width, scale = program.y, program.upper - program.lower, size * bool(program.budget)
     reach = scale * program.compliance
     excess = y - y.clip(reach * program.lower, reach * program.upper)
-    product = size * program.mass * np.average(width / program.mass, weights=program.mass) / 4
+    product = size * program.mass * (width.sum() / program.mass.sum()) / 4
     least, half = product / width, np.abs(excess) / 2
     least += least * (least / (np.hypot(least, half) + half))
     force = np.append(least + excess.clip(min=0), least - excess.clip(max=0))
@@ -128,7 +128,7 @@ def follow_path(
     at = _centred_start(program, size)
     mass = np.tile(program.mass, 2)
     if program.budget:
-        mass = np.append(mass, program.budget / 4)
+        mass = np.append(mass, program.mass.sum() / 4)
     mass /= mass.sum()
     gaps, infeasible = [], 1.0
     for n_iter in range(max_iter):

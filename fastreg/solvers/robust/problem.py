@@ -67,6 +67,8 @@ class Problem(NamedTuple):
     live: np.ndarray  # the columns whose coefficient may be other than zero
     origin: float = 0.0  # a typical y. Subtracted first, it costs the residuals no digits
     y_spread: float = 0.0  # a typical distance from it, among the y that differ
+    mean_weight: float = 1.0
+    is_hard: bool = False  # whether sparse rows are worth holding dense, to whiten every column
 
     @property
     def spread(self) -> np.ndarray:
@@ -131,13 +133,15 @@ def _all_rows(source: Source, n_rows: int) -> Block:
     return source.read(slice(0, n_rows))
 
 
-def _draw_by_weight(spacing: float, block: Block) -> Block:
-    """One row for about each `spacing` of weight."""
+def _draw_by_weight(spacing: float, least_chance: float, block: Block) -> Block:
+    """One row for about each `spacing` of weight, and light rows too.
+
+    A few heavy rows alone would leave the other directions undetermined.
+    """
     weight = block.full_weight()
-    drawn = np.flatnonzero(
-        np.random.default_rng(block.start).random(len(weight)) * spacing < weight
-    )
-    return block.select(drawn)._replace(weight=frozen(np.maximum(weight[drawn], spacing)))
+    chance = (weight / spacing).clip(least_chance, 1) * (weight > 0)
+    drawn = np.flatnonzero(np.random.default_rng(block.start).random(len(weight)) < chance)
+    return block.select(drawn)._replace(weight=frozen(weight[drawn] / chance[drawn]))
 
 
 def _draw_sample(source: Source, n_rows: int, total_weight: float, size: int) -> Block:
@@ -146,7 +150,7 @@ def _draw_sample(source: Source, n_rows: int, total_weight: float, size: int) ->
         weight = block.full_weight() / total_weight * (n_rows / size)
         if weight.sum() > 0.5 and weight @ weight < 4 / size:
             return block._replace(weight=frozen(weight * total_weight))
-    return gathered(source, partial(_draw_by_weight, total_weight / size))
+    return gathered(source, partial(_draw_by_weight, total_weight / size, size / n_rows / 2))
 
 
 def _count_rows(block: Block) -> int:
@@ -176,5 +180,7 @@ def pose(source: Source, objective: Objective, loss: Loss) -> tuple[Problem, Row
         origin = float(np.quantile(y, 0.5, weights=weight, method="inverted_cdf"))
     distances = np.abs(y[(y != origin) & (weight > 0)] - origin)
     y_spread = float(np.median(distances)) if len(distances) else 0.0
-    problem = problem._replace(origin=origin, y_spread=y_spread)
+    problem = problem._replace(
+        origin=origin, y_spread=y_spread, mean_weight=centring.weight / n_rows
+    )
     return problem, Rows(source, n_rows, sample, whole)

@@ -42,7 +42,9 @@ def solve_by_working_rows(referee: Referee) -> None:
     problem, rows = referee.problem, referee.rows
     outcome = fit_sample(problem, rows)
     anchor = best = outcome.anchor
-    far = typical_size(problem.residuals(anchor, rows.sample), rows.sample.weight)
+    # A few heavy rows, which the fit meets, must not make all the others look far.
+    residual, weight = problem.residuals(anchor, rows.sample), rows.sample.weight
+    far = typical_size(residual, weight.clip(max=np.median(weight[weight > 0])))
     # The nearest stratum is a small share of the ties, and rounding must not blur it.
     jitter = _JITTER * far + 16 * problem.rounding(anchor) * rows.n_rows / choose.LEAST_STRATUM
     far, least, setbacks = max(far, jitter, 1e-250), np.inf, 0

@@ -12,6 +12,10 @@ from fastreg.solvers.robust.problem import Point, Problem, typical_size
 from fastreg.solvers.statistics.column_stats import EPS
 
 FEASIBLE = 1e-9  # what may be left of the dual equations, beside the size of their terms
+BALANCED = 1e-13  # likewise, where the columns may be nearly dependent
+_MOST_REPAIRS = 8
+_UNRESOLVED = 1e-12  # of all the slopes
+_EVEN_MASS = 8  # the most that one row's weight in the barrier exceeds another's
 _ROUGH = 1e-2  # of the gain: the gap at which a model that proves nothing has told what it can
 
 
@@ -56,12 +60,14 @@ class Restricted:
         lower, upper = np.append(rows.lower, -slope), np.append(rows.upper, slope)
         self.width = (upper - lower) / (high - low)
         self.design = make_design(problem, rows.X, columns, self.width, self.size)
+        # A row that is light in the barrier comes too near its bounds, and then the steps jam.
+        mass = rows.mass.clip(max=_EVEN_MASS * rows.mass.min())
         self.program = Program(
             self.design,
             np.append(rows.residual + rows.jitter, offset),
             lower,
             upper,
-            np.append(rows.mass, np.full(len(kinked), rows.mass.sum() / (10 * len(columns) + 10))),
+            np.append(mass, np.full(len(kinked), mass.sum() / (10 * len(columns) + 10))),
             np.sqrt(problem.l2[ridged]) * anchor.coef[ridged],
             np.append(1 / rows.weight, np.zeros(len(kinked))),
             float(rows.weight.sum()) if fits_scale else 0.0,
@@ -94,6 +100,12 @@ class Restricted:
         penalty = self.upper[n:] @ np.abs(residual[n:]) + shrunk @ shrunk / 2
         return self.problem.loss.total(residual[:n], scale, self.rows.weight) + float(penalty)
 
+    def _dual(self, at: Iterate) -> np.ndarray:
+        """The rows' multipliers. Those of rows too light to be resolved keep to the true slopes."""
+        dual = at.dual(self.program)
+        inside = dual.clip(self.lower, self.upper)
+        return np.where(np.abs(dual - inside) < _UNRESOLVED * self.width.sum(), inside, dual)
+
     def overreach(self, dual: np.ndarray) -> float:
         """The factor by which `dual` exceeds the true slopes."""
         return float(max(1.0, (dual / self.upper).max(), (dual / self.lower).max()))
@@ -105,8 +117,10 @@ class Restricted:
         distances = np.append(program.y.clip(min=0), -program.y.clip(max=0))
 
         def enough(at: Iterate, gap: float) -> bool:
-            has_gained = stands_for_others and gap < _ROUGH * (at.slack @ distances)
-            if has_gained and self.overreach(at.dual(program)) > 1.5:
+            has_gained = stands_for_others and gap < _ROUGH * (
+                at.slack[: len(distances)] @ distances
+            )
+            if has_gained and self.overreach(self._dual(at)) > 1.5:
                 return True
             if gap > precision * self.size * slopes:
                 return False
@@ -140,15 +154,20 @@ class Restricted:
     def feasible_dual(self, at: Iterate) -> tuple[np.ndarray, np.ndarray]:
         """The multipliers of the rows and of the ridge, made to balance. Zeros if they cannot."""
         A, root = self.design.A, self.design.ridge_root
-        dual, shrunk = at.dual(self.program), self._shrunk(at.step)
-        room = np.minimum(self.program.upper - dual, dual - self.program.lower) + 1e-8 * self.width
+        dual, shrunk = self._dual(at), self._shrunk(at.step)
+        room = np.minimum(self.upper - dual, dual - self.lower).clip(min=0) + 1e-8 * self.width
         solve = self.design.solver(room, self.size)
-        for _ in range(2):
-            step = solve(dual @ A - shrunk @ root)
+        terms = (np.abs(dual) + 1e-3 * self.width) @ abs(A) + np.abs(shrunk) @ abs(root)
+        # Along a weak direction, a slight imbalance hides a large gain. Whitening leaves none.
+        allowed = FEASIBLE * terms.max(initial=0) if self.design.is_white else BALANCED * terms
+        least_repairs = 2 * self.design.is_white
+        for repairs in range(_MOST_REPAIRS):
+            left = dual @ A - shrunk @ root
+            if repairs >= least_repairs and (np.abs(left) <= allowed).all():
+                return dual, shrunk
+            step = solve(left)
             dual, shrunk = dual - room * (A @ step), shrunk + self.size * (root @ step)
-        left = np.abs(dual @ A - shrunk @ root).max(initial=0)
-        terms = (np.abs(dual) + EPS / FEASIBLE * self.width) @ abs(A) + np.abs(shrunk) @ abs(root)
-        return (dual, shrunk) if left <= FEASIBLE * terms.max(initial=0) else (0 * dual, 0 * shrunk)
+        return 0 * dual, 0 * shrunk
 
     def bound(self, dual: np.ndarray, shrunk: np.ndarray, overreach: float) -> float:
         """The dual objective, once both multipliers are scaled into their constraints."""

@@ -78,8 +78,9 @@ class Plan(NamedTuple):
         coef, level, _ = map(np.array, zip(*self.probes, strict=True))
         moved = block.storage.matvec(Coefficients(coef, level))
         leverage = np.maximum(np.einsum("ki,ki->i", moved, moved), 1.0)
-        if len(block.weight):  # a heavy row matters as much as many light ones
-            leverage *= np.maximum(block.weight * (self.n_rows / self.problem.centring.weight), 1.0)
+        if block.weight.any():  # a heavy row matters as much as many light ones
+            usual = min(self.problem.mean_weight, np.median(block.weight[block.weight > 0]))
+            leverage *= np.maximum(block.weight / usual, 1.0)
         return leverage
 
     def _survey(self, block: Block) -> _Gathered:
@@ -98,7 +99,8 @@ class Plan(NamedTuple):
         # More than the block's share, since sorted rows crowd a stratum into few blocks.
         quota = self.quota * min(1.0, 2 * n / self.n_rows + 0.125)
         held, merged = _thinned(block._replace(extras=extras), quota)
-        return _Gathered(self.problem.loss.total(residual, 0, block.full_weight()), [held], merged)
+        loss = self.problem.loss.total(residual, self.anchor.scale, block.full_weight())
+        return _Gathered(loss, [held], merged)
 
     def _merge(self, a: _Gathered, b: _Gathered) -> _Gathered:
         both = _Gathered(a.loss + b.loss, a.held + b.held, a.merged + b.merged)
