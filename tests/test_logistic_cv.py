@@ -130,6 +130,15 @@ def test_a_scorer_is_told_of_classes_that_a_test_fold_lacks():
     assert_allclose(found, expected)
 
 
+def test_a_metric_of_ones_own_is_told_the_classes_and_a_scorer_keeps_its_own():
+    X, y = real(3)
+    counts = make_scorer(lambda y, predicted, labels: len(labels))
+    two = make_scorer(lambda y, predicted, labels: len(labels), labels=["a", "b"])
+    for scorer, expected in (counts, 3), (two, 2):
+        model = fr.LogisticRegressionCV(Cs=2, cv=KFold(5), scoring=scorer).fit(X, y)
+        assert (model.scores_["a"] == expected).all()
+
+
 @pytest.mark.parametrize(
     ("name", "value"),
     [

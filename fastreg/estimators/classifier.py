@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 
 from fastreg.data.block import Block
-from fastreg.data.device import beside, fetched, on_device, stacked
+from fastreg.data.device import beside, fetched, on_device
 from fastreg.data.predictions import block_margins, margin_rows
 from fastreg.data.source import Source
 from fastreg.data.views.labels import (
@@ -22,6 +22,7 @@ from fastreg.data.views.labels import (
 from fastreg.estimators.base import LinearModel, densify, sparsify
 from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.inputs import with_one_target
+from fastreg.solvers.cross_validation.means import weighted_means
 from fastreg.solvers.statistics.column_stats import NO_WEIGHT
 
 
@@ -118,13 +119,10 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         if (source.n_targets, source.n_features) != (1, coef.shape[1]):
             raise ValueError(f"score needs {coef.shape[1]} features and one label for each row.")
 
-        def of_block(block: Block) -> np.ndarray:
+        def hits(model: tuple[np.ndarray, np.ndarray], block: Block) -> Any:
             require_comparable(classes, block.y[:, 0])
-            right = _labels(classes, block_margins(block, coef, intercept)) == block.y[:, 0]
-            return stacked([block.full_weight() @ right, block.total_weight])
+            right = _labels(classes, block_margins(block, *model)) == block.y[:, 0]
+            return block.full_weight() @ right
 
-        block_rows = margin_rows(source, len(coef))
-        right, total = source.recoded(np.asarray).reduce(of_block, block_rows=block_rows)
-        if total == 0:
-            raise ValueError(NO_WEIGHT)
-        return float(right / total)
+        rows, block_rows = source.recoded(np.asarray), margin_rows(source, len(coef))
+        return float(weighted_means(rows, hits, [(coef, intercept)], NO_WEIGHT, block_rows)[0])

@@ -17,8 +17,8 @@ from fastreg.estimators.elastic_net import elastic_net_attributes
 from fastreg.estimators.inputs import with_one_target
 from fastreg.estimators.paths import descent_terms, enet_path, lasso_path
 from fastreg.estimators.routing import RoutesMetadata
-from fastreg.estimators.scoring import plain_cv, warn_of_short_fits
-from fastreg.estimators.search import Search
+from fastreg.estimators.scoring import plain_cv
+from fastreg.estimators.search import searched
 from fastreg.solvers.cross_validation.driver import Fits, cross_validate
 from fastreg.solvers.cross_validation.folds import Fold, SquaredErrorFolds
 from fastreg.solvers.cross_validation.squared_error import errors
@@ -109,11 +109,8 @@ class ElasticNetCV(LinearRegressor, RoutesMetadata):
         paths = list(zip(objectives, grids, strict=True))
         tasks = (_Task(fold, *path, settings) for fold in folds for path in paths)
         trials = cross_validate(tasks, _Task.fit, _Task.score, n_jobs=folds.n_jobs)
-        mse = trials.scores.reshape(-1, *np.shape(grids)).transpose(1, 2, 0)
-        mean = mse.mean(axis=2)
-        if not np.isfinite(mean).any():
-            raise ValueError("The validation errors overflow. Rescale X and y.")
-        o, a = divmod(int(np.nanargmin(mean)), mean.shape[1])
+        search = searched(self, source, trials, "alpha", "mean squared error", self.l1_ratio, grids)
+        o, a = search.best("The errors overflow: rescale X and y.")
         best, alpha = objectives[o], grids[o][a]
         chosen = replace(best, l1=alpha * best.l1, l2=alpha * best.l2)
         final = fit_elastic_net(folds.whole, chosen, **settings)
@@ -121,7 +118,6 @@ class ElasticNetCV(LinearRegressor, RoutesMetadata):
         attributes = elastic_net_attributes(final, 0, flat_target=True)
         attributes["solution_"] = replace(attributes["solution_"], n_passes=source.n_passes)
         self._warn_unless_converged(attributes["solution_"], source.feature_names)
-        warn_of_short_fits(self, trials, source.feature_names)
         if not isinstance(self, LassoCV):
             attributes["l1_ratio_"] = best.l1
         several_grids = isinstance(alphas, int) and len(objectives) > 1
@@ -130,8 +126,8 @@ class ElasticNetCV(LinearRegressor, RoutesMetadata):
             **attributes,
             alpha_=alpha,
             alphas_=np.array(grids if several_grids else grids[0]),
-            mse_path_=mse.squeeze(),
-            search=Search.of("alpha", "mean squared error", self.l1_ratio, grids, trials.scores),
+            mse_path_=search.values.transpose(1, 2, 0).squeeze(),
+            search=search,
         )
 
     def _candidates(self, source: Source) -> tuple[list[Objective], dict[str, Any]]:

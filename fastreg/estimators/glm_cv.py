@@ -13,8 +13,8 @@ from fastreg.estimators import parameters as check
 from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.glm import GlmModel
 from fastreg.estimators.routing import RoutesMetadata
-from fastreg.estimators.scoring import plain_cv, warn_of_short_fits
-from fastreg.estimators.search import Search
+from fastreg.estimators.scoring import plain_cv
+from fastreg.estimators.search import searched
 from fastreg.solvers.cross_validation.driver import Fits
 from fastreg.solvers.cross_validation.rows import cross_validate_rows
 from fastreg.solvers.glm.path import GlmPath, mean_losses
@@ -111,7 +111,7 @@ class GeneralizedLinearRegressorCV(GlmModel, RoutesMetadata):
         ratios, n_alphas = check.numbers(self, "l1_ratio", high=1.0), self._count_alphas()
         family, settings = self._family(), self._settings()
         source = self._training_source(X, y, sample_weight, offset).counted()
-        objective, shape = self._objective(source, 0.0, 0.0), (-1, len(ratios), n_alphas)
+        objective = self._objective(source, 0.0, 0.0)
         objective.factors_for(p := source.n_features)
         objective.bounds_for(p)
         require_memory(
@@ -130,21 +130,13 @@ class GeneralizedLinearRegressorCV(GlmModel, RoutesMetadata):
             return 2 * mean_losses(family, fits.solutions, test)
 
         trials = cross_validate_rows(source, splits, fit, score)
-        warn_of_short_fits(self, trials, source.feature_names)
-        deviance = trials.scores.reshape(shape)
-        if not np.isfinite(mean := deviance.mean(axis=0)).any():
-            raise ValueError(
-                "Every candidate gives some test row a mean that is out of range. Use larger "
-                "alphas, or a link such as the log."
-            )
-        r, a = np.unravel_index(mean.argmin(), mean.shape)
-
-        def each(values: list[Any]) -> np.ndarray:
-            return np.reshape(values, (*deviance.shape, -1))
-
-        coef = each([solution.coef for solution in trials.solutions])
-        intercept = each([solution.intercept for solution in trials.solutions])
-        losses = each([solution.history["loss"] for solution in trials.solutions])
+        search = searched(self, source, trials, "alpha", "deviance", ratios, grid)
+        r, a = search.best(
+            "Each gives some test row a mean that is out of range. Use larger alphas, or a link "
+            "such as the log."
+        )
+        coef = search.arranged(each.coef[0] for each in trials.solutions)
+        intercept = search.arranged(each.intercept for each in trials.solutions)
         start: Any = coef[:, r, a].mean(axis=0, keepdims=True), intercept[:, r, a].mean(axis=0)
         objective = whole.at(alpha := float(grid[r, a]), ratio := float(ratios[r]))
         if objective.is_unpenalised and source.coding is not None:
@@ -158,9 +150,10 @@ class GeneralizedLinearRegressorCV(GlmModel, RoutesMetadata):
             alpha_=alpha,
             l1_ratio_=ratio,
             alphas_=grid if len(ratios) > 1 else grid[0],
-            deviance_path_=deviance,
-            train_deviance_path_=2 * losses[..., 0],
-            search=Search.of("alpha", "deviance", ratios, grid, deviance),
+            deviance_path_=search.values,
+            train_deviance_path_=2
+            * search.arranged(each.history["loss"][0] for each in trials.solutions),
+            search=search,
             coef_path_=coef,
             intercept_path_=intercept,
         )

@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 
 from fastreg.data.block import Block, frozen
-from fastreg.data.device import stacked
 from fastreg.data.folds.cells import EMPTY_FOLD
 from fastreg.data.folds.splits import Split, split_rows
 from fastreg.data.predictions import block_margins, margin_rows
@@ -21,19 +20,16 @@ from fastreg.estimators.classifier import winners
 from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.fitted import Fitted
 from fastreg.estimators.inputs import source_from
-from fastreg.estimators.logistic import LogisticModel
+from fastreg.estimators.logistic import LogisticModel, LogisticRegression
 from fastreg.estimators.routing import RoutesMetadata
-from fastreg.estimators.scoring import BY_BLOCKS, Candidate, Scorer, warn_of_short_fits
-from fastreg.estimators.search import SCORE, Search
+from fastreg.estimators.scoring import BY_BLOCKS, Scorer, candidate
+from fastreg.estimators.search import SCORE, searched
 from fastreg.solvers.cross_validation.driver import Fits, Trials
+from fastreg.solvers.cross_validation.means import weighted_means
 from fastreg.solvers.cross_validation.rows import cross_validate_rows
 from fastreg.solvers.losses.probabilities import log_one_against_rest, log_softmax
 from fastreg.solvers.solution import Status, certify
 from fastreg.solvers.statistics.column_stats import EPS
-
-
-class _LogisticCandidate(Candidate, LogisticModel):
-    pass
 
 
 @with_parameters
@@ -102,18 +98,15 @@ class LogisticRegressionCV(LogisticModel, RoutesMetadata):
         judged = with_class_numbers(given, counts.classes)
         scorer = Scorer(self, judged, to_scorer, counts.classes)
         trials = self._try(source, judged, groups, ratios, Cs, counts.classes, scorer)
-        warn_of_short_fits(self, trials, source.feature_names)
-        scores = trials.scores.reshape(-1, len(ratios), len(Cs))
+        search = searched(self, source, trials, "C", SCORE, ratios, Cs)
+        folds, remedy = range(len(search.values)), "Choose another `scoring`."
+        best = [search.best(remedy)] if refit else [search.best(remedy, fold) for fold in folds]
+        r, c = np.transpose(best)
 
         def each(name: str) -> np.ndarray:
-            values = np.array([getattr(solution, name) for solution in trials.solutions])
-            return values.reshape(scores.shape + values.shape[1:])
+            return search.arranged(getattr(solution, name) for solution in trials.solutions)
 
-        # Ties go to the first C, and then to the first l1 ratio.
-        votes = scores.sum(axis=0, keepdims=True) if refit else scores
-        best = np.nanargmax(votes.swapaxes(1, 2).reshape(len(votes), -1), axis=1)
-        c, r = np.divmod(best, len(ratios))
-        chosen, paths, intercepts = (np.arange(len(scores)), r, c), each("coef"), each("intercept")
+        chosen, paths, intercepts = (folds, r, c), each("coef"), each("intercept")
         start: Any = paths[chosen].mean(axis=0), intercepts[chosen].mean(axis=0)
         C, ratio = float(Cs[c].mean()), float(ratios[r].mean())
         objective = self._objective(source, C if refit else 1.0, ratio)
@@ -131,12 +124,12 @@ class LogisticRegressionCV(LogisticModel, RoutesMetadata):
         if self.fit_intercept:
             paths = np.concatenate([paths, intercepts[..., None]], axis=-1)
         found: dict[str, Any] = {"C_": C, "l1_ratio_": ratio, "coefs_paths_": paths}
-        found |= {"scores_": scores, "n_iter_": each("n_iter")}
+        found |= {"scores_": search.values, "n_iter_": each("n_iter")}
         return self._replace_fit(
             source,
             **attributes,
             **self._in_legacy_layout(found, counts.classes) if legacy else found,
-            search=Search.of("C", SCORE, ratios, Cs, scores),
+            search=search,
             Cs_=Cs,
             l1_ratios_=ratios,
         )
@@ -169,14 +162,14 @@ class LogisticRegressionCV(LogisticModel, RoutesMetadata):
                 likelihood = self.scoring == "neg_log_loss"
                 pairs = [(frozen(each.coef), frozen(each.intercept)) for each in fits.solutions]
                 return _scores_by_blocks(pairs, test, likelihood, against_rest)
-            shared = {"classes_": classes, "_fitted_": Fitted(against_rest=against_rest)}
+            shared = {"classes_": scorer.classes, "_fitted_": Fitted(against_rest=against_rest)}
             models = (
-                _LogisticCandidate(C=C, l1_ratio=r, coef_=s.coef, intercept_=s.intercept, **shared)
+                candidate(LogisticRegression(C=C, l1_ratio=r), s.coef, s.intercept, **shared)
                 for (r, C), s in zip(product(ratios, Cs), fits.solutions, strict=True)
             )
             return scorer.on_fold(models, split, test)
 
-        trials = cross_validate_rows(
+        return cross_validate_rows(
             source,
             split_rows(judged, self.cv, groups, stratified=True),
             fit,
@@ -185,9 +178,6 @@ class LogisticRegressionCV(LogisticModel, RoutesMetadata):
             n_margins=len(classes) if len(classes) > 2 else 1,
             share_scores=not callable(self.scoring),  # which is given its fold's X in memory
         )
-        if np.isnan(trials.scores).all():
-            raise ValueError(f"scoring={self.scoring!r} gave NaN on every fold. Choose another.")
-        return trials
 
     def _in_legacy_layout(self, found: dict[str, Any], classes: np.ndarray) -> dict[str, Any]:
         k = found["coefs_paths_"].shape[3]
@@ -236,17 +226,10 @@ def _scores_by_blocks(
     """The accuracy or the mean log likelihood of every (coef, intercept), in one pass."""
     logs = log_one_against_rest if against_rest else log_softmax
 
-    def of_block(block: Block) -> np.ndarray:
-        labels, weight, sums = block.y[:, 0].astype(np.intp), block.full_weight(), []
-        for model in models:
-            margins = block_margins(block, *model)
-            if likelihood:  # scikit-learn clips a probability at the same place
-                sums.append(weight @ _of_own_class(logs(margins), labels).clip(np.log(EPS)))
-            else:
-                sums.append(weight @ (winners(margins) == labels))
-        return stacked([*sums, block.total_weight])
+    def summed(model: tuple[np.ndarray, np.ndarray], block: Block) -> Any:
+        labels, margins = block.y[:, 0].astype(np.intp), block_margins(block, *model)
+        if likelihood:  # scikit-learn clips a probability at the same place
+            return block.full_weight() @ _of_own_class(logs(margins), labels).clip(np.log(EPS))
+        return block.full_weight() @ (winners(margins) == labels)
 
-    sums = test.reduce(of_block, block_rows=margin_rows(test, len(models[0][0])))
-    if not sums[-1]:
-        raise ValueError(EMPTY_FOLD)
-    return sums[:-1] / sums[-1]
+    return weighted_means(test, summed, models, EMPTY_FOLD, margin_rows(test, len(models[0][0])))

@@ -18,8 +18,8 @@ from fastreg.estimators.per_feature import shared_terms
 from fastreg.estimators.routing import RoutesMetadata
 from fastreg.estimators.scoring import (
     QUADRATIC,
-    Candidate,
     Scorer,
+    candidate,
     plain_cv,
     quadratic_scores,
 )
@@ -35,7 +35,7 @@ from fastreg.solvers.objective import Objective
 from fastreg.solvers.statistics.moments import Moments
 
 
-class _Search(NamedTuple):
+class _Scored(NamedTuple):
     scores: np.ndarray  # (alphas,), or (targets, alphas) under alpha_per_target
     by_fold: np.ndarray  # (folds, alphas)
     whole: Source | Moments  # what the final fit reads
@@ -47,10 +47,6 @@ class _Predictions(RegressorMixin, BaseEstimator):
 
     def predict(self, X: np.ndarray) -> np.ndarray:
         return X
-
-
-class _RidgeCandidate(Candidate, LinearRegressor):
-    pass
 
 
 @with_parameters
@@ -106,11 +102,11 @@ class RidgeCV(MultiOutputMixin, LinearRegressor, RoutesMetadata):
         self._check_options(alphas, groups)
         scorer = Scorer(self, source, to_scorer)
         if self.cv is None:
-            search = self._leave_one_out(source, objective, alphas, scorer)
+            scored = self._leave_one_out(source, objective, alphas, scorer)
         else:
-            search = self._folds(source, objective, alphas, scorer, groups)
-        alpha = alphas[self._best(search.scores)]
-        final = self._ridge(alpha, objective).fit(search.whole)
+            scored = self._folds(source, objective, alphas, scorer, groups)
+        alpha = alphas[self._best(scored.scores)]
+        final = self._ridge(alpha, objective).fit(scored.whole)
         is_error = self.cv is None and self.scoring is None
         measure, sign = ("mean squared error", -1) if is_error else (SCORE, 1)
         return self._replace_fit(
@@ -119,9 +115,9 @@ class RidgeCV(MultiOutputMixin, LinearRegressor, RoutesMetadata):
             intercept_=final.intercept_,
             solution_=replace(final.solution_, n_passes=source.n_passes),
             alpha_=alpha,
-            search=Search.of("alpha", measure, 0.0, alphas, sign * search.by_fold),
-            best_score_=np.fmax.reduce(search.scores, axis=-1),
-            **{} if search.cv_results is None else {"cv_results_": search.cv_results},
+            search=Search.of("alpha", measure, 0.0, alphas, sign * scored.by_fold),
+            best_score_=np.fmax.reduce(scored.scores, axis=-1),
+            **{} if scored.cv_results is None else {"cv_results_": scored.cv_results},
         )
 
     def _best(self, scores: np.ndarray) -> Any:
@@ -159,7 +155,7 @@ class RidgeCV(MultiOutputMixin, LinearRegressor, RoutesMetadata):
 
     def _leave_one_out(
         self, source: Source, objective: Objective, alphas: np.ndarray, scorer: Scorer
-    ) -> _Search:
+    ) -> _Scored:
         keep = bool(self.store_cv_results) or self.scoring not in QUADRATIC
         found = leave_one_out(source, objective, alphas, keep)
         k = source.n_targets
@@ -190,11 +186,11 @@ class RidgeCV(MultiOutputMixin, LinearRegressor, RoutesMetadata):
         if self.store_cv_results and results is not None:
             stored = results[:, 0] if source.flat_target else results
         whole = source if found.moments is None else found.moments
-        return _Search(scores if apart else scores[0], scores.mean(axis=0), whole, stored)
+        return _Scored(scores if apart else scores[0], scores.mean(axis=0), whole, stored)
 
     def _folds(
         self, source: Source, objective: Objective, alphas: np.ndarray, scorer: Scorer, groups: Any
-    ) -> _Search:
+    ) -> _Scored:
         weakest = at_strength(objective, alphas.min())
         splits = split_rows(source, plain_cv(self.cv, source.n_rows), groups)
         tall = choose_method(source, weakest) == "cholesky"
@@ -208,11 +204,11 @@ class RidgeCV(MultiOutputMixin, LinearRegressor, RoutesMetadata):
                 return quadratic_scores(self.scoring, errors(fold.test, fits, fold.train))
             t = 0 if source.n_targets == 1 else slice(None)
             models = (
-                _RidgeCandidate(alpha=alpha, coef_=fits.coef[t, a], intercept_=fits.intercept[t, a])
+                candidate(Ridge(alpha), fits.coef[t, a], fits.intercept[t, a])
                 for a, alpha in enumerate(alphas)
             )
             return scorer.on_fold(models, fold.split)
 
         alone = self.scoring not in QUADRATIC or not isinstance(folds.whole, Moments)
         trials = cross_validate(folds, fit, score, n_jobs=1 if alone else source.n_jobs)
-        return _Search(trials.scores.mean(axis=0), trials.scores, folds.whole)
+        return _Scored(trials.scores.mean(axis=0), trials.scores, folds.whole)

@@ -1,13 +1,13 @@
 """What model selection shares: reading `cv` and `scoring`, and scoring a fold."""
 
-import warnings
+import re
 from collections.abc import Iterable
-from copy import copy
+from contextlib import nullcontext
 from inspect import signature
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
+from sklearn import config_context, metrics
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import KFold
 from sklearn.utils.metadata_routing import get_routing_for_object
@@ -15,7 +15,6 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 from fastreg.data.folds.splits import Split
 from fastreg.data.source import Source, gathered
 from fastreg.estimators.base import LinearModel, r_squared
-from fastreg.solvers.cross_validation.driver import Trials
 from fastreg.solvers.cross_validation.squared_error import Errors
 
 QUADRATIC = (None, "r2", "neg_mean_squared_error", "neg_root_mean_squared_error")
@@ -38,43 +37,31 @@ def quadratic_scores(scoring: str | None, errors: Errors) -> np.ndarray:
     return r_squared(errors)
 
 
-def warn_of_short_fits(model: Any, trials: Trials, names: np.ndarray | None) -> None:
-    if trials.worst is not None:
-        warnings.warn(
-            f"{type(model).__name__} stopped short in {trials.n_short} of its {trials.scores.size} "
-            f"fits to the folds. The worst {trials.worst.explain(names)}",
-            ConvergenceWarning,
-            stacklevel=4,
-        )
+def candidate(model: LinearModel, coef: np.ndarray, intercept: Any, **more: Any) -> LinearModel:
+    """The model with one fold's coefficients, which is what a scorer is shown."""
+    model.__dict__.update(coef_=coef, intercept_=intercept, **more)
+    return model
 
 
-class Candidate(LinearModel):
-    """What a scorer is shown: one fold's coefficients, with the parameters that gave them."""
+def _open_options(scorer: Any) -> set[str]:
+    """The options of a scorer's metric that the scorer does not set itself.
 
-    n_jobs, verbose = None, False
-
-    def __init__(self, **attributes: Any) -> None:
-        self.__dict__.update(attributes)
-
-
-def _told_the_classes(scorer: Any, classes: np.ndarray) -> Any:
-    """A fold may lack a class, and a metric's positive label is 1 unless it is told another.
-
-    scikit-learn's LogisticRegressionCV tells the same metrics. It has no public way to do so.
+    A scorer shows its metric only in its repr, and the options of a user's own only as requests.
     """
-    takes = signature(scorer._score_func).parameters if hasattr(scorer, "_score_func") else {}
-    if "labels" not in takes:
-        return scorer
-    told: dict[str, Any] = {"labels": classes}
-    if len(classes) == 2 and "pos_label" in takes:
-        told["pos_label"] = classes[1]
-    scorer = copy(scorer)
-    scorer._kwargs = told | scorer._kwargs
-    return scorer
+    if not (found := re.match(r"make_scorer\(([^,)]+)(.*)", repr(scorer), re.DOTALL)):
+        return set()
+    options = {*get_routing_for_object(scorer).score.requests}
+    if callable(metric := getattr(metrics, found[1], None)):
+        options |= {*signature(metric).parameters}
+    return options - {*re.findall(r", (\w+)=", found[2])}
 
 
 class Scorer:
-    """The `scoring` of a model, for the rows of `source`. `routed` is `Routed.to_scorer`."""
+    """The `scoring` of a model, for the rows of `source`. `routed` is `Routed.to_scorer`.
+
+    A fold may lack a class, so a metric that takes `labels` is told all the `classes`. Its positive
+    label is 1 unless the scorer names another, so it is then shown two classes as 0 and 1.
+    """
 
     def __init__(
         self, model: Any, source: Source, routed: dict[str, Any] | None, classes: Any = None
@@ -84,14 +71,16 @@ class Scorer:
         if model.scoring not in (QUADRATIC if classes is None else BY_BLOCKS):
             names = ", ".join(map(repr, (QUADRATIC if classes is None else BY_BLOCKS)[1:]))
             source.require_host(f"scoring={model.scoring!r}", f"Choose from {names}")
-        self._source, self._routed, self._classes = source, routed or {}, classes
+        self._source, self._routed = source, routed or {}
         self._reads_X = callable(model.scoring)  # a user's own scorer may
         self._score = check_scoring(model, model.scoring)
         self._weighted = routed is None or bool(
             get_routing_for_object(self._score).consumes("score", ["sample_weight"])
         )
-        if classes is not None:
-            self._score = _told_the_classes(self._score, classes)
+        options = set() if classes is None else _open_options(self._score)
+        numbered = {"labels", "pos_label"} <= options and len(classes) == 2
+        self.classes = np.arange(2) if numbered else classes  # as the candidates must give them
+        self._told = {"labels": self.classes} if "labels" in options else {}
 
     def on_fold(
         self, candidates: Iterable[Any], split: Split, test: Source | None = None
@@ -99,8 +88,8 @@ class Scorer:
         """The score of each fitted model on the test rows, which the caller may have at hand."""
         test = split.cells.view(self._source, split.test) if test is None else test
         targets = gathered(test.targets())
-        if self._classes is not None:
-            y = self._classes[targets.y[:, 0].astype(np.intp)]
+        if self.classes is not None:
+            y = self.classes[targets.y[:, 0].astype(np.intp)]
         else:
             y = targets.y[:, 0] if test.flat_target else targets.y
         X = gathered(test).storage.matrix() if self._reads_X else test
@@ -112,4 +101,6 @@ class Scorer:
 
     def __call__(self, model: Any, X: Any, y: Any, weight: np.ndarray, /, **metadata: Any) -> float:
         weights = {"sample_weight": weight} if self._weighted and len(weight) else {}
-        return self._score(model, X, y, **weights | self._routed | metadata)
+        given = self._told | weights | self._routed | metadata
+        with config_context(enable_metadata_routing=True) if self._told else nullcontext():
+            return self._score(model, X, y, **given)

@@ -33,6 +33,21 @@ class Trials(NamedTuple):
     n_short: int  # fits that did not converge
     worst: Solution | None  # among those
 
+    @classmethod
+    def of(cls, folds: Iterable[tuple[Any, Sequence[Solution]]], keep: bool) -> "Trials":
+        """The tally of each fold's scores and solutions."""
+        kept: list[Solution] = []
+        scores, n_short, worst = [], 0, None
+        for fold_scores, solutions in folds:
+            scores.append(fold_scores)
+            if keep:
+                kept += solutions
+            for solution in solutions:
+                if not solution.converged:
+                    n_short += 1
+                    worst = solution if worst is None or solution.gap > worst.gap else worst
+        return cls(np.array(scores), kept, n_short, worst)
+
 
 def cross_validate(
     folds: Iterable[AnyFold],
@@ -48,14 +63,4 @@ def cross_validate(
         fits = fit(fold)
         return score(fold, fits), fits.solutions
 
-    kept: list[Solution] = []
-    scores, n_short, worst = [], 0, None
-    for fold_scores, solutions in map_in_order(run, folds, n_jobs):
-        scores.append(fold_scores)
-        if keep:
-            kept += solutions
-        for solution in solutions:
-            if not solution.converged:
-                n_short += 1
-                worst = solution if worst is None or solution.gap > worst.gap else worst
-    return Trials(np.array(scores), kept, n_short, worst)
+    return Trials.of(map_in_order(run, folds, n_jobs), keep)

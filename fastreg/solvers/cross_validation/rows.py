@@ -1,6 +1,6 @@
 """Cross-validation for solvers that take many passes: the folds share each of them."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -12,8 +12,9 @@ from fastreg.data.folds.splits import Split
 from fastreg.data.memory import fits_in_memory
 from fastreg.data.source import Source
 from fastreg.solvers import choose
-from fastreg.solvers.cross_validation.driver import Fits, Trials, cross_validate
+from fastreg.solvers.cross_validation.driver import Fits, Trials
 from fastreg.solvers.cross_validation.lockstep import in_lockstep
+from fastreg.solvers.solution import Solution
 
 MOST_FOLDS_AT_ONCE = 20
 
@@ -55,7 +56,7 @@ def cross_validate_rows(
     size, remaining = folds_at_once(source, n_margins), iter(splits)
     judged = source if judged is None else judged
 
-    def scored() -> Iterator[tuple[Fits, Any]]:
+    def scored() -> Iterator[tuple[Any, Sequence[Solution]]]:
         while batch := list(islice(remaining, size)):
             fits = in_lockstep(source, [partial(_on_rows, fit, s.cells, s.train) for s in batch])
             works = [
@@ -65,6 +66,6 @@ def cross_validate_rows(
             scores = (
                 in_lockstep(judged, works) if share_scores else [work(judged) for work in works]
             )
-            yield from zip(fits, scores, strict=True)
+            yield from zip(scores, (own.solutions for own in fits), strict=True)
 
-    return cross_validate(scored(), lambda pair: pair[0], lambda pair, _: pair[1], keep=True)
+    return Trials.of(scored(), keep=True)

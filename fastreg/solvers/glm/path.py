@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from fastreg.data.block import Block
-from fastreg.data.device import stacked
 from fastreg.data.folds.cells import EMPTY_FOLD
 from fastreg.data.source import Source
 from fastreg.data.storage import Coefficients
+from fastreg.solvers.cross_validation.means import weighted_means
 from fastreg.solvers.glm import blocks
 from fastreg.solvers.glm.fit import GlmRows
 from fastreg.solvers.glm.null import null_loss, null_model
@@ -69,17 +70,12 @@ class GlmPath(GlmRows):
         return solutions
 
 
-def _summed_losses(loss: Loss, models: list[Coefficients], block: Block) -> np.ndarray:
-    sums = stacked(
-        [*(blocks.sums(loss, model, block).value for model in models), block.total_weight]
-    )
-    return np.where(np.isnan(sums), np.inf, sums)
+def _summed_loss(loss: Loss, model: Coefficients, block: Block) -> Any:
+    return blocks.sums(loss, model, block).value
 
 
 def mean_losses(loss: Loss, solutions: Sequence[Solution], test: Source) -> np.ndarray:
     """Of every solution, in one pass. A margin outside the loss's domain gives infinity."""
     models = [Coefficients(solution.coef, solution.intercept) for solution in solutions]
-    sums = test.reduce(partial(_summed_losses, loss, models))
-    if not sums[-1]:
-        raise ValueError(EMPTY_FOLD)
-    return sums[:-1] / sums[-1]
+    means = weighted_means(test, partial(_summed_loss, loss), models, EMPTY_FOLD)
+    return np.where(np.isnan(means), np.inf, means)
