@@ -155,9 +155,7 @@ def test_other_estimators_are_fitted_one_by_one(rng, tmp_path):
     mine = groups == 1
     assert_array_equal(fits.predict(X, groups=groups)[mine], own.predict(X[mine]))
     assert_allclose(fits.predict_proba(X, groups=groups)[mine][:, ::2], own.predict_proba(X[mine]))
-    assert fits.score(X[mine], labels[mine], groups=groups[mine]) == pytest.approx(
-        fits.r_squared_[1]
-    )
+    assert fits.score(X[mine], labels[mine], groups=groups[mine]) == pytest.approx(fits.score_[1])
     trees = fr.ByGroup(DecisionTreeRegressor()).fit(X, y, groups=groups)
     assert_allclose(trees.predict(X, groups=groups), y)
     several = fr.ByGroup(fr.Ridge()).fit(X, np.c_[y, -y], groups=groups)
@@ -171,6 +169,85 @@ def test_a_group_that_stops_short_is_named(rng):
         fr.ByGroup(fr.LogisticRegression(C=np.inf)).fit(X, labels, groups=groups)
 
 
+@pytest.mark.parametrize(
+    ("model", "flaw"),
+    [
+        (fr.PoissonRegressor(alpha=0), "zeros"),
+        (fr.LogisticRegression(), "zeros"),
+        (fr.LogisticRegression(), "no weight"),
+        (fr.LinearRegression(), "no weight"),
+        (fr.Lasso(0.1), "no weight"),
+        (fr.HuberRegressor(), "no weight"),
+        (fr.LassoCV(), "few rows"),
+    ],
+)
+def test_a_degenerate_group_costs_that_group_alone(model, flaw, rng, tmp_path):
+    X, _, groups = data(rng, [60, 3 if flaw == "few rows" else 50, 70])
+    y, bad = rng.integers(2, size=len(X)), groups == 1
+    y[bad] = np.arange(bad.sum()) % 2 * (flaw != "zeros")
+    weight = 1.0 - bad * (flaw == "no weight")
+    with pytest.warns(ConvergenceWarning, match="1 of 3 groups have no model.* In group 1: "):
+        fits = fr.ByGroup(model).fit(X, y, weight, groups=groups)
+    fr.save(fits, tmp_path / "m.npz", state=False)
+    fits = fr.load(tmp_path / "m.npz")
+    others = fr.ByGroup(model).fit(X[~bad], y[~bad], weight[~bad], groups=groups[~bad])
+    assert_allclose(fits.coef_[::2], others.coef_, atol=1e-12)
+    assert np.isnan(fits.coef_[1]).all() and len(fits.to_frame()) == 3
+    assert fits.status_[1] == ("constant" if flaw == "zeros" else "not fitted")
+    if hasattr(model, "predict_proba"):
+        predicted = fits.predict_proba(X, groups=groups)[:, 1]
+    else:
+        predicted = fits.predict(X, groups=groups)
+    assert np.isfinite(predicted[~bad]).all()
+    assert_array_equal(predicted[bad], 0 if flaw == "zeros" else np.nan)
+    if flaw == "zeros":
+        assert not fits.predict(X, groups=groups)[bad].any()
+    else:
+        score = others.score(X[~bad], y[~bad], groups=groups[~bad])
+        assert fits.score(X, y, groups=groups) == pytest.approx(score)
+
+
+def test_a_bad_row_or_option_is_no_degenerate_group(rng):
+    X, _, groups = data(rng, [60, 70])
+    y, fits = rng.poisson(2, 130), fr.ByGroup(fr.PoissonRegressor())
+    with pytest.raises(ValueError, match=r"In group 1: y is -1"):
+        fits.fit(X, np.where(groups, -1, y), groups=groups)
+    with pytest.raises(ValueError, match="NaN at row"):
+        fits.fit(np.where(groups[:, None], np.nan, X), y, groups=groups)
+    with pytest.raises(ValueError, match="In group 0: Every y lies at the same end"):
+        fits.fit(X, 0 * y, groups=groups)
+    with pytest.raises(ValueError, match="`alpha`"):
+        fits.set_params(estimator__alpha=-1).fit(X, y, groups=groups)
+
+
+@pytest.mark.parametrize("kind", [fr.Ridge, fr.PoissonRegressor, fr.QuantileRegressor])
+def test_a_level_without_rows_in_a_group_is_unknown_there(kind, rng, tmp_path):
+    X = pd.DataFrame({"shop": list("aaabb") * 20, "size": list("LMSLM") * 20})
+    X["price"], y = rng.normal(size=100), rng.poisson(5, 100)
+    new, weight = X[2:3].assign(shop="b"), 1.0 * ((X.shop == "b") | (X["size"] != "L"))
+    fits = fr.ByGroup(kind(alpha=0, categorical=["size"])).fit(X, y, weight, groups="shop")
+    fr.save(fits, tmp_path / "m.npz", state=False)
+    for own in fits, fr.load(tmp_path / "m.npz"):
+        with pytest.raises(ValueError, match=r"'size' .* 'S' at row 0 .* unknown in group 'b'"):
+            own.predict(new)
+        with pytest.raises(ValueError, match=r"'L' at row 0 .* unknown in group 'a'"):
+            own.predict(X)
+    assert np.isfinite(fits.predict(X[weight > 0])).all()
+    for options in {"alpha": 0.01}, {"alpha": 0, "handle_unknown": "ignore"}:
+        fits = fr.ByGroup(kind(categorical=["size"], **options)).fit(X, y, groups="shop")
+        assert fits.predict(new) > 0
+
+
+def test_the_offset_column_is_remembered(rng):
+    X = pd.DataFrame({"g": list("ab") * 50, "x": rng.normal(size=100), "o": -rng.random(100)})
+    fits = fr.ByGroup(fr.PoissonRegressor(alpha=0))
+    fits.fit(X, rng.poisson(1, 100), groups="g", offset="o")
+    own = np.arange(100) % 2
+    assert_allclose(fits.predict(X), np.exp(fits.intercept_[own] + fits.coef_[own, 0] * X.x + X.o))
+    with pytest.raises(ValueError, match="fitted with an offset"):
+        fits.predict(X[["g", "x"]])
+
+
 def test_bad_input_leaves_the_model_as_it_was(rng):
     X, y, groups = data(rng)
     fits = fr.ByGroup(fr.Ridge()).fit(X, y, groups=groups)
@@ -182,8 +259,8 @@ def test_bad_input_leaves_the_model_as_it_was(rng):
             fits.partial_fit(bad, y, weight if np.isnan(value) else None, groups=groups)
     with pytest.raises(ValueError, match="too small"):
         fits.fit(X * [1, 1, 1e-200, 1], y, groups=groups)
-    with pytest.raises(ValueError, match="In group 0: Every `sample_weight` is zero"):
-        fits.fit(X, y, groups != 0, groups=groups)
+    with pytest.raises(ValueError, match="Every `sample_weight` is zero"):
+        fits.fit(X, y, 0 * y, groups=groups)
     with pytest.raises(ValueError, match="blank at row"):
         fits.fit(X, y, groups=np.where(groups, groups, np.nan))
     with pytest.raises(ValueError, match="needs groups="):

@@ -61,22 +61,23 @@ def _of_one(model: Any, targets: list[str]) -> dict[str, Any]:
 
 def _of_groups(model: Any, targets: list[str], n_passes: int) -> dict[str, Any]:
     """The gap and the status are the worst group's."""
-    groups = list(map(plain, model.groups_))
-    found = {"outputs": groups, "chosen": {}, "gap": float(model.gap_.max()), "passes": n_passes}
+    groups, gap = list(map(plain, model.groups_)), float(np.nanmax(model.gap_))
+    found = {"outputs": groups, "chosen": {}, "gap": gap, "passes": n_passes}
     found["status"] = next((s for s in model.status_ if s != Status.CONVERGED), Status.CONVERGED)
     if hasattr(model.estimator, "cv"):  # each group chose its own
-        found["penalty"] = list(map(penalty_of, model.estimators_))
+        found["penalty"] = [own and penalty_of(own) for own in model.estimators_]
     else:
         found["penalty"] = penalty_of(model.estimator)
     if np.ndim(getattr(model, "coef_", 0)) == 2:
         return found | {"coef": model.coef_.tolist(), "intercept": model.intercept_.tolist()}
-    fits = [_of_one(own, targets) for own in model.estimators_]
+    pairs = zip(groups, model.estimators_, strict=True)
+    fits = {group: _of_one(own, targets) for group, own in pairs if own is not None}
     found["outputs"] = [
-        f"{group}: {name}"
-        for group, fit in zip(groups, fits, strict=True)
-        for name in fit["outputs"]
+        f"{group}: {name}" for group, fit in fits.items() for name in fit["outputs"]
     ]
-    return found | {key: [row for fit in fits for row in fit[key]] for key in ("coef", "intercept")}
+    for key in "coef", "intercept":
+        found[key] = [row for fit in fits.values() for row in fit[key]]
+    return found
 
 
 def _wants_summary(options: Namespace, estimator: Any) -> bool:

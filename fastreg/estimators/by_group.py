@@ -20,11 +20,13 @@ from fastreg.estimators.base import Estimator, LinearModel, holds_levels, r_squa
 from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.elastic_net import ElasticNet, Lasso
 from fastreg.estimators.group_predictions import (
+    NOT_FITTED,
+    SeparateModels,
+    absent_levels,
     by_label,
-    hit_stats,
     linear_predictions,
-    predict_separately,
-    residual_stats,
+    score_stats,
+    with_known_levels,
 )
 from fastreg.estimators.inputs import further_data, inputs_of, new_source, training_source
 from fastreg.estimators.least_squares import LinearRegression, Ridge
@@ -37,6 +39,8 @@ from fastreg.solvers.solution import Solution, Status
 from fastreg.solvers.statistics.column_stats import NO_WEIGHT, ColumnStats, resolved_variance
 from fastreg.solvers.statistics.moments import Moments
 from fastreg.solvers.takes import require_taken
+
+_STOPPED_SHORT = [status.value for status in Status if status != Status.CONVERGED]
 
 
 def refuse_absorb(estimator: Any, taker: str) -> None:
@@ -58,6 +62,8 @@ class ByGroup(MetaEstimatorMixin, Estimator):
 
     Parameters
     ----------
+    estimator : estimator
+        What each group gets a copy of. It may be one of scikit-learn's.
     n_jobs : int, optional
         Threads; by default every usable core. Results do not depend on it.
     verbose : bool
@@ -67,16 +73,36 @@ class ByGroup(MetaEstimatorMixin, Estimator):
     ----------
     groups_ : array
         The labels, sorted. The arrays below have a row for each.
-    coef_, intercept_, n_rows_, status_, gap_
-    coef_names_, categories_
-        The levels are those of all the groups together.
-    r_squared_ : array
-        On the group's own rows. For a classifier or a GLM it is the estimator's own `score`.
+    coef_, intercept_ : array
+        The models. They are NaN for a group that has none.
+    n_rows_ : array
+        The rows of each group.
+    status_, gap_ : array
+        As in a Solution. A group that the estimator refuses is "constant" if it has a single
+        value of y, which it then predicts, and otherwise "not fitted".
+    score_, r_squared_ : array
+        Two names for the estimator's own `score` on the group's rows: R², D² or accuracy.
     stderr_, intercept_stderr_ : array
         For least squares. Infinite where the rows do not determine a coefficient, and NaN where
         they leave no degrees of freedom.
+    coef_names_, categories_ : array, dict
+        The features' names, and the levels of all the groups together.
+    classes_ : array
+        A classifier's classes, of all the groups together.
     estimators_ : list
-        The fitted models, where they were fitted one by one.
+        The fitted models, where they were fitted one by one. A refused group has None.
+    group_column_ : str or None
+        The column that held the groups.
+    n_features_in_, feature_names_in_ : int, array
+        The number of columns, and their names if they had any.
+
+    Examples
+    --------
+    >>> import fastreg as fr
+    >>> X, y = [[1], [2], [1], [2]], [2, 4, 3, 6]
+    >>> fr.ByGroup(fr.LinearRegression()).fit(X, y, groups=["a", "a", "b", "b"]).coef_.round(6)
+    array([[2.],
+           [3.]])
     """
 
     estimator: Any = field(kw_only=False)
@@ -84,6 +110,8 @@ class ByGroup(MetaEstimatorMixin, Estimator):
     coef_: np.ndarray = field(init=False)
     groups_: np.ndarray = field(init=False)
     intercept_: np.ndarray = field(init=False)
+    score_: np.ndarray = field(init=False)
+    status_: np.ndarray = field(init=False)
     estimators_: list[Any] = field(init=False)
     classes_: np.ndarray = field(init=False)
     group_column_: str | None = field(init=False)
@@ -112,10 +140,10 @@ class ByGroup(MetaEstimatorMixin, Estimator):
         self._check_groups(X, groups)
         source = training_source(self, X, y, sample_weight, offset, groups)
         if _from_moments(self) and source.flat_target:
-            fitted = self._solved(source, GroupMoments.empty(source.n_features))
+            fitted, refusals = self._solved(source, GroupMoments.empty(source.n_features))
         else:
-            fitted = fit_separately(self.estimator, source)
-        return self._keep(source, groups, fitted | {"offset": offset})
+            fitted, refusals = fit_separately(self.estimator, source)
+        return self._keep(source, groups, fitted | {"offset": offset}, refusals)
 
     @available_if(_from_moments)
     def partial_fit(
@@ -137,56 +165,70 @@ class ByGroup(MetaEstimatorMixin, Estimator):
             )
         if known and source.coding:
             moments = moments.moved(known.places_in(source.coding), source.n_features)
-        return self._keep(source, groups, self._solved(source, moments))
+        return self._keep(source, groups, *self._solved(source, moments))
 
-    def _solved(self, source: Source, earlier: GroupMoments) -> dict[str, Any]:
+    def _solved(self, source: Source, earlier: GroupMoments) -> tuple[dict[str, Any], list[str]]:
+        """The fitted attributes, and why any groups could not be fitted."""
         estimator = self.estimator
         require_taken(type(estimator).__name__, (), source)
         objective = estimator.objective_for(source)
         tol = check.number(estimator, "tol") if isinstance(estimator, ElasticNet) else TOLERANCE
         moments = earlier.added(source)
-        if not moments.weight.all():
-            label = plain(moments.labels[moments.weight.argmin()])
-            raise ValueError(f"In group {label!r}: {NO_WEIGHT}")
+        if not moments.weight.any():
+            raise ValueError(NO_WEIGHT)
 
         def solve_alone(own: Moments) -> Solution:
             same = {"solver": "auto", "categorical": None, "penalty_factor": objective.factors}
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
                 return clone(estimator).set_params(**same).fit(own).solution_
 
-        max_iter, held = estimator.max_iter or MAX_ITER, moments
+        max_iter, held, absent = estimator.max_iter or MAX_ITER, moments, None
         if source.coding is not None and holds_levels(estimator, source):
             held = moments.holding_first_levels(source.coding, objective.fit_intercept)
+            absent = absent_levels(
+                (moments.means > 0) | (moments.weight == 0)[:, None], source.coding
+            )
         fits = fit_groups(held, objective, tol, max_iter, solve_alone, source.n_jobs)
-        names = "coef", "intercept", "gap", "status", "r_squared"
-        fitted = {f"{name}_": getattr(fits, name) for name in names}
+        fits.status[moments.weight == 0] = NOT_FITTED
+        fitted = {
+            f"{name}_": getattr(fits, name) for name in ("coef", "intercept", "gap", "status")
+        }
         if fits.stderr is not None:
             fitted |= {"stderr_": fits.stderr[:, :-1], "intercept_stderr_": fits.stderr[:, -1]}
-        return fitted | {
-            "groups_": moments.labels,
-            "n_rows_": moments.n_rows,
-            "group_moments": moments,
-        }
+        fitted |= {"groups_": moments.labels, "n_rows_": moments.n_rows, "score_": fits.r_squared}
+        empty = moments.labels[moments.weight == 0]
+        refusals = [f"In group {plain(label)!r}: {NO_WEIGHT}" for label in empty]
+        return fitted | {"group_moments": moments, "absent_levels": absent}, refusals
 
-    def _keep(self, source: Source, groups: Any, fitted: dict[str, Any]) -> Self:
-        status = fitted.get("status_", np.empty(0, object))
-        if len(short := np.flatnonzero(status != Status.CONVERGED.value)):
+    def _keep(
+        self, source: Source, groups: Any, fitted: dict[str, Any], refusals: list[str]
+    ) -> Self:
+        status, problems = fitted.get("status_", np.empty(0, object)), []
+        if refusals:
+            counted = f"{len(refusals):,} of {len(status):,} groups"
+            problems.append(f"{counted} have no model; see status_. {refusals[0]}")
+        if len(short := np.flatnonzero(np.isin(status, _STOPPED_SHORT))):
             first, label = Status(status[short[0]]), plain(fitted["groups_"][short[0]])
-            warnings.warn(
+            problems.append(
                 f"{len(short):,} of {len(status):,} groups did not converge; see status_. The "
-                f"first is {label!r} ({first}). {first.remedy}",
-                ConvergenceWarning,
-                stacklevel=3,
+                f"first is {label!r} ({first}). {first.remedy}"
             )
+        if problems:
+            warnings.warn(" ".join(problems), ConvergenceWarning, stacklevel=3)
         column = groups if isinstance(groups, str) else None
         return self._replace_fit(source, group_column_=column, **fitted)
+
+    @property
+    def r_squared_(self) -> np.ndarray:
+        """`score_`, under the name that suits least squares."""
+        return self.score_
 
     def _require_fitted(self) -> None:
         if not hasattr(self, "groups_"):
             raise NotFittedError("This ByGroup is not fitted yet. Call fit first.")
 
     def _predictor(
-        self, X: Any, y: Any, weight: Any, groups: Any, offset: Any, classes: Any = None
+        self, X: Any, y: Any, weight: Any, groups: Any, offset: Any, probabilities: bool = False
     ) -> tuple[Source, Any]:
         """The rows, and a function from a block of them to its predictions."""
         self._require_fitted()
@@ -194,15 +236,19 @@ class ByGroup(MetaEstimatorMixin, Estimator):
         self._check_groups(X, groups)
         source = new_source(self, X, y, weight, offset, groups)
         if hasattr(self, "estimators_"):
-            apply = partial(predict_separately, self.estimators_, source.coding, classes)
+            classes, constants = getattr(self, "classes_", None), self._fitted_.constants
+            models = SeparateModels(self.estimators_, constants, classes, source.coding)
+            apply = partial(models.predict, probabilities)
         else:
             require_taken(type(self.estimator).__name__, (), source)
             coef, intercept = frozen(self.coef_, np.float64), frozen(self.intercept_, np.float64)
-            if (*intercept.shape, source.n_features) != coef.shape or len(coef) != len(
-                self.groups_
-            ):
+            n_groups = len(self.groups_)
+            if (coef.shape, intercept.shape) != ((n_groups, source.n_features), (n_groups,)):
                 raise ValueError("coef_ and intercept_ need a row for each group. Fit again.")
             apply = partial(linear_predictions, coef, intercept)
+        absent, coding = self._fitted_.absent_levels, source.coding
+        if absent is not None and coding is not None and not coding.ignore_unknown:
+            apply = partial(with_known_levels, frozen(absent, np.float64), coding, apply)
         return source, partial(by_label, Levels(self.groups_), apply)
 
     def predict(self, X: Any, *, groups: Any = None, offset: Any = None) -> Any:
@@ -213,8 +259,7 @@ class ByGroup(MetaEstimatorMixin, Estimator):
     @available_if(lambda self: hasattr(self.estimator, "predict_proba"))
     def predict_proba(self, X: Any, *, groups: Any = None, offset: Any = None) -> Any:
         """A column for each of `classes_`. A class that a group never had gets 0."""
-        classes = getattr(self, "classes_", None)
-        source, predict = self._predictor(X, None, None, groups, offset, classes)
+        source, predict = self._predictor(X, None, None, groups, offset, probabilities=True)
         return Source.collect(source, predict)
 
     def score(
@@ -226,12 +271,13 @@ class ByGroup(MetaEstimatorMixin, Estimator):
         groups: Any = None,
         offset: Any = None,
     ) -> float:
-        """R² over all the rows, or a classifier's accuracy."""
+        """R², or a classifier's accuracy, over the rows of all groups that have predictions."""
         source, predict = self._predictor(X, y, sample_weight, groups, offset)
         classifies = is_classifier(self.estimator)
         if not source.n_targets:
             raise ValueError("score needs y. Pass it, or a Source that carries one.")
-        measure = partial(hit_stats if classifies else residual_stats, predict)
+        left_out = self.groups_[self.status_ == NOT_FITTED] if hasattr(self, "status_") else []
+        measure = partial(score_stats, predict, classifies, Levels(np.asarray(left_out)))
         rows = source.recoded(np.asarray) if classifies else source
         stats = rows.reduce(measure, ColumnStats.merged)
         if not stats.weight:
@@ -254,9 +300,11 @@ class ByGroup(MetaEstimatorMixin, Estimator):
         if "stderr_" in held:
             errors = np.c_[held["intercept_stderr_"], held["stderr_"]]
             parts["stderr"] = pd.DataFrame(errors, columns=names)
-        facts = "n_rows", "r_squared", "gap", "status"
-        parts["fit"] = pd.DataFrame(
-            {name: held[f"{name}_"] for name in facts if f"{name}_" in held}
-        )
+        facts = {"n_rows": "n_rows_", "r_squared": "score_", "gap": "gap_", "status": "status_"}
+        if is_classifier(self.estimator):
+            facts = {
+                "accuracy" if name == "r_squared" else name: own for name, own in facts.items()
+            }
+        parts["fit"] = pd.DataFrame({name: held[own] for name, own in facts.items() if own in held})
         index = pd.Index(self.groups_, name=self.group_column_ or "group")
         return pd.concat(parts, axis=1).set_axis(index)

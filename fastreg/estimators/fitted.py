@@ -23,6 +23,8 @@ class Fitted(NamedTuple):
     effects: Effects | None = None  # of absorbed columns
     against_rest: bool = False  # whether each class was fitted against the rest
     terms: Monomials | None = None
+    absent_levels: np.ndarray | None = None  # of each group of an unpenalised ByGroup
+    constants: np.ndarray | None = None  # what a group without a model predicts
 
     # For `partial_fit`
     n_targets: int | None = None  # of a model that is solved from Moments

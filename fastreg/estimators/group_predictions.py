@@ -1,6 +1,6 @@
 """A block's predictions, each row by the model of its own group."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,18 @@ from fastreg.data.tables.labels import encode, plain
 from fastreg.data.views.groups import rows_by_group
 from fastreg.kernels.small_solves import group_margins
 from fastreg.solvers.statistics.column_stats import ColumnStats, block_stats
+
+# The statuses of a group that its estimator refused
+CONSTANT = "constant"  # it has a single value of y, and predicts that
+NOT_FITTED = "not fitted"
+
+
+def absent_levels(has_rows: np.ndarray, coding: Coding | None) -> np.ndarray | None:
+    """For each group and feature, whether it is a level without rows. None if there is none."""
+    assert coding is not None
+    absent = ~has_rows
+    absent[:, coding.numeric_features] = False
+    return absent if absent.any() else None
 
 
 def arguments_of(block: Block, coding: Coding | None, y: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -37,43 +49,102 @@ def by_label(levels: Levels, apply: Any, block: Block) -> np.ndarray:
     return apply(numbers, block)
 
 
-def linear_predictions(
+def _margins(
     coef: np.ndarray, intercept: np.ndarray, numbers: np.ndarray, block: Block
 ) -> np.ndarray:
     out = np.empty(block.n_rows)
     group_margins(block.storage.for_kernels(), frozen(numbers, np.int64), coef, intercept, out)
-    if not np.isfinite(out).all():
-        block.require_finite()
-        raise ValueError("A prediction overflows. Rescale X, or check it for huge values.")
     return out
 
 
-def residual_stats(predict: Any, block: Block) -> ColumnStats:
-    return block_stats(block._replace(X=frozen(block.y - predict(block).reshape(block.y.shape))))
-
-
-def hit_stats(predict: Any, block: Block) -> ColumnStats:
-    hits = frozen(predict(block)[:, None] == block.y, np.float64)
-    return block_stats(block._replace(X=hits, y=hits))
-
-
-def predict_separately(
-    models: list[Any],
-    coding: Coding | None,
-    classes: np.ndarray | None,
-    numbers: np.ndarray,
-    block: Block,
+def with_known_levels(
+    absent: np.ndarray, coding: Coding, apply: Any, numbers: np.ndarray, block: Block
 ) -> np.ndarray:
-    """Each row by the model of its group's number. With `classes`, their probabilities."""
-    block.require_finite()  # here the row's number is known
-    present, bounds, order = rows_by_group(numbers)
-    parts = []
-    for number, rows in zip(present, np.split(order, bounds[1:-1]), strict=True):
-        model, (data, beside) = models[number], arguments_of(block.select(rows), coding)
-        if classes is None:
-            parts.append(model.predict(*data, **beside))
-        else:
-            parts.append(shares := np.zeros((len(rows), len(classes))))
-            known = classes.searchsorted(model.classes_)
+    """What `apply` predicts, unless a row has a level that is `absent` (1.0) from its group.
+
+    Without a penalty that level's coefficient is 0, which would price it as the base level.
+    """
+    n_absent = _margins(absent, frozen(np.zeros(len(absent))), numbers, block)
+    for row in np.flatnonzero(n_absent * block.full_weight() > 0)[:1]:
+        own = block.select(np.array([row])).storage.toarray()[0] * absent[numbers[row]]
+        j, span = next((j, span) for j, span in coding.spans.items() if own[span].any())
+        raise ValueError(
+            f"{coding.title(j)} holds the level "
+            f"{plain(coding.levels[j].listed()[own[span].argmax()])!r} at row {block.origin[row]} "
+            f"(counting from 0), which is unknown in group {plain(block.extras['group'][row])!r}: "
+            "none of its training rows had it. Fit with a penalty, or set "
+            "`handle_unknown='ignore'` to let an unknown level add nothing to a prediction."
+        )
+    return apply(numbers, block)
+
+
+def linear_predictions(
+    coef: np.ndarray, intercept: np.ndarray, numbers: np.ndarray, block: Block
+) -> np.ndarray:
+    """Each row's prediction. It is NaN in a group that was not fitted, whose intercept is."""
+    out = _margins(coef, intercept, numbers, block)
+    if not np.isfinite(out).all():
+        block.require_finite()
+        if (~np.isfinite(out) & ~np.isnan(intercept[numbers])).any():
+            raise ValueError("A prediction overflows. Rescale X, or check it for huge values.")
+    return out
+
+
+class SeparateModels(NamedTuple):
+    """What predicts for groups that were fitted one by one."""
+
+    models: list[Any]  # None for a group that was refused
+    constants: Any  # what such a group predicts: y, the number of a class, or NaN
+    classes: np.ndarray | None
+    coding: Coding | None
+
+    def _predict_group(self, number: int, block: Block) -> np.ndarray:
+        if (model := self.models[number]) is not None:
+            data, beside = arguments_of(block, self.coding)
+            return model.predict(*data, **beside)
+        if self.classes is None:
+            return np.repeat(self.constants[number : number + 1], block.n_rows, axis=0)
+        if np.isnan(constant := self.constants[number]):
+            raise ValueError(
+                f"Row {block.origin[0]} (counting from 0) is in group "
+                f"{plain(block.extras['group'][0])!r}, which could not be fitted and has no class "
+                "to predict. Drop its rows, or call `predict_proba`, which gives them NaN."
+            )
+        return self.classes[np.full(block.n_rows, int(constant))]
+
+    def _shares_in_group(self, number: int, block: Block) -> np.ndarray:
+        assert self.classes is not None
+        shares = np.zeros((block.n_rows, len(self.classes)))
+        if (model := self.models[number]) is not None:
+            data, beside = arguments_of(block, self.coding)
+            known = self.classes.searchsorted(model.classes_)
             shares[:, known] = model.predict_proba(*data, **beside)
-    return np.concatenate(parts)[np.argsort(order)]
+        elif np.isnan(constant := self.constants[number]):
+            shares[:] = np.nan
+        else:
+            shares[:, int(constant)] = 1.0
+        return shares
+
+    def predict(self, probabilities: bool, numbers: np.ndarray, block: Block) -> np.ndarray:
+        """Each row's prediction, or its probabilities, by the model of its group's number."""
+        block.require_finite()  # here the row's number is known
+        of_group = self._shares_in_group if probabilities else self._predict_group
+        present, bounds, order = rows_by_group(numbers)
+        groups = zip(present, np.split(order, bounds[1:-1]), strict=True)
+        parts = [of_group(number, block.select(rows)) for number, rows in groups]
+        return np.concatenate(parts)[np.argsort(order)]
+
+
+def score_stats(predict: Any, classifies: bool, left_out: Levels, block: Block) -> ColumnStats:
+    """The statistics of the hits, or of the residuals and y, outside the groups `left_out`."""
+    if len(left_out):
+        encoded = encode(block.extras["group"], "groups")
+        kept = left_out.lookup(encoded.labels, "groups")[encoded.codes] == UNKNOWN
+        if not kept.any():
+            nothing = frozen(np.zeros(block.y.shape))
+            return block_stats(block._replace(X=nothing, y=nothing, weight=frozen(1.0 * kept)))
+        block = block.select(np.flatnonzero(kept))
+    if classifies:
+        hits = frozen(predict(block)[:, None] == block.y, np.float64)
+        return block_stats(block._replace(X=hits, y=hits))
+    return block_stats(block._replace(X=frozen(block.y - predict(block).reshape(block.y.shape))))

@@ -14,6 +14,8 @@ from fastreg.estimators.search import SCORE, Search
 def upgraded(state: dict[str, Any]) -> dict[str, Any]:
     """The parameters and attributes of a stored model, in the present layout."""
     state = dict(inputs.upgraded(state))
+    if "r_squared_" in state:
+        state["score_"] = state.pop("r_squared_")
     fields = {name: state.pop(f"_{name}_") for name in Fitted._fields if f"_{name}_" in state}
     fitted = state.get("_fitted_", Fitted())._replace(**fields)
     with suppress(ValueError):  # `set_params` has changed the grid since the fit

@@ -182,6 +182,8 @@ def _groups(model: Any) -> Sizes:
     expect_type(labels := model.groups_, np.ndarray, "groups_")
     expect(labels.ndim == 1 and (labels[:-1] < labels[1:]).all(), "groups_ is not sorted")
     expect(len(getattr(model, "estimators_", labels)) == len(labels), "estimators_ is miscounted")
+    if (constants := model._fitted_.constants) is not None:
+        expect(np.shape(constants)[:1] == labels.shape, "constants is miscounted")
     if (found := model._fitted_.group_moments) is not None:
         expect(np.array_equal(found.labels, labels), "the moments are of other groups")
     return {"p": (p := _n_features(model)), "groups": len(labels), "cells": n_cells(p)}

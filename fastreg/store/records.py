@@ -58,6 +58,8 @@ FITTED = Record(
     effects=Field(Effects, predicts=True),
     against_rest=Field(predicts=True),
     terms=Field(Monomials, predicts=True),
+    absent_levels=Field(array("groups", "p", dtype=bool), predicts=True),
+    constants=Field(predicts=True),
     n_targets=equal_to("k"),
     running=Field(RunningMoments, stored="running_moments"),
     progress=Progress,

@@ -13,7 +13,7 @@ from fastreg.data.storage import Coefficients
 from fastreg.data.views.basic import uncompiled
 from fastreg.solvers import choose
 from fastreg.solvers.glm.blocks import fused_sums
-from fastreg.solvers.losses.base import Damped, Loss
+from fastreg.solvers.losses.base import Damped, Loss, OutOfRange
 from fastreg.solvers.losses.rows import quiet, weighted, with_offset
 from fastreg.solvers.statistics.column_stats import NO_WEIGHT
 
@@ -48,7 +48,7 @@ def _target_sums(loss: Loss, block: Block) -> np.ndarray:
     y = block.y[:, 0]
     if doubted(~(accepted := loss.accepts(y)).all()):
         row = int(accepted.argmin())
-        raise ValueError(
+        raise OutOfRange(
             f"y is {y[row]:g} at row {block.origin[row]} (counting from 0), which is out of the "
             f"valid range: for {loss} it must be {loss.y_range}. Mend that row, or change the loss."
         )

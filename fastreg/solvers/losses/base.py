@@ -15,6 +15,10 @@ Derivatives = tuple[np.ndarray, np.ndarray, np.ndarray]
 _STRETCHES = 1.1, 2.0, 8.0, 1e3, 1e8  # of a guess. The last two outweigh rounding
 
 
+class OutOfRange(ValueError):
+    """A row's y is one that the loss does not accept."""
+
+
 class Sums(NamedTuple):
     """Weighted sums over rows."""
 

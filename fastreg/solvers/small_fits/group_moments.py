@@ -43,6 +43,11 @@ class GroupMoments:
         return self.packed[:, -2, 0]
 
     @property
+    def means(self) -> np.ndarray:
+        """Each group's mean of each feature."""
+        return self.packed[:, -3 - self.n_features : -3, 0]
+
+    @property
     def n_rows(self) -> np.ndarray:
         """The rows that have weight."""
         return self.packed[:, -1, 0].astype(np.int64)
@@ -68,7 +73,7 @@ class GroupMoments:
     def holding_first_levels(self, coding: Coding, fit_intercept: bool) -> "GroupMoments":
         """As `Coding.holding_first`, in each group by its own rows."""
         rows, columns = np.tril_indices(q := self.n_features + 1)
-        means, held = self.packed[:, len(rows) : -2, 0], np.zeros((len(self.labels), q), bool)
+        means, held = self.means, np.zeros((len(self.labels), q), bool)
         for span in [*coding.spans.values()][not fit_intercept :]:
             held[np.arange(len(held)), span.start + (means[:, span] > 0).argmax(axis=1)] = True
         packed = self.packed.copy()

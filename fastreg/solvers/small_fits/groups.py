@@ -5,6 +5,7 @@ cannot prove goes to the solver of a single fit, so every result is that of fitt
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +44,12 @@ def _descend(packed: np.ndarray, terms: Terms, tol: float, max_iter: int, out: n
     descend_groups(packed, terms, new_work(p), *scratch, tol, max_iter, state, trace, out)
 
 
+def _spread(values: np.ndarray, places: np.ndarray) -> np.ndarray:
+    out = np.full((len(places), *values.shape[1:]), np.nan, values.dtype)
+    out[places] = values
+    return out
+
+
 def fit_groups(
     moments: GroupMoments,
     objective: Objective,
@@ -51,7 +58,13 @@ def fit_groups(
     solve_alone: Callable[[Moments], Solution],
     n_jobs: int | None,
 ) -> GroupFits:
-    """Every group must have some weight."""
+    """The fit of each group. One without weight has NaN for every number."""
+    if not (has_weight := moments.weight > 0).all():
+        kept = replace(
+            moments, labels=moments.labels[has_weight], packed=moments.packed[has_weight]
+        )
+        fits = fit_groups(kept, objective, tol, max_iter, solve_alone, n_jobs)
+        return GroupFits._make(None if own is None else _spread(own, has_weight) for own in fits)
     n, p = len(moments.labels), moments.n_features
     terms, packed = terms_of(objective, p), frozen(moments.packed)
     out, variances = np.zeros((n, p + 5)), np.zeros((n, p + 1))
@@ -72,9 +85,8 @@ def fit_groups(
         solution = solve_alone(own := moments.of_group(int(g)))
         coef[g], intercept[g] = solution.coef[0], solution.intercept[0]
         gap[g], status[g] = solution.gap, solution.status.value
-        residual[g] = own.products(objective.fit_intercept).residuals(widened(solution.coef))[1][
-            0, 0
-        ]
+        _, squares = own.products(objective.fit_intercept).residuals(widened(solution.coef))
+        residual[g] = squares[0, 0]
     unexplained = np.divide(residual, total, out=(residual > 0) * 1.0, where=total > 0)
     stderr = None
     if not (descends or objective.l2):
