@@ -257,7 +257,7 @@ def _growing_splits(
 
 
 def _growing_runs(edges: np.ndarray, sizes: np.ndarray) -> Iterator[Split]:
-    """For k folds in row order. A training set is the rows before some end, less the test fold."""
+    """The splits of k folds in row order. Each trains on the rows up to an end, less its fold."""
     starts, stops = edges[:-1, None], edges[1:, None]
     ends = np.where(sizes > starts, sizes + stops - starts, sizes)
     cells = Runs(np.union1d(edges, ends))
@@ -270,7 +270,7 @@ def _growing_runs(edges: np.ndarray, sizes: np.ndarray) -> Iterator[Split]:
 def _growing_sets(
     source: Source, n_rows: int, pairs: Iterable[Any], sizes: np.ndarray
 ) -> Iterator[Split]:
-    """For any (train, test) row numbers. Each size adds some rows to those of the last."""
+    """The splits of any (train, test) row numbers. Each size adds rows to those of the last."""
     folds = ([test, *np.split(train, sizes)[:-1]] for train, test in pairs)
     for cells, (test, *additions) in group_rows(source, n_rows, folds):
         yield from (Split(cells, train, test) for train in np.cumsum(additions, axis=0))

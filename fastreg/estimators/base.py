@@ -39,7 +39,22 @@ from fastreg.solvers.statistics.moments import Moments
 
 @with_parameters
 class Estimator(BaseEstimator):
-    """Remembers the columns that it was fitted on."""
+    """Remembers the columns that it was fitted on.
+
+    Parameters
+    ----------
+    n_jobs : int, optional
+        Threads; by default every usable core. Results do not depend on it.
+
+    Attributes
+    ----------
+    n_features_in_ : int
+        The columns of X.
+    feature_names_in_ : array of str
+        Their names, if X had any.
+    fill_values_ : array
+        What a blank reads as in each column, if the fit imputed.
+    """
 
     n_jobs: int | None = None
     n_features_in_: int = field(init=False)
@@ -118,6 +133,36 @@ def densify(model: Any) -> Any:
 
 @with_parameters
 class LinearModel(Estimator):
+    """It has a coefficient for each numeric column, and for each level of a category.
+
+    Parameters
+    ----------
+    fit_intercept : bool
+        Fit an intercept, which is never penalised.
+    standardize : bool
+        Penalise the coefficients of unit-variance columns. `coef_` stays in the original units.
+    penalty_factor : array, dict or Series, optional
+        Multiplies the penalty of each column or feature, or of some by name; 0 leaves it free.
+    categorical : "auto", or a list of column names or numbers, optional
+        Columns whose levels each get a coefficient, beside those with a category dtype. "auto"
+        takes all text. An unpenalised fit, unless by SGD, holds each category's first level at 0.
+    handle_unknown : "error" or "ignore"
+        Whether a level that `fit` never saw is refused, or adds nothing to a prediction.
+    missing : "raise", "drop" or "impute", optional
+        What a blank or NaN does, as in `fastreg.read`: raise, which is the default; skip its row;
+        or take its column's mean in the training rows, or a level of its own.
+
+    Attributes
+    ----------
+    coef_ : array of shape (n_features,), or with a row for each target or class
+        The coefficients, in the units of X.
+    intercept_ : float, or array with an entry for each row of `coef_`
+        It is 0 without `fit_intercept`.
+    solution_ : Solution
+        The solver's gap, status and passes.
+    coef_names_, categories_
+    """
+
     fit_intercept: bool = True
     standardize: bool = False
     penalty_factor: Any = None
@@ -160,7 +205,7 @@ class LinearModel(Estimator):
         return bool(np.any(getattr(self, "alpha", 1.0)))
 
     def _warn_unless_converged(self, solution: Solution, names: np.ndarray | None = None) -> None:
-        """Call it before keeping the fit, in case warnings are errors."""
+        """Warn of a fit that stopped short. Call it before keeping that: warnings may be errors."""
         if solution.status not in (Status.CONVERGED, Status.AVERAGED):
             message = f"{type(self).__name__} {solution.explain(names)}"
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
@@ -198,7 +243,7 @@ class LinearModel(Estimator):
         return predict(self._test_source(X, offset=offset), *self._coefficients(), finish)
 
     def summary(self, level: float = 0.95, *args: Any, **options: Any) -> Any:
-        """Only unpenalised fits have standard errors."""
+        """Raise: only unpenalised fits have standard errors."""
         raise ValueError(
             f"{type(self).__name__} has no summary: a penalty, like stopping early, pulls the "
             "coefficients towards zero, so the usual standard errors and p-values would be wrong. "
@@ -246,7 +291,7 @@ class LinearRegressor(RegressorMixin, LinearModel):
 
 
 def r_squared(errors: Errors) -> np.ndarray:
-    """Each model's mean over the targets. A constant target scores 1 if met, and otherwise 0."""
+    """Each model's R², averaged over the targets. A constant target scores 1 if met, or else 0."""
     if errors.n_rows < 2:
         message = "R^2 score is not well-defined with less than two samples."
         warnings.warn(message, UndefinedMetricWarning, stacklevel=3)

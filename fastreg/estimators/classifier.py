@@ -32,7 +32,7 @@ def winners(margins: np.ndarray) -> np.ndarray:
 
 
 def _labels(classes: np.ndarray, margins: np.ndarray) -> np.ndarray:
-    """Text cannot lie on a device, so such labels come to the host."""
+    """Each row's label. Text cannot lie on a device, so such labels come to the host."""
     if on_device(margins) and classes.dtype.kind not in "biuf":
         return classes[fetched(winners(margins))]
     return beside(margins, classes)[winners(margins)]
@@ -43,12 +43,25 @@ def _flat_if_binary(margins: np.ndarray) -> np.ndarray:
 
 
 def _looks_continuous(n_classes: int, n_rows: int) -> bool:
-    """Most rows have a class of their own, or a thousand classes or more have few rows each."""
+    """Whether most rows have a class of their own, or 1,000 classes or more have few rows each."""
     return 20 < n_rows < 2 * n_classes or (n_classes >= 1000 and n_rows < n_classes**1.5)
 
 
 @with_parameters
 class LinearClassifier(ClassifierMixin, LinearModel):
+    """Predicts the class with the largest margin.
+
+    Parameters
+    ----------
+    class_weight : dict or "balanced", optional
+        Multiplies the weight of each class's rows.
+
+    Attributes
+    ----------
+    classes_ : array
+        The labels, sorted. For two, `coef_` has one row, which is that of the second.
+    """
+
     class_weight: Any = None
     classes_: np.ndarray = field(init=False)
 

@@ -35,38 +35,27 @@ class ElasticNet(MomentsRegressor):
 
         alpha * sum(factor * (l1_ratio * abs(coef) + (1 - l1_ratio) / 2 * coef**2))
 
-    X is never copied or changed, whatever `copy_X` says. `precompute`, `selection` and
-    `random_state` choose among routes to the same optimum in scikit-learn; here `solver` does.
-
     Parameters
     ----------
-    tol : float
-        The fit ends when the duality gap shows (objective - optimum) / optimum to be at most this.
+    alpha : float
+        The penalty's strength.
     max_iter : int
         The most sweeps over the coordinates. For working sets: the most sets, and sweeps of each.
-    warm_start : bool
-        Start from the last fit's coefficients.
-    positive : bool
-        Keep every coefficient at 0 or above.
     solver : "auto", "gram" or "working_set"
         One pass for the p x p Moments, or a few passes to find the columns that matter.
-    standardize : bool
-        Penalise the coefficients of unit-variance columns. `coef_` stays in the original units.
-    penalty_factor : array of shape (n_features,), optional
-        Multiplies each feature's penalty; 0 leaves it unpenalised.
-    n_jobs : int, optional
-        Threads; by default every usable core. Results do not depend on it.
-    verbose : bool
-        Show a progress bar for each pass.
-    categorical, handle_unknown
-        Which columns are categories, and what an unknown level does. As in `LinearRegression`.
 
     Attributes
     ----------
-    coef_names_, categories_
-    coef_, sparse_coef_, intercept_, solution_, n_iter_, n_features_in_, feature_names_in_
-    dual_gap_ : float, or array of shape (n_targets,)
-        The duality gap in the objective's units. `solution_.gap` is relative.
+    n_iter_, dual_gap_
+    sparse_coef_ : sparse array of shape (n_targets, n_features)
+        The same values as `coef_`.
+
+    Examples
+    --------
+    >>> import fastreg as fr
+    >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
+    >>> fr.ElasticNet(alpha=1, l1_ratio=0.25).fit(X, y).coef_.round(3)
+    array([1.125])
     """
 
     alpha: float = field(default=1.0, kw_only=False)
@@ -113,14 +102,14 @@ class ElasticNet(MomentsRegressor):
     def fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, check_input: bool = True
     ) -> Self:
-        """Fit to arrays, or to a Source or Moments, which carry their own y and weights.
+        """The model, fitted to arrays, or to a Source or Moments, which carry y and the weights.
 
         The input is checked as it is read, at no cost, whatever `check_input` says.
         """
         return super().fit(X, y, sample_weight)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Add rows. The model then equals `fit` on all rows so far, however they were chunked."""
+        """The model with these rows added. It equals `fit` on all rows so far, however chunked."""
         if self.solver == "working_set":
             raise ValueError("partial_fit keeps Moments, not rows. Use solver='auto' with it.")
         return super().partial_fit(X, y, sample_weight)
@@ -135,7 +124,12 @@ class ElasticNet(MomentsRegressor):
 class Lasso(ElasticNet):
     """Minimise half the weighted mean squared error plus `alpha * sum(factor * abs(coef))`.
 
-    This is `ElasticNet` with `l1_ratio=1`, and has its other parameters and its attributes.
+    Examples
+    --------
+    >>> import fastreg as fr
+    >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
+    >>> fr.Lasso(alpha=1.25).fit(X, y).coef_.round(3)
+    array([1.])
     """
 
     l1_ratio: float = field(default=1.0, init=False)

@@ -48,30 +48,40 @@ class _Task(NamedTuple):
 class ElasticNetCV(LinearRegressor, RoutesMetadata):
     """`ElasticNet`, with alpha and `l1_ratio` chosen by cross-validation.
 
-    Tall data is read once, for all folds and the final fit. Parameters not listed here are those
-    of `ElasticNet`.
+    Tall data is read once, for all folds and the final fit.
 
     Parameters
     ----------
     l1_ratio : float or sequence of floats
-        From 0 to 1. For 0, `alphas` must list the strengths.
+        The shares of the l1 penalty to try, from 0 to 1. For 0, `alphas` must list the strengths.
     alphas : int or sequence
         The strengths, or their number. A number gives a geometric grid for each `l1_ratio`, from
-        the least alpha that zeroes every penalised coefficient down to `eps` times it.
-    cv : int, splitter or iterable of (train, test), optional
-        A number, 5 by default, gives the folds of `KFold`. In a stream of unknown length, row i
-        goes to fold `i % cv`.
+        the least alpha that zeroes every penalised coefficient.
+    eps : float
+        The end of that grid, over its start.
+    max_iter : int
+        The most sweeps over the coordinates. For working sets: the most sets, and sweeps of each.
+    solver : "auto", "gram" or "working_set"
+        One pass for the p x p Moments, or a few passes to find the columns that matter.
 
     Attributes
     ----------
-    coef_names_, categories_
-    coef_, intercept_, solution_, dual_gap_, n_iter_, n_features_in_, feature_names_in_
-        Of the final fit to all rows.
-    alpha_, l1_ratio_ : float
+    n_iter_, dual_gap_
+    alpha_ : float
         Of the least mean error. Ties go to the first `l1_ratio`, then to the largest alpha.
+    l1_ratio_ : float
+        The one that was chosen. `LassoCV` has none.
     alphas_ : array of shape (n_alphas,), or (n_l1_ratios, n_alphas) for several grids
+        The strengths that were tried, in falling order.
     mse_path_ : array of shape (n_l1_ratios, n_alphas, n_folds), without its axes of length 1
         The weighted mean squared error on each test fold.
+
+    Examples
+    --------
+    >>> import fastreg as fr
+    >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
+    >>> print(fr.ElasticNetCV(l1_ratio=[0.5, 1], cv=2).fit(X, y).l1_ratio_)
+    1.0
     """
 
     l1_ratio: Any = 0.5
@@ -92,7 +102,7 @@ class ElasticNetCV(LinearRegressor, RoutesMetadata):
     def fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, **params: Any
     ) -> Self:
-        """Fit to arrays or a Source. `groups` goes to the splitter; `params` are routed."""
+        """The model, fitted to arrays or a Source. `groups` and `params` go to the splitter."""
         groups, _ = self._route("fit", sample_weight, groups, **params)
         source = self._training_source(X, y, sample_weight).counted()
         with_one_target(source, "For multi-task outputs, fit one model for each column of y.")
@@ -153,7 +163,14 @@ class ElasticNetCV(LinearRegressor, RoutesMetadata):
 class LassoCV(ElasticNetCV):
     """`Lasso`, with alpha chosen by cross-validation.
 
-    This is `ElasticNetCV` with `l1_ratio=1`, and has its other parameters and attributes.
+    Tall data is read once, for all folds and the final fit.
+
+    Examples
+    --------
+    >>> import fastreg as fr
+    >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
+    >>> print(fr.LassoCV(alphas=[0.01, 1], cv=2).fit(X, y).alpha_)
+    0.01
     """
 
     l1_ratio: float = field(default=1.0, init=False)

@@ -38,7 +38,19 @@ def _means(family: Loss, margins: np.ndarray) -> np.ndarray:
 
 @with_parameters
 class GlmModel(RegressorMixin, LinearModel):
-    """What a fit and a cross-validated fit share."""
+    """What a fit and a cross-validated fit share.
+
+    Parameters
+    ----------
+    solver : str
+        It chooses a route to this optimum in scikit-learn and glum; here the data's shape does.
+
+    Attributes
+    ----------
+    family_ : Loss
+        The family and link that were fitted.
+    n_iter_, fitted_offset_
+    """
 
     l1_ratio: Any = 0.0
     solver: str = "auto"
@@ -80,7 +92,7 @@ class GlmModel(RegressorMixin, LinearModel):
     def _attributes(
         self, solution: Solution, objective: Objective, source: Source
     ) -> dict[str, Any]:
-        """What every fit keeps. An unpenalised one reads the rows again, for `summary`."""
+        """The attributes of every fit. An unpenalised one takes a pass for `summary`."""
         self._warn_unless_converged(solution, source.feature_names)
         family = objective.loss if isinstance(objective.loss, Family) else None
         summary_state = likelihood_state(self, source, family, objective, solution)
@@ -114,6 +126,14 @@ class GlmModel(RegressorMixin, LinearModel):
 
 @with_parameters
 class GlmRegressor(GlmModel):
+    """A generalised linear model at one strength.
+
+    Parameters
+    ----------
+    alpha : float
+        The penalty's strength. 0 or None gives the maximum of the likelihood, and a `summary`.
+    """
+
     alpha: float | None = 1.0
     warm_start: bool = False
 
@@ -129,7 +149,7 @@ class GlmRegressor(GlmModel):
         return start
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None) -> Self:
-        """X may be a Source, which carries its own y. A stream is replayed for each pass.
+        """The model, fitted to arrays or a Source. A stream is replayed for each pass.
 
         `offset` has a value for each row, or is the name of a column of X.
         """
@@ -144,7 +164,15 @@ class GlmRegressor(GlmModel):
 
 @with_parameters
 class GammaRegressor(GlmRegressor):
-    """Positive amounts, with the log link. The rest is as in `GeneralizedLinearRegressor`."""
+    """Positive amounts, with the log link. The objective is that of `GeneralizedLinearRegressor`.
+
+    Examples
+    --------
+    >>> import fastreg as fr
+    >>> X, y = [[0], [1], [2], [3]], [1, 2, 4, 8]
+    >>> fr.GammaRegressor(alpha=0).fit(X, y).predict([[4]]).round(2)
+    array([16.])
+    """
 
     def _family(self) -> Loss:
         return FAMILIES["gamma"]
@@ -152,7 +180,9 @@ class GammaRegressor(GlmRegressor):
 
 @with_parameters
 class TweedieRegressor(GlmRegressor):
-    """A y whose variance grows as `mean**power`. The rest is as in `GeneralizedLinearRegressor`.
+    """A y whose variance grows as `mean**power`.
+
+    The objective is that of `GeneralizedLinearRegressor`.
 
     Parameters
     ----------
@@ -160,6 +190,13 @@ class TweedieRegressor(GlmRegressor):
         0 is normal, 1 Poisson, 2 gamma and 3 inverse Gaussian. Between 1 and 2, y may be 0.
     link : "auto", "identity" or "log"
         "auto" is the log link if `power` is above 0.
+
+    Examples
+    --------
+    >>> import fastreg as fr
+    >>> X, y = [[0], [1], [2], [3]], [1, 2, 4, 8]
+    >>> fr.TweedieRegressor(power=1.5, alpha=0).fit(X, y).predict([[4]]).round(2)
+    array([16.])
     """
 
     power: float = 0.0
@@ -178,43 +215,13 @@ class GeneralizedLinearRegressor(GlmRegressor):
 
     The intercept is never penalised.
 
-    Parameters
-    ----------
-    alpha : float
-        The penalty's strength. None is 0.
-    family : str or Loss
-        "normal", "binomial", "poisson", "gamma", "inverse.gaussian", "tweedie(power)",
-        "negative.binomial(theta)", or a Loss of your own.
-    link : "auto", "identity", "log", "logit", "probit" or "cloglog"
-        "auto" is the identity for the normal family, the logit for the binomial, and else the log.
-    solver : str
-        It chooses a route to this optimum in scikit-learn and glum; here the data's shape does.
-    max_iter : int
-        The most times that the curvature is measured anew. Each may serve several steps.
-    tol : float
-        The fit ends when its gap shows (objective - optimum) / optimum to be at most this.
-    warm_start : bool
-        Start from the last fit's coefficients.
-    lower_bounds, upper_bounds : float or array of shape (n_features,), optional
-        Limits on each coefficient, in the original units; infinite where there is none. A column
-        of categories may have one for all its levels.
-    standardize : bool
-        Penalise the coefficients of unit-variance columns. `coef_` stays in the original units.
-    penalty_factor : array of shape (n_features,), optional
-        Multiplies each feature's penalty; 0 leaves it unpenalised.
-    categorical : "auto" or list, optional
-        Columns that hold categories, beside those whose dtype says so.
-    handle_unknown : "error" or "ignore"
-        What a level does that the fit did not see.
-    n_jobs : int, optional
-        Threads; by default every usable core. Results do not depend on it.
-    verbose : bool
-        Show a progress bar for each pass.
-
-    Attributes
-    ----------
-    coef_, intercept_, family_, fitted_offset_, solution_, n_iter_, n_features_in_,
-    feature_names_in_
+    Examples
+    --------
+    >>> import fastreg as fr
+    >>> X, y = [[0], [1], [2], [3]], [1, 2, 4, 8]
+    >>> model = fr.GeneralizedLinearRegressor(family="poisson", upper_bounds=0.5)
+    >>> model.fit(X, y).coef_
+    array([0.5])
     """
 
     alpha: float | None = 0.0

@@ -27,12 +27,12 @@ class GeneralizedLinearRegressorCV(GlmModel, RoutesMetadata):
     """`GeneralizedLinearRegressor`, with the `alpha` and `l1_ratio` of least test deviance.
 
     Each fold follows the alphas downwards with warm starts. Unless the data is in memory, the folds
-    share each pass. Parameters not listed here are those of `GeneralizedLinearRegressor`.
+    share each pass.
 
     Parameters
     ----------
     l1_ratio : float or sequence
-        From 0 to 1.
+        The shares of the l1 penalty to try, from 0 to 1.
     alphas : sequence, optional
         By default each `l1_ratio` has a geometric grid, from the least alpha that keeps every
         coefficient at 0.
@@ -40,19 +40,25 @@ class GeneralizedLinearRegressorCV(GlmModel, RoutesMetadata):
         The length of that grid.
     min_alpha, min_alpha_ratio : float, optional
         Its end, or its end over its start: by default 1e-6, or 1e-2 with more features than rows.
-    cv : int, splitter or iterable of (train, test), optional
-        A number, 5 by default, gives the folds of `KFold`.
 
     Attributes
     ----------
-    coef_, intercept_, family_, fitted_offset_, solution_, n_iter_, n_features_in_,
-    feature_names_in_, alpha_, l1_ratio_
     alphas_
         (l1 ratios, alphas), in falling order; for one ratio, that row alone.
     deviance_path_, train_deviance_path_
         (folds, l1 ratios, alphas): the weighted mean of the unit deviance, or of twice a Loss.
     coef_path_, intercept_path_
         With a further axis, for the features or of length 1.
+    alpha_, l1_ratio_ : float
+        Those of the least mean deviance.
+
+    Examples
+    --------
+    >>> import fastreg as fr
+    >>> X, y = [[0], [1], [2], [3]], [1, 2, 4, 8]
+    >>> model = fr.GeneralizedLinearRegressorCV(family="poisson", alphas=[0.001, 1], cv=2)
+    >>> model.fit(X, y).alpha_
+    0.001
     """
 
     family: str | Loss = "normal"
@@ -68,7 +74,7 @@ class GeneralizedLinearRegressorCV(GlmModel, RoutesMetadata):
         return family_named(self.family, self.link)
 
     def _count_alphas(self) -> int:
-        """It checks all that sets the grid, before any pass."""
+        """The length of the grid. All that sets the grid is checked here, before any pass."""
         names = "alphas", "min_alpha", "min_alpha_ratio"
         given = [name for name in names if getattr(self, name) is not None]
         if len(given) > 1:
@@ -103,7 +109,7 @@ class GeneralizedLinearRegressorCV(GlmModel, RoutesMetadata):
         groups: Any = None,
         **params: Any,
     ) -> Self:
-        """Fit to arrays or a Source. Each row keeps its weight and `offset` in the folds.
+        """The model, fitted to arrays or a Source. Rows keep their weight and `offset` in folds.
 
         `groups` goes to the splitter; `params` are routed.
         """

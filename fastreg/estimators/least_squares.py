@@ -35,6 +35,21 @@ _DESCENT = {"cholesky": "gram", "svd": "gram", "dual": "working_set", "cg": "wor
 
 @with_parameters
 class _LeastSquares(MomentsRegressor):
+    """A squared error, with or without a ridge.
+
+    Parameters
+    ----------
+    solver : "auto", "cholesky", "svd", "dual" or "cg"
+        The normal equations, the pseudo-inverse, the n x n form for wide arrays, or conjugate
+        gradients for any size. scikit-learn's other names mean "auto".
+    tol, max_iter
+        The relative gap at which "cg" or a positive fit stops, and its most steps.
+
+    Attributes
+    ----------
+    n_iter_
+    """
+
     positive: bool = False
     solver: str = "auto"
     tol: float = TOLERANCE
@@ -123,42 +138,29 @@ def _fit_each_target(
 class LinearRegression(_LeastSquares):
     """Least squares: minimise `sum(weight * (y - X @ coef - intercept)**2)`.
 
-    Where several `coef` do that, it is the one of least norm. X is never copied or changed,
-    whatever `copy_X` says.
+    Where several `coef` do that, it is the one of least norm.
 
     Parameters
     ----------
-    solver : "auto", "cholesky", "svd", "dual" or "cg"
-        The normal equations, the pseudo-inverse, the n x n form for wide arrays, or conjugate
-        gradients for any size.
-    tol, max_iter
-        The relative gap at which "cg" or a positive fit stops, and its most steps.
-    positive : bool
-        Keep every coefficient at 0 or above, by coordinate descent.
     standardize : bool
         Measure the least norm on columns of unit variance.
-    penalty_factor : array of shape (n_features,), optional
+    penalty_factor : array, dict or Series, optional
         Checked, and without effect, since there is no penalty to multiply.
-    categorical : "auto", or a list of column names or numbers, optional
-        Columns whose levels each get a coefficient, beside those with a category dtype of text.
-        "auto" takes all text. Each category's first level that has rows is held at 0.
-    handle_unknown : "error" or "ignore"
-        Whether a level that `fit` never saw is refused, or adds nothing to a prediction.
-    absorb : list of column names or numbers, optional
-        Factors that get an effect for each level, however many, and no place in `coef_`.
-    n_jobs : int, optional
-        Threads; by default every usable core. Results do not depend on it.
-    verbose : bool
-        Show a progress bar for each pass.
 
     Attributes
     ----------
-    coef_, intercept_, solution_, n_iter_, n_features_in_, feature_names_in_
-    coef_names_, categories_, fixed_effects_
     rank_ : int
         Judged after centring and scaling the columns. Absent under solver="cg" and `positive`.
     singular_ : array of shape (min(n_rows, n_features),)
         Of the weighted X, centred if there is an intercept. Computed when read.
+    fixed_effects_
+
+    Examples
+    --------
+    >>> import fastreg as fr
+    >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
+    >>> fr.LinearRegression().fit(X, y).predict([[10]]).round(6)
+    array([21.])
     """
 
     absorb: Any = None
@@ -168,7 +170,7 @@ class LinearRegression(_LeastSquares):
     fixed_effects_ = property(absorbing.fixed_effects)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit to arrays, or to a Source or Moments, which carry their own y and weights."""
+        """The model, fitted to arrays, or to a Source or Moments, which carry y and the weights."""
         if not absorbing.absorbed_columns(self):
             return super().fit(X, y, sample_weight)
         source, fit = absorbing.fit_least_squares(self, X, y, sample_weight)
@@ -183,7 +185,7 @@ class LinearRegression(_LeastSquares):
         return super()._solver(data)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Add rows. The model then equals `fit` on all rows so far, however they were chunked."""
+        """The model with these rows added. It equals `fit` on all rows so far, however chunked."""
         if absorbing.absorbed_columns(self) or absorbing.effects_of(self) is not None:
             raise ValueError(
                 "partial_fit cannot be combined with absorb, which reads the rows twice. Call fit "
@@ -212,7 +214,7 @@ class LinearRegression(_LeastSquares):
 
     @cached_property
     def rank_(self) -> int:
-        """Most fits store it. Where "auto" spared the factorisation, it is done when asked for."""
+        """The rank of X. Where "auto" spared the factorisation, that is done when asked for."""
         self._solve_pending()
         if "rank_" in self.__dict__:
             return self.__dict__["rank_"]
@@ -225,23 +227,23 @@ class LinearRegression(_LeastSquares):
                 "it before the model is stored, or set solver='cholesky'."
             )
         with serial_blas:
-            self._update_fit(spectrum=(held := running.total(self.n_jobs), centred))
-            return factorise(held, Objective(fit_intercept=centred), self.n_jobs).rank
+            self._update_fit(spectrum=(kept := running.total(self.n_jobs), centred))
+            return factorise(kept, Objective(fit_intercept=centred), self.n_jobs).rank
 
     @property
     def singular_(self) -> np.ndarray:
-        has_rank, (held, centred) = hasattr(self, "rank_"), self._fitted_.spectrum
-        if held is None or not has_rank:
+        has_rank, (kept, centred) = hasattr(self, "rank_"), self._fitted_.spectrum
+        if kept is None or not has_rank:
             raise AttributeError("singular_ is not known after solver='cg' or positive=True.")
         with serial_blas:
-            if isinstance(held, Moments):
-                size = min(held.n_rows, held.n_features)
-                held = factorise(held, Objective(fit_intercept=centred)).root()
+            if isinstance(kept, Moments):
+                size = min(kept.n_rows, kept.n_features)
+                kept = factorise(kept, Objective(fit_intercept=centred)).root()
             else:
-                size = min(held.shape[1], self.solution_.coef.shape[1])
+                size = min(kept.shape[1], self.solution_.coef.shape[1])
             values = np.zeros(size)
             if self.rank_:
-                values[: self.rank_] = svdvals(held)[: self.rank_]
+                values[: self.rank_] = svdvals(kept)[: self.rank_]
         return values
 
 
@@ -249,33 +251,22 @@ class LinearRegression(_LeastSquares):
 class Ridge(_LeastSquares):
     """Minimise `sum(weight * (y - X @ coef - intercept)**2) + alpha * sum(factor * coef**2)`.
 
-    X is never copied or changed, whatever `copy_X` says. No solver is random, so `random_state`
-    has nothing to seed.
-
     Parameters
     ----------
     alpha : float, or array of shape (n_targets,)
-    solver : "auto", "cholesky", "svd", "dual" or "cg"
-        As in `LinearRegression`. scikit-learn's other names mean "auto".
-    tol, max_iter
-        The relative gap at which "cg" or a positive fit stops, and its most steps.
-    positive : bool
-        Keep every coefficient at 0 or above, by coordinate descent.
-    standardize : bool
-        Penalise the coefficients of unit-variance columns. `coef_` stays in the original units.
-    penalty_factor : array of shape (n_features,), optional
-        Multiplies each feature's penalty; 0 leaves it unpenalised.
-    categorical, handle_unknown
-        As in `LinearRegression`. Under a penalty no level is held.
-    n_jobs : int, optional
-        Threads; by default every usable core. Results do not depend on it.
-    verbose : bool
-        Show a progress bar for each pass.
+        The penalty's strength.
 
     Attributes
     ----------
-    coef_, intercept_, solution_, solver_, n_iter_, n_features_in_, feature_names_in_
-    coef_names_, categories_
+    solver_ : str
+        The method that was used.
+
+    Examples
+    --------
+    >>> import fastreg as fr
+    >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
+    >>> fr.Ridge(alpha=5).fit(X, y).coef_.round(6)
+    array([1.])
     """
 
     alpha: Any = field(default=1.0, kw_only=False)

@@ -28,6 +28,18 @@ _PENALTIES = ("deprecated", "l1", "l2", "elasticnet", None, "none")
 
 @with_parameters
 class LogisticModel(LinearClassifier):
+    """What a fit and a cross-validated fit share.
+
+    Parameters
+    ----------
+    penalty : "l1", "l2", "elasticnet" or None, optional
+        The older spelling of `l1_ratio=1`, `l1_ratio=0`, any `l1_ratio`, and `C=np.inf`.
+    multi_class : "auto", "multinomial" or "ovr"
+        For three classes or more: softmax, unless "ovr" asks for each class against the rest.
+    solver : str
+        It chooses a route to this optimum in scikit-learn; here the data's shape does.
+    """
+
     penalty: str | None = "deprecated"
     multi_class: str = "auto"
     tol: float = TOLERANCE
@@ -46,7 +58,7 @@ class LogisticModel(LinearClassifier):
         return check.number(self, "tol"), check.count(self, "max_iter", 0)
 
     def _l1_ratios(self, given: np.ndarray | None) -> np.ndarray:
-        """As given, unless `penalty` names one."""
+        """The l1 ratios as given, unless `penalty` names one."""
         penalty = check.choice(self, "penalty", _PENALTIES)
         if penalty == "elasticnet" and given is None:
             raise ValueError("`penalty='elasticnet'` needs `l1_ratio`, from 0 to 1.")
@@ -78,7 +90,7 @@ class LogisticModel(LinearClassifier):
     def _attributes(
         self, solution: Solution, objective: Objective, source: Source, counts: ClassCounts
     ) -> dict[str, Any]:
-        """What every fit keeps. An unpenalised binary one takes a further pass, for `summary`."""
+        """The attributes of every fit. An unpenalised binary one takes a pass for `summary`."""
         self._warn_unless_converged(solution, source.feature_names)
         loss = Logistic() if len(solution.coef) == 1 else None
         summary_state = likelihood_state(self, source, loss, objective, solution)
@@ -112,40 +124,21 @@ class LogisticRegression(LogisticModel):
 
         sum(factor * (l1_ratio * abs(coef) + (1 - l1_ratio) / 2 * coef**2))
 
-    The intercept is never penalised. `solver`, `dual`, `intercept_scaling` and `random_state`
-    choose among routes to this optimum in scikit-learn; here the data's shape does.
-
     Parameters
     ----------
-    penalty : "l1", "l2", "elasticnet" or None, optional
-        The older spelling of `l1_ratio=1`, `l1_ratio=0`, any `l1_ratio`, and `C=np.inf`.
     C : float
         The inverse of the penalty's strength. `np.inf` means no penalty.
-    tol : float
-        The fit ends when the duality gap shows (objective - optimum) / optimum to be at most this.
-    max_iter : int
-        The most times that the curvature is measured anew. Each may serve several steps.
-    class_weight : dict or "balanced", optional
-        Multiplies the weight of each class's rows.
-    warm_start : bool
-        Start from the last fit's coefficients.
-    multi_class : "auto", "multinomial" or "ovr"
-        For three classes or more: softmax, unless "ovr" asks for each class against the rest.
-    standardize : bool
-        Penalise the coefficients of unit-variance columns. `coef_` stays in the original units.
-    penalty_factor : array of shape (n_features,), optional
-        Multiplies each feature's penalty; 0 leaves it unpenalised.
-    n_jobs : int, optional
-        Threads; by default every usable core. Results do not depend on it.
-    verbose : bool
-        Show a progress bar for each pass.
-    categorical, handle_unknown
-        Which columns are categories, and what an unknown level does. As in `LinearRegression`.
 
     Attributes
     ----------
-    coef_names_, categories_, fitted_offset_
-    classes_, coef_, intercept_, solution_, n_iter_, n_features_in_, feature_names_in_
+    n_iter_, fitted_offset_
+
+    Examples
+    --------
+    >>> import fastreg as fr
+    >>> X, y = [[0], [1], [2], [3]], ["no", "no", "yes", "yes"]
+    >>> fr.LogisticRegression().fit(X, y).predict_proba([[1.5]]).round(3)
+    array([[0.5, 0.5]])
     """
 
     penalty: str | None = field(default="deprecated", kw_only=False)
@@ -183,7 +176,7 @@ class LogisticRegression(LogisticModel):
         return start
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None) -> Self:
-        """X may be a Source, which carries its own y. A stream is replayed for each pass.
+        """The model, fitted to arrays or a Source. A stream is replayed for each pass.
 
         `offset` joins the log odds of two classes. It has a value for each row, or names a column.
         """

@@ -37,7 +37,7 @@ class LogisticRegressionCV(LogisticModel, RoutesMetadata):
     """`LogisticRegression`, with C and `l1_ratio` chosen by cross-validation.
 
     Each fold is a view of the data, and follows the `Cs` with warm starts. Unless the data is in
-    memory, the folds share each pass. Parameters not listed here are those of `LogisticRegression`.
+    memory, the folds share each pass.
 
     Parameters
     ----------
@@ -57,13 +57,20 @@ class LogisticRegressionCV(LogisticModel, RoutesMetadata):
 
     Attributes
     ----------
-    coef_names_, categories_
-    classes_, coef_, intercept_, solution_, n_features_in_, feature_names_in_, Cs_, l1_ratios_
     C_, l1_ratio_
         The best candidate; in the legacy layout, repeated for each row of `coef_`.
     scores_, n_iter_, coefs_paths_
         Arrays that begin with the axes (folds, l1 ratios, Cs). In the legacy layout they have an
         entry for each class, with the axes (folds, Cs), and then the l1 ratios if any were given.
+    Cs_, l1_ratios_ : array
+        The values that were tried.
+
+    Examples
+    --------
+    >>> import fastreg as fr
+    >>> X, y = [[0], [1], [2], [3]], ["no", "no", "yes", "yes"]
+    >>> fr.LogisticRegressionCV(Cs=3, cv=2).fit(X, y).predict([[0], [3]]).tolist()
+    ['no', 'yes']
     """
 
     Cs: Any = 10
@@ -88,7 +95,7 @@ class LogisticRegressionCV(LogisticModel, RoutesMetadata):
     def fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, **params: Any
     ) -> Self:
-        """Fit to arrays or a Source. `groups` goes to the splitter; `params` are routed."""
+        """The model, fitted to arrays or a Source. `groups` goes to `cv`; `params` are routed."""
         groups, to_scorer = self._route("fit", sample_weight, groups, **params)
         (ratios, Cs), settings = self._candidates(), self._settings()
         refit, legacy = check.flag(self, "refit"), check.flag(self, "use_legacy_attributes")
@@ -195,7 +202,7 @@ class LogisticRegressionCV(LogisticModel, RoutesMetadata):
         }
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, **params: Any) -> float:
-        """By `scoring`, which is accuracy by default. X may be a Source. `params` are routed."""
+        """The score by `scoring`, or else accuracy. X may be a Source. `params` are routed."""
         _, to_scorer = self._route("score", sample_weight, None, **params)
         if self.scoring in (None, "accuracy"):
             return super().score(X, y, sample_weight)

@@ -35,14 +35,14 @@ class MomentsRegressor(MultiOutputMixin, LinearRegressor):
     _results: tuple[str, ...] = ("coef_", "intercept_", "solution_", "n_iter_")
 
     def _solver(self, data: Source | Moments) -> Callable[[Source | Moments, bool], Solved]:
-        """Check the parameters against the shape of `data`, without reading it.
+        """A function that fits data, given also whether y was a vector.
 
-        The function returned takes the data, and whether y was a vector.
+        The parameters are checked against the shape of `data`, which is not read.
         """
         raise NotImplementedError
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit to arrays, or to a Source or Moments, which carry their own y and weights."""
+        """The model, fitted to arrays, or to a Source or Moments, which carry y and the weights."""
         given = training_data(self, X, y, sample_weight)
         solve, data = self._solver(given), self._with_held_levels(given)
         attributes, moments, spared = solve(data, data.flat_target)
@@ -60,7 +60,7 @@ class MomentsRegressor(MultiOutputMixin, LinearRegressor):
         return data.with_coding(data.coding.holding_first(data.mean > 0, intercept))
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Add rows. The model then equals `fit` on all rows so far, however they were chunked."""
+        """The model with these rows added. It equals `fit` on all rows so far, however chunked."""
         started = (fitted := self._fitted_).n_targets is not None
         self._require_state("partial_fit")
         data = further_data(self, X, y, sample_weight)

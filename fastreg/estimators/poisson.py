@@ -11,13 +11,18 @@ from fastreg.solvers.losses.families import FAMILIES
 
 @with_parameters
 class PoissonRegressor(GlmRegressor):
-    """Counts and rates, with the log link. The rest is as in `GeneralizedLinearRegressor`.
+    """Counts and rates, with the log link. The objective is that of `GeneralizedLinearRegressor`.
 
-    Parameters
+    Attributes
     ----------
-    absorb : list of column names or numbers, optional
-        Factors that get an effect for each level, however many, in `fixed_effects_`. `alpha`
-        penalises the other columns alone.
+    fixed_effects_
+
+    Examples
+    --------
+    >>> import fastreg as fr
+    >>> X, y = [[0], [1], [2], [3]], [1, 2, 4, 8]
+    >>> fr.PoissonRegressor(alpha=0).fit(X, y).predict([[4]]).round(2)
+    array([16.])
     """
 
     absorb: Any = None
@@ -28,7 +33,7 @@ class PoissonRegressor(GlmRegressor):
         return FAMILIES["poisson"]
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None) -> Self:
-        """X may be a Source, which carries its own y. A stream is replayed for each pass.
+        """The model, fitted to arrays or a Source. A stream is replayed for each pass.
 
         `offset` has a value for each row, or is the name of a column of X.
         """

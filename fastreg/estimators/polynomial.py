@@ -30,7 +30,7 @@ from fastreg.estimators.inputs import inputs_of, require_known_columns
 
 
 def _check_first_rows(source: Source) -> np.dtype:
-    """Checking these catches most bad input early, without a scan of all X. Gives their type."""
+    """The type of the first rows. Checking them catches most bad input without a scan of all X."""
     block = source.read(slice(0, min(source.block_rows, 1024)))
     block.require_finite()
     return block.storage.values.dtype
@@ -43,6 +43,7 @@ class PolynomialFeatures(TransformerMixin, Estimator):
     Parameters
     ----------
     degree : int, or (least, most)
+        The most factors in a product, or the least and the most.
     interaction_only : bool
         Use each feature at most once in a product.
     include_bias : bool
@@ -52,14 +53,19 @@ class PolynomialFeatures(TransformerMixin, Estimator):
     lazy : bool
         Return a view in place of the matrix. fastreg's estimators expand it a block at a time, in
         float64, so it is never stored. A Source always gives a view, which is a Source too.
-    n_jobs : int, optional
-        Threads that fill the matrix; by default every usable core.
 
     Attributes
     ----------
     powers_ : array of shape (n_output_features, n_features)
         The exponent of each feature in each column. Computed when read.
-    n_output_features_, n_features_in_, feature_names_in_
+    n_output_features_ : int
+        The columns of the result.
+
+    Examples
+    --------
+    >>> import fastreg as fr
+    >>> fr.PolynomialFeatures(2).fit_transform([[2, 3]])
+    array([[1., 2., 3., 4., 6., 9.]])
     """
 
     degree: int | tuple[int, int] = field(default=2, kw_only=False)
@@ -99,7 +105,7 @@ class PolynomialFeatures(TransformerMixin, Estimator):
         return source
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Note the columns of X. Only its first rows are checked here; the rest as they expand."""
+        """The model, with the columns of X. The first rows are checked; the rest as they expand."""
         source = self._source(X)
         if (source.categorised() if source.resident else source).coding:
             raise ValueError(NO_CATEGORIES)

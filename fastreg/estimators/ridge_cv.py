@@ -66,19 +66,20 @@ class RidgeCV(MultiOutputMixin, LinearRegressor, RoutesMetadata):
         Checked, and without effect: the decomposition follows the data's shape and condition.
     store_cv_results, alpha_per_target : bool
         For leave-one-out alone: keep `cv_results_`; choose an alpha for each target.
-    standardize, penalty_factor, n_jobs, verbose
-        As in `Ridge`. Folds take the columns' scale from their training rows, and leave-one-out
-        takes it from all rows.
-    categorical, handle_unknown
-        Which columns are categories, and what an unknown level does. As in `LinearRegression`.
 
     Attributes
     ----------
-    coef_names_, categories_
-    coef_, intercept_, solution_, n_features_in_, feature_names_in_
-    alpha_, best_score_ : float, or arrays of shape (n_targets,) under `alpha_per_target`
     cv_results_ : array of shape (n_rows, n_alphas) or (n_rows, n_targets, n_alphas)
         Each row's weighted squared error; or its prediction, if `scoring` is given.
+    alpha_, best_score_ : float, or arrays of shape (n_targets,) under `alpha_per_target`
+        The strength that was chosen, and its mean score.
+
+    Examples
+    --------
+    >>> import fastreg as fr
+    >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
+    >>> print(fr.RidgeCV(alphas=[0.01, 1]).fit(X, y).alpha_)
+    0.01
     """
 
     alphas: Any = field(default=(0.1, 1.0, 10.0), kw_only=False)
@@ -91,7 +92,7 @@ class RidgeCV(MultiOutputMixin, LinearRegressor, RoutesMetadata):
     def fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, **params: Any
     ) -> Self:
-        """Fit to arrays or a Source. `groups` goes to the splitter; `params` are routed."""
+        """The model, fitted to arrays or a Source. `groups` goes to `cv`; `params` are routed."""
         groups, to_scorer = self._route("fit", sample_weight, groups, **params)
         source = self._training_source(X, y, sample_weight).counted()
         if source.n_rows == 0:

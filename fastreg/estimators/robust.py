@@ -58,25 +58,21 @@ class QuantileRegressor(_RobustRegressor):
         Any of scikit-learn's names. They are routes to the same optimum, and change nothing here.
     solver_options : None
         SciPy's options do not apply, and are refused. Use `tol` and `max_iter`.
-    tol : float
-        The fit ends when the duality gap shows (objective - optimum) / optimum to be at most this.
+    alpha : float
+        The penalty's strength.
     max_iter : int
         The most steps of each interior-point solve.
-    standardize : bool
-        Penalise the coefficients of unit-variance columns. `coef_` stays in the original units.
-    penalty_factor : array of shape (n_features,), optional
-        Multiplies each feature's penalty; 0 leaves it unpenalised.
-    n_jobs : int, optional
-        Threads; by default every usable core. Results do not depend on it.
-    verbose : bool
-        Show a progress bar for each pass.
-    categorical, handle_unknown
-        As in `LinearRegression`. Under a penalty no level is held.
 
     Attributes
     ----------
-    coef_, intercept_, solution_, n_iter_, n_features_in_, feature_names_in_
-    coef_names_, categories_
+    n_iter_
+
+    Examples
+    --------
+    >>> import fastreg as fr
+    >>> X, y = [[0], [1], [2], [3], [4], [5], [6]], [1, 3, 5, 70, 9, 11, 13]
+    >>> fr.QuantileRegressor(alpha=0).fit(X, y).coef_.round(3)
+    array([2.])
     """
 
     quantile: float = 0.5
@@ -125,32 +121,28 @@ class HuberRegressor(_RobustRegressor):
     ----------
     epsilon : float
         At least 1. The smaller it is, the more rows count as outliers.
+    alpha : float
+        The penalty's strength.
     max_iter : int
         The most Newton or interior-point steps.
     warm_start : bool
         Start Newton's method, which fits many rows, from the last fit.
-    tol : float
-        The fit ends when the duality gap shows (objective - optimum) / optimum to be at most this.
-    standardize : bool
-        Penalise the coefficients of unit-variance columns. `coef_` stays in the original units.
-    penalty_factor : array of shape (n_features,), optional
-        Multiplies each feature's penalty; 0 leaves it unpenalised.
-    n_jobs : int, optional
-        Threads; by default every usable core. Results do not depend on it.
-    verbose : bool
-        Show a progress bar for each pass.
-    categorical, handle_unknown
-        As in `LinearRegression`. Under a penalty no level is held.
 
     Attributes
     ----------
-    coef_, intercept_, solution_, n_iter_, n_features_in_, feature_names_in_
-    coef_names_, categories_
     scale_ : float
         Never below the rounding of the predictions, so an exact fit has no outliers.
     outliers_ : array of shape (n_samples,)
         Whether each residual exceeds `epsilon * scale_`. It takes a byte a row, so a fit to a
         stream, a table file or a Dask collection leaves it out: call `find_outliers`.
+    n_iter_
+
+    Examples
+    --------
+    >>> import fastreg as fr
+    >>> X, y = [[0], [1], [2], [3], [4], [5], [6]], [1, 3, 5, 70, 9, 11, 13]
+    >>> fr.HuberRegressor().fit(X, y).coef_.round(2)
+    array([2.])
     """
 
     epsilon: float = 1.35

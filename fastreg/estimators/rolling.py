@@ -38,7 +38,7 @@ def rolling(
     window: int | None = None,
     min_rows: int | None = None,
 ) -> RollingFits:
-    """Fit `estimator` to each row of X together with the `window - 1` rows before it.
+    """The fit of `estimator` to each row of X together with the `window - 1` rows before it.
 
     Parameters
     ----------

@@ -16,7 +16,14 @@ class Routed(NamedTuple):
 
 @with_parameters
 class RoutesMetadata(BaseEstimator):
-    """A scorer that is given by name can make no request, and always gets the weights."""
+    """A scorer that is given by name can make no request, and always gets the weights.
+
+    Parameters
+    ----------
+    cv : int, splitter or iterable of (train, test), optional
+        A number, 5 by default, gives the folds of `KFold`. In a stream of unknown length, row i
+        goes to fold `i % cv`.
+    """
 
     cv: Any = None
 

@@ -28,40 +28,16 @@ class SGDRegressor(SGDModel, LinearRegressor):
     loss : "squared_error", "huber", "epsilon_insensitive" or "squared_epsilon_insensitive"
         Half the squared residual; "huber" turns linear beyond `epsilon`. The last two are
         `max(abs(residual) - epsilon, 0)` and its square.
-    penalty : "l2", "l1", "elasticnet" or None
-        `sum(coef**2) / 2`, `sum(abs(coef))`, or `l1_ratio` of the second and the rest of the first.
-    batch_size : int or None
-        Rows in each step; None for all of them.
-    learning_rate : "auto", "constant", "invscaling", "optimal", "adaptive" or a function
-        "auto" needs neither tuning nor scaled columns. A function maps the step number, from 1, to
-        its size. Setting `eta0` or `power_t` under "auto" selects scikit-learn's default schedule.
-    max_iter, tol, n_iter_no_change
-        Stop after `max_iter` epochs, or after `n_iter_no_change` in a row that gain less than
-        `tol`; then check that the gap to the optimum is below `sqrt(tol)`. Batch descent stops when
-        its gap (under a schedule, its gradient) is below `tol`. `tol=None` never stops early.
-    early_stopping, validation_fraction
-        Hold out that share of the rows, stop by their loss, and keep the best epoch.
-    average : bool or int
-        Report the mean of the models from that step on.
-    track_path : bool
-        Keep the model after every step in `solution_.history`.
-    n_jobs : int, optional
-        Threads; by default every usable core. Results do not depend on it.
-    categorical, handle_unknown
-        Which columns are categories, and what an unknown level does. As in `LinearRegression`.
 
-    Attributes
-    ----------
-    coef_names_, categories_
-    coef_, intercept_, solution_, n_iter_, n_features_in_, feature_names_in_
-    t_ : float
-        The number of the next step.
-    best_epoch_ : int
-        Under early stopping, the epoch that was kept, counting from 1.
+    Examples
+    --------
+    >>> import fastreg as fr
+    >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
+    >>> fr.SGDRegressor(batch_size=None, alpha=0).fit(X, y).coef_.round(1)
+    array([2.])
     """
 
     loss: str = field(default="squared_error", kw_only=False)
-    power_t: float = 0.25
     _losses = REGRESSION_LOSSES
     _usual_schedule = "invscaling", 0.25
 
@@ -84,13 +60,13 @@ class SGDRegressor(SGDModel, LinearRegressor):
         y_val: Any = None,
         sample_weight_val: Any = None,
     ) -> Self:
-        """Fit to arrays or a Source. Passing `X_val` turns early stopping on."""
+        """The model, fitted to arrays or a Source. Passing `X_val` turns early stopping on."""
         plan, source = self._plan(), self._training_source(X, y, sample_weight)
         validation = self._validation_source(source, X_val, y_val, sample_weight_val)
         return self._fit(plan, source, validation, 1, coef_init, intercept_init)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """One epoch on these rows. The step count, shuffling and averages carry on."""
+        """The model after one epoch on these rows. Step count, shuffling and averages carry on."""
         plain = sample_weight is None and takes_plainly(self, X) and is_plain(y, len(X))
         if plain and len(y) == len(X) and math.isfinite(sum(y.tolist())):
             return self._partial_fit_plain(X, y, 1)
@@ -106,7 +82,7 @@ def _has_probabilities(model: "SGDClassifier") -> bool:
 
 
 def _clipped_shares(margins: np.ndarray) -> np.ndarray:
-    """The modified Huber loss estimates `2 * probability - 1` (Zhang 2004)."""
+    """The probabilities, where a margin estimates `2 * probability - 1` (Zhang 2004)."""
     shares = (margins.clip(-1, 1) + 1) / 2
     if shares.shape[1] == 1:
         return np.hstack([1 - shares, shares])
@@ -132,10 +108,13 @@ class SGDClassifier(SGDModel, LinearClassifier):
     loss : "hinge", "log_loss", "modified_huber", "squared_hinge", "perceptron" or a regressor's
         With more than two classes "log_loss" is softmax, and the others are one against the rest.
         A loss of `SGDRegressor` takes the residual from a label of 1 or -1.
-    class_weight : dict, "balanced" or None
-        Multiplies the weight of each class's rows.
 
-    The other parameters are those of `SGDRegressor`. So are the attributes, with `classes_`.
+    Examples
+    --------
+    >>> import fastreg as fr
+    >>> X, y = [[0], [1], [2], [3]], ["no", "no", "yes", "yes"]
+    >>> fr.SGDClassifier("log_loss", alpha=0.1, batch_size=None).fit(X, y).score(X, y)
+    1.0
     """
 
     loss: str = field(default="hinge", kw_only=False)
@@ -155,7 +134,7 @@ class SGDClassifier(SGDModel, LinearClassifier):
         y_val: Any = None,
         sample_weight_val: Any = None,
     ) -> Self:
-        """Fit to arrays or a Source. Passing `X_val` turns early stopping on."""
+        """The model, fitted to arrays or a Source. Passing `X_val` turns early stopping on."""
         plan, source = self._plan(), self._training_source(X, y, sample_weight)
         validation = self._validation_source(source, X_val, y_val, sample_weight_val)
         source, counts = self._labelled(source)
@@ -169,7 +148,7 @@ class SGDClassifier(SGDModel, LinearClassifier):
     def partial_fit(
         self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None
     ) -> Self:
-        """One epoch on these rows. The first call lists all the `classes` that will ever come."""
+        """The model after one epoch on these rows. The first call lists all `classes` to come."""
         self._refuse_early_stopping()
         classes = self._all_classes(classes)
         k, unweighted = _n_outputs(classes), sample_weight is None and self.class_weight is None
@@ -208,6 +187,7 @@ class SGDClassifier(SGDModel, LinearClassifier):
 
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any) -> Any:
+        """The logarithm of `predict_proba`."""
         if self.loss == "log_loss":
             return self._margins(X, log_softmax)
         return self._margins(X, _log_shares)

@@ -57,6 +57,48 @@ def _shortfall(solution: Solution, plan: Plan) -> str:
 
 @with_parameters
 class SGDModel(LinearModel):
+    """Gradient descent on `mean(weight * loss) + alpha * penalty`.
+
+    Parameters
+    ----------
+    penalty : "l2", "l1", "elasticnet" or None
+        `sum(coef**2) / 2`, `sum(abs(coef))`, or `l1_ratio` of the second and the rest of the first.
+    alpha : float
+        The penalty's strength.
+    epsilon : float
+        The residual at which "huber" turns linear, and the two insensitive losses begin.
+    eta0, power_t : float
+        A schedule's first step, and the power of the step number by which "invscaling" divides it.
+    shuffle : bool
+        Take the rows in a new order in each epoch.
+    random_state : int, RandomState or Generator, optional
+        Seeds that order, and the choice of validation rows.
+    batch_size : int or None
+        Rows in each step; None for all of them.
+    learning_rate : "auto", "constant", "invscaling", "optimal", "adaptive" or a function
+        "auto" needs neither tuning nor scaled columns. A function maps the step number, from 1, to
+        its size. Setting `eta0` or `power_t` under "auto" selects scikit-learn's default schedule.
+    max_iter, tol, n_iter_no_change
+        Stop after `max_iter` epochs, or after `n_iter_no_change` in a row that gain less than
+        `tol`; then check that the gap to the optimum is below `sqrt(tol)`. Batch descent stops when
+        its gap (under a schedule, its gradient) is below `tol`. `tol=None` never stops early.
+    early_stopping, validation_fraction
+        Hold out that share of the rows, stop by their loss, and keep the best epoch.
+    average : bool or int
+        Report the mean of the models from that step on.
+    track_path : bool
+        Keep the model after every step in `solution_.history`.
+
+    Attributes
+    ----------
+    t_ : float
+        The number of the next step.
+    best_epoch_ : int
+        Under early stopping, the epoch that was kept, counting from 1.
+    n_iter_ : int
+        The epochs that were run.
+    """
+
     penalty: str | None = "l2"
     alpha: float = 1e-4
     l1_ratio: float = 0.15
@@ -64,6 +106,7 @@ class SGDModel(LinearModel):
     batch_size: int | None = 1
     learning_rate: str | Callable[[int], float] = "auto"
     eta0: float | None = None
+    power_t: float = 0.25
     max_iter: int = 1000
     tol: float | None = 1e-3
     n_iter_no_change: int = 5
@@ -157,7 +200,7 @@ class SGDModel(LinearModel):
         return coef
 
     def _initial(self, shape: tuple[int, int], coef: Any, intercept: Any) -> np.ndarray:
-        """Rows of [coef intercept]."""
+        """The model to start from, as rows of [coef intercept]."""
         k, p = shape
         model = np.zeros((k, p + 1))
         for name, given, part in (
@@ -244,7 +287,7 @@ class SGDModel(LinearModel):
             )
 
     def _partial_fit_plain(self, X: np.ndarray, y: np.ndarray, n_outputs: int) -> Self:
-        """For a few rows that a model `takes_plainly`, with finite numbers for y."""
+        """The model after a few rows that it `takes_plainly`, with finite numbers for y."""
         plan, progress = self._plan(), self._fitted_.progress
         online = len(X) == 1 and plan.online and not self.early_stopping
         if online and progress and progress.carries_on_under(plan) and self._is_untouched():
@@ -255,7 +298,7 @@ class SGDModel(LinearModel):
         return self._partial_fit(block, n_outputs)
 
     def _partial_fit(self, data: Source | Block, n_outputs: int, **attributes: Any) -> Self:
-        """A Block is for a model that has begun, and has been checked against it."""
+        """The model after an epoch. A Block is for one that has begun, and was checked for it."""
         self._require_state("partial_fit")
         plan = self._plan()
         self._refuse_early_stopping()

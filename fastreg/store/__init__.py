@@ -52,7 +52,7 @@ def save(model: Any, path: str | os.PathLike[str], *, state: bool = True) -> Non
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read what `save` wrote. It predicts the same, and continues `partial_fit`."""
+    """The model that `save` wrote. It predicts the same, and continues `partial_fit`."""
     with open(os.path.expanduser(path), "rb") as file:
         contents, arrays = _read(file, path)
     try:

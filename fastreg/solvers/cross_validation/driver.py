@@ -57,7 +57,7 @@ def cross_validate(
     n_jobs: int | None = 1,
     keep: bool = False,
 ) -> Trials:
-    """Fit and score each fold, on `n_jobs` threads. Unless `keep`, its models are then dropped."""
+    """The scores of each fold, found on `n_jobs` threads. Its solutions stay only if `keep`."""
 
     def run(fold: AnyFold) -> tuple[Any, Sequence[Solution]]:
         fits = fit(fold)

@@ -85,7 +85,7 @@ class CellMoments:
         return replace(moments, feature_names=names, flat_target=flat, coding=source.coding)
 
     def _sum(self, counts: list[int], first: int) -> Moments | None:
-        """Of the cells from `first` on, if they hold any rows."""
+        """The Moments of the cells from `first` on, if they hold any rows."""
         span, whole = (first, len(counts)), set(counts) == {1}
         if whole and span in self._sums:
             return self._sums[span]

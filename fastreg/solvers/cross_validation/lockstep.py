@@ -86,7 +86,7 @@ class _Task:
         return self._wait()
 
     def resume(self, answer: Any) -> _Request | _Outcome:
-        """Let it run until it asks for a pass or ends. Its error is raised here."""
+        """Its next request for a pass, or its outcome, once it has run on. Its error is raised."""
         self._running = True
         self._to_task.put(_Outcome(answer))
         message = self._from_task.get()
@@ -112,7 +112,7 @@ def _merge_each(merges: list[Callable[[Any, Any], Any]], a: list[Any], b: list[A
 
 @np.errstate(all="ignore")  # as in the solvers, which find overflow in the results
 def _serve(requests: list[_Request]) -> list[Any]:
-    """One pass, on as few threads and with as long blocks as any request asks for."""
+    """The answers, from one pass on as few threads and as long blocks as any request asks for."""
     sources, functions, merges, block_rows = map(list, zip(*requests, strict=True))
     counters = {id(counter): counter for source in sources for counter in source.counters}
     source = min(sources, key=lambda source: count_threads(source.n_jobs))

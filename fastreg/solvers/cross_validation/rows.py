@@ -20,9 +20,9 @@ MOST_FOLDS_AT_ONCE = 20
 
 
 def folds_at_once(source: Source, n_margins: int) -> int:
-    """As many as memory holds. Rows that are in memory themselves cost nothing to read again."""
-    held = source.device or fits_in_memory(8.0 * (source.n_rows or 0) * source.row_size)
-    if source.seekable and held:
+    """The folds that share a pass: as many as memory holds, or one if it holds the rows."""
+    in_memory = source.device or fits_in_memory(8.0 * (source.n_rows or 0) * source.row_size)
+    if source.seekable and in_memory:
         return 1
     size = n_margins * source.n_features
     # A fit keeps a sample of the rows, a Hessian and some vectors.
@@ -49,7 +49,7 @@ def cross_validate_rows(
     n_margins: int = 1,
     share_scores: bool = True,
 ) -> Trials:
-    """`fit` each split's training rows, and `score` that on its test rows. Solutions are kept.
+    """The trials of `fit` on each split's training rows, by `score` on its test rows.
 
     The test rows come from `judged`, where that weighs the same rows in another way.
     """

@@ -25,7 +25,7 @@ class Errors(NamedTuple):
 
 
 def errors(data: Source | Moments, fits: Fits, train: Source | Moments) -> Errors:
-    """On `data`, of the models that were fitted to `train`."""
+    """The errors on `data` of the models that were fitted to `train`."""
     if not isinstance(data, Moments):
         return errors_on_rows(data, fits, EMPTY_FOLD)
     coef, intercept, _ = fits
