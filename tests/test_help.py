@@ -2,17 +2,21 @@
 
 import doctest
 import re
-from inspect import signature
+from enum import Enum
+from inspect import get_annotations, signature
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import fastreg as fr
+from fastreg import solvers
 from fastreg.catalogue import ESTIMATORS
 from fastreg.estimators.docstrings import entries, sections
 
-CLASSES = {name: getattr(fr, name) for name in ESTIMATORS}
+PUBLIC = {name: getattr(home, name) for home in (fr, solvers) for name in home.__all__}
+CLASSES = {name: value for name, value in PUBLIC.items() if isinstance(value, type)}
 each_class = pytest.mark.parametrize("cls", CLASSES.values(), ids=CLASSES)
 
 
@@ -25,7 +29,18 @@ def explained(cls, heading):
 
 @each_class
 def test_every_parameter_is_explained(cls):
-    assert explained(cls, "Parameters") == {*signature(cls).parameters}
+    parameters = () if issubclass(cls, Enum) else signature(cls).parameters
+    assert explained(cls, "Parameters") == {*parameters}
+
+
+@pytest.mark.parametrize("name", sorted(CLASSES.keys() - {*ESTIMATORS, "Transformed"}))
+def test_every_attribute_that_the_reference_names_is_explained(name):
+    cls, reference = CLASSES[name], (Path(__file__).parents[1] / "docs/api.md").read_text("utf-8")
+    section = reference.partition(f"### {'Source' if name == 'Block' else name}\n")[2]
+    named = {*re.findall(r"`(\w+)", section.partition("\n#")[0])}
+    members = {*dir(cls), *get_annotations(cls)} & named
+    attributes = {key for key in members if not callable(getattr(cls, key, None))}
+    assert attributes - explained(cls, "Attributes") - explained(cls, "Parameters") == set()
 
 
 @each_class

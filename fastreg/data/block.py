@@ -20,15 +20,43 @@ def pick(numbers: range | np.ndarray, positions: np.ndarray) -> np.ndarray:
 
 
 class Block(NamedTuple):
-    """All arrays are read-only. y and weight are finite; X is checked by whoever reads it."""
+    """Some rows of a Source. All arrays are read-only.
+
+    Parameters
+    ----------
+    X : array, CSR rows or codes
+        It is not scanned: whoever reads it checks that the result is finite.
+    y, weight : float64 arrays of shape (n, k) and (n,)
+        Both are finite. k is 0 without targets, and `weight` is empty when every weight is 1.
+    start : int
+        The first row's position in its source.
+    origin, names
+        Each row's number in the user's data, and the names of the user's columns, for messages.
+    extras : mapping
+        Further arrays with a value for each row, such as "offset".
+
+    Attributes
+    ----------
+    n_rows : int
+        The rows of this block.
+    storage : Storage
+        X, with its products. `storage.matrix()` gives an array or a sparse matrix.
+
+    Examples
+    --------
+    >>> from fastreg.solvers import Block, as_source
+    >>> block = next(as_source([[1.0], [2.0]], [3, 4]).blocks())
+    >>> isinstance(block, Block), block.y.shape
+    (True, (2, 1))
+    """
 
     X: Stored
-    y: np.ndarray  # (n, k) float64; k is 0 where the source has no targets
-    weight: np.ndarray  # (n,) float64, or empty when every weight is 1
-    start: int  # the first row's position in its source
-    origin: range | np.ndarray  # each row's number in the user's data, for messages
-    extras: Mapping[str, np.ndarray] = {}  # further (n,) arrays, such as "offset"
-    names: np.ndarray | None = None  # of the user's columns, for messages
+    y: np.ndarray
+    weight: np.ndarray
+    start: int
+    origin: range | np.ndarray
+    extras: Mapping[str, np.ndarray] = {}
+    names: np.ndarray | None = None
 
     @property
     def storage(self) -> Storage:

@@ -30,7 +30,28 @@ NO_ROWS = "X has 0 sample(s) while a minimum of 1 is required. Pass at least one
 
 
 class Source(Columns):
-    """Rows that can be read any number of times. A Source is never changed, only viewed."""
+    """Rows that can be read any number of times. A Source is never changed, only viewed.
+
+    Attributes
+    ----------
+    n_rows, n_features, n_targets : int
+        Its shape. `n_rows` is None for a stream of unknown length, and `n_targets` 0 without a y.
+    feature_names : array of str, or None
+        The name of each feature.
+    is_sparse : bool
+        Whether its blocks hold CSR rows.
+    n_jobs, verbose
+        The threads of a pass, and whether it shows a progress bar. `configured` changes them.
+    n_passes : int
+        The passes that a `counted` view has made.
+
+    Examples
+    --------
+    >>> import fastreg as fr
+    >>> stream = fr.chunks(lambda: [([[0], [1]], [1, 3]), ([[2]], [5])])
+    >>> isinstance(stream, fr.Source), stream.reduce(lambda block: block.n_rows)
+    (True, 3)
+    """
 
     n_rows: int | None = None  # None for a stream of unknown length
     n_features: int

@@ -64,10 +64,6 @@ class ByGroup(MetaEstimatorMixin, Estimator):
     ----------
     estimator : estimator
         What each group gets a copy of. It may be one of scikit-learn's.
-    n_jobs : int, optional
-        Threads; by default every usable core. Results do not depend on it.
-    verbose : bool
-        Show a progress bar for each pass.
 
     Attributes
     ----------
@@ -93,8 +89,7 @@ class ByGroup(MetaEstimatorMixin, Estimator):
         The fitted models, where they were fitted one by one. A refused group has None.
     group_column_ : str or None
         The column that held the groups.
-    n_features_in_, feature_names_in_ : int, array
-        The number of columns, and their names if they had any.
+    fitted_offset_
 
     Examples
     --------

@@ -37,12 +37,28 @@ class Objective:
 
         penalty = sum(factors * (l1 * abs(scale * coef) + l2 / 2 * (scale * coef)**2))
 
-    `averaged` divides the summed loss by the total weight. `scale` is each column's standard
-    deviation under `standardize`, and otherwise 1. The intercept is never penalised. The loss is
-    a name, or for `solve_glm` any Loss. "squared_error" is half the squared residual.
+    Parameters
+    ----------
+    loss : str or Loss
+        A name, or for `solve_glm` any Loss. "squared_error" is half the squared residual.
+    loss_weight, averaged : float, bool
+        The factor of the summed loss, and whether that is divided by the total weight.
+    l1, l2, factors : float, float, array of shape (n_features,)
+        The penalty's strengths, and each feature's multiplier.
+    standardize : bool
+        Whether `scale` is each column's standard deviation, or else 1.
+    positive, lower, upper : bool, and a float or an array of shape (n_features,)
+        Limits on `coef` in its own units, which may be infinite. `positive` is a lower one of 0.
+        Only `solve_glm` takes the other two.
+    fit_intercept : bool
+        Whether there is an intercept. It is never penalised.
 
-    `lower` and `upper` limit `coef` in its own units, whatever the `scale`. Each is one number or
-    has one for each feature, and may be infinite. Only `solve_glm` takes them.
+    Examples
+    --------
+    >>> from fastreg.solvers import Objective, as_source, solve_least_squares
+    >>> rows = as_source([[0], [1], [2], [3]], [1, 3, 5, 7])
+    >>> solve_least_squares(rows, Objective(l2=5.0)).coef.round(6)
+    array([[1.]])
     """
 
     loss: str | Loss = "squared_error"
@@ -52,7 +68,7 @@ class Objective:
     l2: float = 0.0
     factors: np.ndarray | None = None
     standardize: bool = False
-    positive: bool = False  # whether coef must be at least 0
+    positive: bool = False
     lower: np.ndarray | float | None = None
     upper: np.ndarray | float | None = None
     fit_intercept: bool = True

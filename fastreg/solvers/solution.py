@@ -15,7 +15,19 @@ from fastreg.messages import some
 
 
 class Status(StrEnum):
-    """Why a solver stopped. Each equals its plain name, such as `"stalled"`."""
+    """Why a solver stopped. Each equals its plain name, such as `"stalled"`.
+
+    Attributes
+    ----------
+    remedy : str
+        What to do about it.
+
+    Examples
+    --------
+    >>> from fastreg.solvers import Status
+    >>> Status.STALLED == "stalled"
+    True
+    """
 
     CONVERGED = "converged"
     OUT_OF_ITERATIONS = "out of iterations"
@@ -45,21 +57,58 @@ _REMEDIES = {
 
 @dataclass(eq=False, kw_only=True)
 class Solution:
-    """The coefficients in the units of X, and the evidence for them."""
+    """The coefficients in the units of X, and the evidence for them.
 
-    coef: np.ndarray = field(repr=False)  # (targets or classes, features)
-    intercept: np.ndarray = field(repr=False)  # (targets or classes,)
+    Parameters
+    ----------
+    coef, intercept : arrays of shape (k, n_features) and (k,)
+        A row and a number for each target or class; one for two classes.
+    solver : str
+        The method that found them.
+    objectives : array
+        The objective of each problem that was solved on its own.
+    gap, gap_is_bound : float, bool
+        (objective - optimum) / optimum, and whether that is a duality gap or an estimate.
+    converged, shortfall : bool, str
+        Whether `tol` was met, and the status if it was not.
+    n_iter, n_passes : int
+        The iterations, and the reads of the data.
+    rank : int or None
+        Of the penalised problem, where the solver learns it.
+    history : dict of arrays
+        What the solver recorded of its steps.
+    separating : tuple of int
+        The columns that have no finite optimum.
+
+    Attributes
+    ----------
+    objective : float
+        The sum of `objectives`.
+    status : Status
+        Why the solver stopped.
+
+    Examples
+    --------
+    >>> import fastreg as fr
+    >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
+    >>> solution = fr.Ridge().fit(X, y).solution_
+    >>> print(isinstance(solution, fr.Solution), solution.status)
+    True converged
+    """
+
+    coef: np.ndarray = field(repr=False)
+    intercept: np.ndarray = field(repr=False)
     solver: str
-    objectives: np.ndarray = field(repr=False)  # one for each problem that is solved on its own
-    gap: float  # (objective - optimum) / optimum
-    gap_is_bound: bool = False  # True for a duality gap, False for an estimate
+    objectives: np.ndarray = field(repr=False)
+    gap: float
+    gap_is_bound: bool = False
     converged: bool = True
     n_iter: int = 1
-    n_passes: int = 0  # reads of the data
-    rank: int | None = None  # of the penalised problem, where the solver learns it
+    n_passes: int = 0
+    rank: int | None = None
     history: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
-    shortfall: str = field(default="out of iterations", repr=False)  # the status, unless converged
-    separating: tuple[int, ...] = field(default=(), repr=False)  # columns with no finite optimum
+    shortfall: str = field(default="out of iterations", repr=False)
+    separating: tuple[int, ...] = field(default=(), repr=False)
 
     @property
     def objective(self) -> float:

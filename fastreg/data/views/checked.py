@@ -20,6 +20,20 @@ class Transformed(basic.Transformed):
     """`step` of each block, run where the block is read. It keeps the rows and the shapes.
 
     What the step returns is converted and checked like any X, y and weights.
+
+    Parameters
+    ----------
+    parent : Source
+        The rows. The view has the same attributes.
+    step : function from a Block to a Block
+        It may run on several threads at once.
+
+    Examples
+    --------
+    >>> from fastreg.solvers import Transformed, as_source
+    >>> rows = as_source([[1.0], [2.0]], [3, 4])
+    >>> next(Transformed(rows, lambda block: block._replace(y=-block.y)).blocks()).y.ravel()
+    array([-3., -4.])
     """
 
     def __init__(self, parent: Source, step: Callable[[Block], Block]) -> None:

@@ -38,6 +38,24 @@ class Loss(ABC):
     A subclass needs only `derivatives`. The methods take and return arrays with an entry for each
     row, and may run on several threads at once. For X on a GPU those arrays lie there, and NumPy's
     element-wise functions compute on them there.
+
+    Attributes
+    ----------
+    convex : bool
+        Set it for a loss that is convex and never negative. A penalised fit's gap is then a bound.
+    y_range : str
+        The y that `accepts` takes, in words.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastreg.solvers import Loss, Objective, as_source, solve_glm
+    >>> class Cosh(Loss):
+    ...     def derivatives(self, y, margin):
+    ...         return np.cosh(margin - y), np.sinh(margin - y), np.cosh(margin - y)
+    >>> rows = as_source([[0], [1], [2], [3]], [1, 3, 5, 7])
+    >>> solve_glm(rows, Objective(loss=Cosh())).coef.round(2)
+    array([[2.]])
     """
 
     n_margins = 1  # for each row. With more, margins, slopes and curvatures are (n_margins, n)

@@ -54,11 +54,34 @@ class Products(NamedTuple):
 class Moments(Columns):
     """The weight, means and centred cross-products of the q columns of [X y].
 
-    `a + b` gives the moments of both sets of rows. All sums are held in double-double, so merging
-    loses nothing. `weight`, `mean` and `cross` are their values rounded to float64.
+    Build them with `from_data`. `a + b` gives the moments of both sets of rows. All sums are held
+    in double-double, so merging loses nothing.
 
-    No fit needs the products between targets, so they are left out where there are many. Then
-    `twofold_cross` has the rows of the p features, and one more with each target's own square.
+    Parameters
+    ----------
+    n_rows, n_features : int
+        The rows that were measured, and the p columns of X.
+    twofold_weight, twofold_mean, twofold_cross
+        The sums in double-double. No fit needs the products between targets. Where there are many,
+        `twofold_cross` has only the rows of the features, and one with each target's own square.
+    refined : bool
+        Whether the weak directions can be trusted.
+    feature_names, flat_target, coding
+        The names of the features, whether y was a vector, and the levels of any categories.
+
+    Attributes
+    ----------
+    n_targets : int
+        The columns of y.
+    weight, mean, cross, squares
+        The sums rounded to float64. `squares` is the diagonal of `cross`.
+
+    Examples
+    --------
+    >>> import fastreg as fr
+    >>> both = fr.Moments.from_data([[0], [1]], [1, 3]) + fr.Moments.from_data([[2]], [5])
+    >>> fr.LinearRegression().fit(both).coef_.round(6)
+    array([2.])
     """
 
     n_rows: int
