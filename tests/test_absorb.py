@@ -259,3 +259,23 @@ def test_it_saves_and_pickles(panel, tmp_path):
     for copy in fr.load(tmp_path / "model.npz"), pickle.loads(pickle.dumps(model)):
         assert_array_equal(copy.predict(frame), model.predict(frame))
         assert_array_equal(copy.fixed_effects_["firm"], model.fixed_effects_["firm"])
+
+
+@pytest.mark.parametrize("model", [fr.LinearRegression(), fr.PoissonRegressor(alpha=0)], ids=str)
+def test_the_rounding_of_float32_is_no_variation(rng, model):
+    frame, y = draw_panel(rng)
+    y, born = np.exp(y / 4), rng.uniform(1940, 1980, 60)[frame.worker.factorize()[0]]
+    plain = model.set_params(absorb=FACTORS).fit(frame, y).coef_.copy()
+    age = (frame.year - born).astype(np.float32)
+    assert_allclose(model.fit(frame.assign(age=age), y).coef_, [*plain, 0], 1e-6)
+    assert model.summary().stderr[2] == np.inf
+
+    # Two columns whose difference the effects explain share their coefficient.
+    model.fit(frame.assign(mixed=(frame.year - born + frame.x0).astype(np.float32)), y)
+    assert_allclose(model.coef_, [plain[0] / 2, plain[1], plain[0] / 2], 1e-4)
+
+    # As little variation is real in float64, and in whole numbers that float32 holds exactly.
+    flag = rng.random(len(y)) < 0.5
+    expected = model.fit(frame.assign(flag=flag), y).coef_[2]
+    for column, unit in (frame.year - born + 1e-6 * flag, 1e-6), (np.float32(1e7 + flag), 1):
+        assert_allclose(unit * model.fit(frame.assign(flag=column), y).coef_[2], expected, 1e-5)

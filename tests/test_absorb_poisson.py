@@ -4,11 +4,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from panels import FACTORS, draw_panel, dummy_poisson
+from panels import FACTORS, draw_panel, dummy_poisson, with_dummies
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import d2_tweedie_score, mean_poisson_deviance
 
 import fastreg as fr
+from fastreg.data import as_source
+from fastreg.solvers.absorb.glm import absorb_glm
+from fastreg.solvers.losses import Loss
+from fastreg.solvers.losses.families import family_named
 
 
 @pytest.fixture
@@ -80,6 +84,62 @@ def test_effects_that_separate_only_together():
     with pytest.warns(ConvergenceWarning, match="separated"):
         model = fr.PoissonRegressor(alpha=0, absorb=["a", "b"]).fit(frame, [1, 3, 2, 6, 0, 0])
     assert_allclose(model.predict(frame), [2, 2, 4, 4, 0, 0], atol=1e-7)
+
+
+@pytest.mark.parametrize(("n", "mean"), [(200, 1), (50_000, 1e4), (50_000, 1e9)])
+@pytest.mark.parametrize("third", [False, True])
+def test_one_link_between_two_halves_separates_at_any_size(rng, n, mean, third):
+    a = rng.integers(6, size=n)
+    b, y = rng.integers(2, size=n) + 2 * (a >= 3), rng.poisson(mean, n)
+    frame = pd.DataFrame({"a": a, "b": b, "c": rng.integers(7, size=n), "x": rng.normal(size=n)})
+    frame.loc[0, ["a", "b"]] = 0, 3
+    model = fr.PoissonRegressor(alpha=0, absorb=["a", "b", "c"][: 2 + third])
+    assert model.fit(frame, np.append(1, y[1:])).solution_.converged
+    with pytest.warns(ConvergenceWarning, match="separated"):
+        assert model.fit(frame, np.append(0, y[1:])).solution_.status == "separated"
+
+
+class LogCosh(Loss):
+    def derivatives(self, y, margin):
+        slope = np.tanh(margin - y)
+        return np.logaddexp(margin - y, y - margin) - np.log(2), slope, 1 - slope**2
+
+
+@pytest.mark.parametrize("alpha", [0, 0.1])
+@pytest.mark.parametrize(
+    ("family", "link"),
+    [
+        *((name, "auto") for name in ("normal", "gamma", "tweedie(1.5)", "negative.binomial")),
+        ("inverse.gaussian", "log"),
+        ("binomial", "logit"),
+        ("binomial", "probit"),
+        (LogCosh(), "auto"),
+    ],
+)
+def test_the_solver_absorbs_under_any_loss(counts, rng, family, link, alpha):
+    frame, y = counts[0], (counts[1] + 0.5) / (counts[1].max() + 1)
+    weight, offset = rng.lognormal(size=len(y)), rng.normal(size=len(y)) / 5
+    source = as_source(frame, y, weight, offset=offset).categorised(FACTORS)
+    loss, dummies = family_named(family, link), with_dummies(frame, FACTORS)
+    found = absorb_glm(source, (1, 2, 4), loss, True, alpha, 1e-9, 100)
+    expected = fr.GeneralizedLinearRegressor(
+        family=loss, alpha=alpha, penalty_factor=np.arange(dummies.shape[1]) < 2, tol=1e-12
+    ).fit(dummies, y, weight, offset=offset)
+    assert found.solution.converged and found.solution.n_iter < (10 if loss.convex else 30)
+    assert_allclose(found.solution.objective, expected.solution_.objective, 1e-9)
+    assert_allclose(found.solution.coef[0], expected.coef_[:2], 1e-4)
+
+
+def test_a_level_may_be_separated_at_either_end(rng):
+    frame = pd.DataFrame({"g": np.arange(400) % 5, "x": rng.normal(size=400)})
+    y = np.where(frame.g < 2, frame.g, frame.x > rng.logistic(size=400))
+    source = as_source(frame, y).categorised(["g"])
+    found = absorb_glm(source, (0,), family_named("binomial"), True, 0.0, 1e-9, 100)
+    rest = fr.LogisticRegression(C=np.inf, categorical=["g"], tol=1e-12)
+    rest.fit(frame[frame.g > 1], y[frame.g > 1])
+    assert found.solution.status == "separated"
+    assert found.effects.values[0, 0] < -99 < 99 < found.effects.values[0, 1]
+    assert_allclose(found.solution.coef[0], rest.coef_[0, -1], 1e-5)
 
 
 def test_a_far_row_is_no_separation(counts):

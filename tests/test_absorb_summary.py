@@ -3,9 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from panels import FACTORS, draw_panel, dummy_fit, dummy_poisson, with_dummies
 from scipy.stats import poisson
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 import fastreg as fr
@@ -50,7 +52,7 @@ def test_two_factors_in_several_sets(panel, rng, small_blocks, cov, is_poisson):
         fitted, curvature = dummy_fit(frame, TWO, y, weight)[1], 1.0
     X, cluster = with_dummies(frame, TWO), rng.integers(20, size=len(y))
     given = {"classical": {}, "cluster": rows | {"cluster": cluster}}.get(cov, rows)
-    summary = model.summary(cov=cov, **given)
+    summary = model.summary(cov=cov, weights="counts", **given)
     errors = dummy_errors(X, rows["y"] - fitted, curvature, weight, cov, cluster)
     assert_allclose(summary.stderr, errors, rtol=1e-6)
     assert summary.df_residual == weight.sum() - np.linalg.matrix_rank(X[weight > 0])
@@ -162,3 +164,88 @@ def test_what_has_no_errors_says_why(panel):
         model.fit(frame[FACTORS], y).summary()
     with pytest.raises(ValueError, match="alpha=0"):
         fr.PoissonRegressor(absorb=FACTORS).fit(frame, counts).summary()
+
+
+def without_singletons(frame, factors, weight):
+    kept = weight > 0
+    while True:
+        sizes = [frame[name].map(frame[name][kept].value_counts()) for name in factors]
+        if not (alone := kept & (np.min(sizes, axis=0) == 1)).any():
+            return kept
+        kept = kept & ~alone
+
+
+@pytest.fixture
+def loners(panel, rng):
+    """A panel with lone workers, a lone firm and year, and a chain that unravels row by row."""
+    chain = np.arange(9)
+    more = pd.DataFrame(
+        {
+            "worker": [f"lone {i}" for i in range(20)] + [f"link {i}" for i in chain // 2] + ["w1"],
+            "firm": np.r_[np.zeros(18, int), 700, 701, 1000 * ((chain + 1) // 2), 10],
+            "year": np.r_[np.full(29, 2002), 1900],
+        }
+    ).assign(x0=rng.normal(size=30), x1=rng.normal(size=30))
+    frame = pd.concat([panel[0], more], ignore_index=True).sample(frac=1, random_state=0)
+    return frame.reset_index(drop=True), rng.poisson(np.exp(1.5 + frame.x0 / 4)) + 1.0
+
+
+FIGURES = "stderr interval n_observations df_residual n_clusters r_squared log_likelihood aic"
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("n_factors", [1, 2, 3])
+@pytest.mark.parametrize("is_poisson", [False, True])
+def test_singletons_count_in_nothing(loners, rng, small_blocks, is_poisson, n_factors, weighted):
+    factors = FACTORS[:n_factors]
+    frame, y = loners[0].drop(columns=FACTORS[n_factors:]), loners[1]
+    weight = rng.lognormal(size=len(y)) * (rng.random(len(y)) < 0.8) if weighted else y**0
+    kept = without_singletons(frame, factors, weight)
+    assert 10 < np.sum(~kept & (weight > 0)) < 50
+    model = fr.PoissonRegressor(alpha=0) if is_poisson else fr.LinearRegression()
+    whole, rest = (
+        {"X": frame[own], "y": y[own], "sample_weight": weight[own] if weighted else None}
+        for own in (slice(None), kept)
+    )
+    fits = [clone(model).set_params(absorb=factors).fit(**rows) for rows in (whole, rest)]
+    for errors in {}, {"cov": "HC1"}, {"cov": "cluster", "cluster": factors[:2]}:
+        found, expected = (
+            fit.summary(**errors, **(rows if errors else {}))
+            for fit, rows in zip(fits, (whole, rest), strict=True)
+        )
+        for name in FIGURES.split():
+            assert_allclose(getattr(found, name), getattr(expected, name), 1e-6, err_msg=name)
+        assert "singletons" in repr(found) and "singletons" not in repr(expected)
+        assert found.n_observations == kept.sum()
+
+
+@pytest.mark.parametrize("is_poisson", [False, True])
+def test_a_row_that_counts_twice_is_no_singleton(loners, rng, is_poisson):
+    frame, y = loners
+    model = fr.PoissonRegressor(alpha=0) if is_poisson else fr.LinearRegression()
+    rows = {"X": frame, "y": y, "sample_weight": (repeats := rng.integers(1, 3, len(y)))}
+    errors = {"cov": "cluster", "cluster": "worker"}
+    found = model.set_params(absorb=FACTORS).fit(**rows).summary(weights="counts", **errors, **rows)
+    long = {"X": frame.loc[frame.index.repeat(repeats)], "y": y.repeat(repeats)}
+    expected = model.fit(**long).summary(**errors, **long)
+    for name in FIGURES.split():
+        assert_allclose(getattr(found, name), getattr(expected, name), 1e-6, err_msg=name)
+
+
+@pytest.mark.parametrize("cov", ["classical", "HC1"])
+def test_weights_are_precisions(panel, rng, cov):
+    frame, y = panel[0].drop(columns=["firm", "year"]), panel[1]
+    rows = {"X": frame, "y": y, "sample_weight": 1e3 * rng.lognormal(size=len(y))}
+    model = fr.LinearRegression(absorb="worker").fit(**rows)
+    found = model.summary(cov=cov, **(rows if cov == "HC1" else {}))
+    peer = sm.WLS(y, with_dummies(frame, ["worker"]), rows["sample_weight"])
+    expected = peer.fit(cov_type=cov.replace("classical", "nonrobust"))
+    assert_allclose(found.stderr, expected.bse[:2])
+    assert_allclose([found.log_likelihood, found.r_squared], [expected.llf, expected.rsquared])
+
+
+def test_singletons_alone_leave_no_errors():
+    frame = pd.DataFrame({"g": np.arange(9), "x": np.sin(np.arange(9))})
+    for model in fr.LinearRegression(), fr.PoissonRegressor(alpha=0):
+        with pytest.raises(ValueError, match="0 observations"):
+            model.set_params(absorb="g").fit(frame, 1 + frame.g).summary()

@@ -182,6 +182,15 @@ def test_standard_errors(flags, columns, parameters, errors, command, result, ta
     assert "p-value" in command(line)
 
 
+@pytest.mark.parametrize(
+    ("flag", "weights"), [("--summary", "precision"), ("--weights counts", "counts")]
+)
+def test_what_the_weights_mean(flag, weights, result, table):
+    model = fr.LinearRegression().fit(table[NUMBERS], table.y, table.years)
+    [found] = result(f"fit t.csv --target y --drop shop,firm --weight years {flag}")["summary"]
+    assert_allclose(found["stderr"], model.summary(weights=weights).stderr, rtol=1e-6)
+
+
 @pytest.mark.parametrize("name", ["ridge", "poisson"])
 def test_a_model_for_each_group(name, command, result, table):
     table.loc[::9, "a"] = None
@@ -279,6 +288,7 @@ def test_advice_names_flags_that_mend_the_mistake(flags, advice, command, table)
         ("--drop shop --model poisson --exposure years --offset a", "not both"),
         ("--drop shop --model huber --summary", "has no summary"),
         ("--drop shop --cov cluster", "--cluster"),
+        ("--drop shop --model logistic --class-weight balanced --summary", "--cov HC1"),
         ("--drop shop --cov HC1 --cluster firm", "no effect"),
         ("--drop shop --by firm --summary", "cannot be combined"),
         ("--drop shop --model ridge --absorb firm", "takes no --absorb"),

@@ -43,12 +43,13 @@ def signal(X, groups, rng):
     return 0.5 * X[:, 0] + 0.02 * (X[:, 1] - 5000) + rng.uniform(-0.2, 0.2, 30)[groups[:, 0]]
 
 
-def ours(model, kind, groups, **rows):
+def ours(model, kind, groups, weights="precision", **rows):
+    rows = ({} if kind == "classical" else rows) | {"weights": weights}
     if kind in ("one", "two"):
         return model.summary(
             cov="cluster", cluster=groups.T.tolist()[: 1 + (kind == "two")], **rows
         )
-    return model.summary() if kind == "classical" else model.summary(cov=kind, **rows)
+    return model.summary(cov=kind, **rows)
 
 
 def theirs(X, y, family, kind="classical", groups=None, **options):
@@ -82,12 +83,19 @@ def test_logistic_equals_statsmodels(X, signal, groups, kind, storage, rng, smal
 
 
 @pytest.mark.parametrize("class_weight", [{False: 3, True: 1}, "balanced"])
-def test_class_weights_count_as_sample_weights(X, signal, class_weight, rng):
-    y = signal > rng.logistic(size=ROWS) + 1
-    factors = ROWS / 2 / np.bincount(y) if class_weight == "balanced" else np.array([3, 1])
-    found = logistic(class_weight=class_weight).fit(X, y).summary(cov="HC1", X=X, y=y)
-    rows = {"X": X, "y": y, "sample_weight": factors[y * 1]}
-    assert_allclose(found.stderr, logistic().fit(**rows).summary(cov="HC1", **rows).stderr, 1e-6)
+def test_class_weights_add_no_observations(X, signal, class_weight, rng):
+    y, repeats = signal > rng.logistic(size=ROWS) + 1, rng.integers(1, 4, ROWS)
+    model = logistic(class_weight=class_weight).fit(X, y, repeats)
+    counted = model.summary(cov="HC1", weights="counts", X=X, y=y, sample_weight=repeats)
+    X, y = X.repeat(repeats, axis=0), y.repeat(repeats)
+    factors = len(y) / 2 / np.bincount(y) if class_weight == "balanced" else np.array([3, 1])
+    errors = theirs(X, y, families.Binomial(), "HC1", var_weights=factors[y * 1])[1]
+    for found in counted, model.fit(X, y).summary(cov="HC1", X=X, y=y):
+        assert_allclose(found.stderr, errors, 1e-6)
+        assert found.n_observations == len(y)
+    for weights in "precision", "counts":
+        with pytest.raises(ValueError, match=r"`class_weight`.*`cov='HC1'`"):
+            model.set_params(class_weight=None).summary(weights=weights)
 
 
 def test_logistic_keeps_its_offset(X, signal, groups, rng):
@@ -169,18 +177,48 @@ def test_weights_are_repeats(X, signal, groups, family, rng, small_blocks):
     long_X, long_y, long_groups = (each.repeat(weight, axis=0) for each in (X, y, groups))
     repeated = glm(family).fit(long_X, long_y)
     for kind in "classical", "HC1", "one":
-        found = ours(model, kind, groups, X=X, y=y, sample_weight=weight)
+        found = ours(model, kind, groups, "counts", X=X, y=y, sample_weight=weight)
         expected = ours(repeated, kind, long_groups, X=long_X, y=long_y)
         for name in "stderr", "df_residual", "dispersion", "null_deviance", "aic":
             assert_allclose(getattr(found, name), getattr(expected, name), 1e-6)
 
 
+@pytest.mark.filterwarnings("ignore::statsmodels.tools.sm_exceptions.ModelWarning")
+@pytest.mark.parametrize("family", FAMILIES)
+def test_weights_are_precisions(X, signal, groups, family, rng, small_blocks):
+    peer, y = drawn(family, "log", signal, rng)
+    kept = (weight := rng.integers(0, 5, ROWS) * 1.0) > 0
+    X = X - [0, 5000, 0]
+    for kind in "one", "HC1", "classical":
+        fit, errors = theirs(X[kept], y[kept], peer, kind, groups[kept], var_weights=weight[kept])
+        for unit in 365, 1:
+            rows = {"X": X, "y": y, "sample_weight": unit * weight}
+            found = ours(model := glm(family, "log").fit(**rows), kind, groups, **rows)
+            if unit == 1 or kind != "classical" or model.family_.has_dispersion:
+                assert_allclose(found.stderr, errors, 1e-6)
+    assert_allclose([found.dispersion, found.df_residual], [fit.scale, fit.df_resid], 1e-6)
+    if family == "normal":  # for the identity link alone, the scale is the most likely one
+        found = glm(family).fit(**rows).summary()
+        fit = sm.WLS(y[kept], sm.add_constant(X[kept]), weight[kept]).fit()
+    assert_allclose(found.log_likelihood, fit.llf, 1e-6)
+
+
+@pytest.mark.parametrize("bounds", [{"lower_bounds": -np.inf}, {"upper_bounds": [np.inf] * 2}, {}])
+def test_bounds_and_penalties_that_hold_nothing_back_change_nothing(bounds, rng):
+    X = pd.DataFrame({"age": rng.normal(size=300), "region": pd.Categorical([*"abc"] * 100)})
+    y, options = rng.poisson(1, 300), bounds or {"alpha": 1.0, "penalty_factor": [0, 0]}
+    found = fr.GeneralizedLinearRegressor(family="poisson", **options).fit(X, y).summary()
+    dummies = pd.get_dummies(X, drop_first=True, dtype=float)
+    assert_allclose(found.stderr, theirs(dummies, y, families.Poisson())[1], 1e-5)
+
+
+@pytest.mark.parametrize("weights", ["precision", "counts"])
 @pytest.mark.parametrize("kind", KINDS)
-def test_the_weights_of_binomial_shares_are_trials(X, signal, groups, kind, rng):
+def test_the_weights_of_binomial_shares_are_trials(X, signal, groups, kind, weights, rng):
     trials = rng.integers(1, 30, ROWS)
     won = rng.binomial(trials, 0.4 * np.exp(signal / 2))
     rows = {"X": X, "y": won / trials, "sample_weight": trials}
-    found = ours(glm("binomial", "probit").fit(**rows), kind, groups, **rows)
+    found = ours(glm("binomial", "probit").fit(**rows), kind, groups, weights, **rows)
     counts = np.column_stack([won, trials - won])
     fit, errors = theirs(X, counts, families.Binomial(links.Probit()), kind, groups)
     assert_allclose(found.stderr, errors, 1e-6)

@@ -40,8 +40,10 @@ def ours(model, kind, groups, **rows):
     return model.summary(cov="cluster", cluster=groups if kind == "two" else groups[:, 0], **rows)
 
 
-def theirs(X, y, kind, groups, intercept=True):
-    model = sm.OLS(y, sm.add_constant(X) if intercept else X)
+def theirs(X, y, kind, groups, intercept=True, weight=None):
+    X = sm.add_constant(X) if intercept else X
+    root = np.ones(len(y)) if weight is None else np.sqrt(weight)
+    model = sm.OLS(y * root, X * root[:, None] if weight is not None else X)
     if kind.startswith("HC"):
         return model.fit(cov_type=kind, use_t=True)
     options = {"groups": groups if kind == "two" else groups[:, 0]}
@@ -81,19 +83,22 @@ def test_weights_are_repeats(panel, kind, rng, small_blocks):
     X, y, groups = panel
     weight = rng.integers(0, 4, ROWS) * (groups[:, 0] != 3)
     model = fr.LinearRegression().fit(X, y, weight)
-    found = ours(model, kind, groups, X=X, y=y, sample_weight=weight)
+    found = ours(model, kind, groups, X=X, y=y, sample_weight=weight, weights="counts")
     X, y, groups = (each.repeat(weight, axis=0) for each in panel)
     assert_allclose(found.stderr, theirs(X, y, kind, groups).bse, 1e-8)
     assert ("equal rows" in str(found)) == kind.startswith("HC")
 
 
-def test_a_cluster_for_each_row_takes_weights_as_precisions(panel, rng):
-    (X, y, _), weight = panel, rng.uniform(0.1, 5, ROWS)
-    rows = {"X": X, "y": y, "sample_weight": weight / weight.mean()}
-    found = (
-        fr.LinearRegression().fit(**rows).summary(cov="cluster", cluster=np.arange(ROWS), **rows)
-    )
-    assert_allclose(found.stderr, sm.WLS(y, sm.add_constant(X), weight).fit(cov_type="HC1").bse)
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("unit", [1, 1e-80, 1e80])
+def test_weights_are_precisions(panel, kind, unit, rng, small_blocks):
+    X, y, groups = panel
+    kept = (weight := rng.uniform(0.1, 5, ROWS) * (groups[:, 0] != 3)) > 0
+    rows = {"X": X, "y": y, "sample_weight": unit * weight}
+    found = ours(fr.LinearRegression().fit(**rows), kind, groups, **rows)
+    expected = theirs(X[kept], y[kept], kind, groups[kept], weight=weight[kept])
+    assert_allclose(found.stderr, expected.bse, 1e-8)
+    assert_allclose(found.interval, expected.conf_int(), 1e-6)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -98,19 +98,49 @@ def test_streams_moments_and_partial_fit_agree(data):
 def test_weights_are_repeats(data, rng, classifies):
     X, y = data[0], data[1] > 0 if classifies else data[1]
     weight, make = rng.integers(0, 4, 200), unpenalised if classifies else fr.LinearRegression
-    found = make().fit(X, y, weight).summary()
+    found = make().fit(X, y, weight).summary(weights="counts")
     rows = sm.add_constant(X).repeat(weight, axis=0), y.repeat(weight)
     expected = sm.Logit(*rows[::-1]).fit(disp=0) if classifies else sm.OLS(*rows[::-1]).fit()
     assert_same(found, expected, 1e-7)
     assert found.n_observations == weight.sum()
 
 
-def test_weights_that_sum_to_the_rows_are_precisions(data, rng):
-    (X, y), weight = data, rng.uniform(0.1, 5, 200)
-    found = fr.LinearRegression().fit(X, y, weight / weight.mean()).summary()
-    assert_allclose(found.stderr, sm.WLS(y, sm.add_constant(X), weight).fit().bse)
-    with pytest.raises(ValueError, match="sum to the number of rows"):
-        fr.LinearRegression().fit(X, y, weight / weight.sum()).summary()
+@pytest.mark.parametrize("unit", [1, 1e-60, 2000, 1e60])
+@pytest.mark.parametrize("n", [200, 5000])
+@pytest.mark.parametrize("way", ["fit", "partial_fit", "moments", "stream", "sparse", "saved"])
+def test_weights_are_precisions(rng, tmp_path, way, n, unit):
+    X, weight = rng.normal(size=(n, 3)), rng.uniform(0.1, 5, n) * (rng.random(n) < 0.9)
+    y, kept = X[:, 0] + rng.normal(size=n), weight > 0
+    expected = sm.WLS(y[kept], sm.add_constant(X[kept]), weight[kept]).fit()
+    parts = [(X[rows], y[rows], unit * weight[rows]) for rows in np.array_split(np.arange(n), 7)]
+    model = fr.LinearRegression()
+    if way in ("partial_fit", "saved"):
+        for part in parts:
+            model.partial_fit(*part)
+    elif way == "moments":
+        model.fit(0.3 * sum(fr.Moments.from_data(*part) for part in parts))
+    elif way == "stream":
+        model.fit(fr.chunks(lambda: iter(parts)))
+    else:
+        model.fit(sp.csr_array(X) if way == "sparse" else X, y, unit * weight)
+    if way == "saved":
+        fr.save(model, tmp_path / "model.npz")
+        model = fr.load(tmp_path / "model.npz")
+    found = model.summary()
+    assert (found.n_observations, found.df_residual) == (expected.nobs, expected.df_resid)
+    assert_allclose(found.stderr, expected.bse)
+    assert_allclose(found.interval, expected.conf_int())
+    figures = [expected.rsquared_adj, expected.llf, expected.aic]
+    assert_allclose([found.adjusted_r_squared, found.log_likelihood, found.aic], figures)
+
+
+def test_counts_must_outnumber_the_coefficients(data):
+    model = fr.LinearRegression().fit(*data, np.full(200, 1 / 200))
+    with pytest.raises(ValueError, match="degrees of freedom"):
+        model.summary(weights="counts")
+    for wrong in "frequency", np.ones(200):
+        with pytest.raises(ValueError, match=r"`weights` must be .* `sample_weight`"):
+            model.summary(weights=wrong)
 
 
 @pytest.mark.parametrize("classifies", [False, True])

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 from fastreg import __version__
 from fastreg.catalogue import COMMANDS as MODELS
+from fastreg.inference import COVARIANCES, WEIGHTS
 
 
 def flag(parameter: str) -> str:
@@ -129,9 +130,9 @@ def _add_model(fit: ArgumentParser) -> None:
     add("--by", metavar="COLUMN", help="fit a model to each group of rows")
     add = fit.add_argument_group("standard errors").add_argument
     add("--summary", action="store_true", help="print tests and intervals, for an unpenalised fit")
-    covariances = ["classical", "HC0", "HC1", "HC2", "HC3", "cluster"]
-    add("--cov", choices=covariances, help="their kind (default: classical)")
+    add("--cov", choices=COVARIANCES, help="their kind (default: classical)")
     add("--cluster", **_COLUMNS, help="cluster them by one or two columns")
+    add("--weights", choices=WEIGHTS, help="what --weight means for them (default: precision)")
 
 
 def _add_saved_model(command: ArgumentParser, target: bool | None) -> None:

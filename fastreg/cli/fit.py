@@ -17,7 +17,7 @@ from fastreg.cli.score import own_metric
 from fastreg.data.source import Source
 from fastreg.data.tables.columns import listed
 from fastreg.data.tables.labels import plain
-from fastreg.estimators.summary import has_summary
+from fastreg.estimators.summary import has_summary, require_robust
 from fastreg.solvers.solution import Status
 
 _STOPPED_SHORT = 3  # the exit status
@@ -81,7 +81,7 @@ def _of_groups(model: Any, targets: list[str], n_passes: int) -> dict[str, Any]:
 
 
 def _wants_summary(options: Namespace, estimator: Any) -> bool:
-    if not (options.summary or options.cov or options.cluster):
+    if not (options.summary or options.cov or options.cluster or options.weights):
         return False
     if options.by:
         raise ValueError("--summary cannot be combined with --by. Fit one group's rows.")
@@ -91,12 +91,15 @@ def _wants_summary(options: Namespace, estimator: Any) -> bool:
         raise ValueError("--cov cluster needs the clusters' column. Name it with --cluster.")
     if not has_summary(estimator):
         estimator.summary()  # which says why there is none, before the work
+    if getattr(estimator, "class_weight", None) and not options.cluster:
+        require_robust(options.cov or "classical")
     return True
 
 
 def _summaries(options: Namespace, model: Any, rows: Source, names: list[str]) -> list[Any]:
     cov = options.cov or ("cluster" if options.cluster else "classical")
     errors = {} if cov == "classical" else {"cov": cov, "X": rows}
+    errors["weights"] = options.weights or "precision"
     targets = [{"target": t} for t in range(rows.n_targets)] if rows.n_targets > 1 else [{}]
     return [model.summary(names=names, **errors, **target) for target in targets]
 

@@ -18,7 +18,7 @@ from fastreg.estimators import parameters as check
 from fastreg.estimators.inputs import inputs_of, panel_source, with_one_target
 from fastreg.messages import some
 from fastreg.solvers.absorb.effects import AbsorbedFit, Effects
-from fastreg.solvers.absorb.glm import absorb_poisson
+from fastreg.solvers.absorb.glm import absorb_glm
 from fastreg.solvers.absorb.least_squares import absorb_least_squares
 from fastreg.solvers.absorb.panel import Panel, largest_first
 from fastreg.solvers.solution import Status
@@ -63,7 +63,7 @@ def fit_glm(
     fit_intercept, (tol, max_iter) = check.flag(model, "fit_intercept"), model._settings()
     source, columns = _training_source(model, X, y, sample_weight, offset, penalised=alpha > 0)
     source = with_one_target(source, "Fit a model to each.")
-    fit = absorb_poisson(source, columns, fit_intercept, alpha, tol, max_iter)
+    fit = absorb_glm(source, columns, model._family(), fit_intercept, alpha, tol, max_iter)
     _warn_of_separation(model, fit)
     return source, fit
 

@@ -1,6 +1,9 @@
-"""The sampling covariance of unpenalised coefficients.
+"""The sampling covariance of unpenalised coefficients, and the tests that follow from it.
 
-It is the inverse Hessian (`bread`) if the model is right about the variance of y. If not, it is
-that on both sides of the covariance of the rows' scores (`sandwich`, `clusters`). A GLM
-measures what both need as its fit ends (`likelihood`, `separation`).
+`least_squares`, `likelihood` and `fixed_effects` each turn what a model kept into a `Fit`: its
+bread, the scores of its rows and its degrees of freedom. `covariances` estimates from any Fit, and
+`summary` makes the table.
 """
+
+COVARIANCES = "classical", "HC0", "HC1", "HC2", "HC3", "cluster"
+WEIGHTS = "precision", "counts"

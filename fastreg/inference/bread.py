@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
-from fastreg.data.block import Block
+from fastreg.data.block import Block, frozen
 from fastreg.data.storage.sparse import from_scipy
 from fastreg.data.threads import serial_blas
 from fastreg.kernels.twofold import add_product
@@ -18,9 +18,15 @@ from fastreg.solvers.linalg.factor import Factor
 from fastreg.solvers.linalg.twofold import widened
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.statistics.centring import far_from_zero
+from fastreg.solvers.statistics.measuring import block_moments
 from fastreg.solvers.statistics.moments import Moments
 
 _PANEL_SIZE = 2**19  # values
+
+
+def weighted_moments(block: Block, weight: np.ndarray) -> Moments:
+    """The Moments of X alone, under these weights."""
+    return block_moments(block._replace(y=frozen(block.y[:, :0]), weight=frozen(weight)))
 
 
 class Bread:

@@ -1,14 +1,14 @@
 """What the summary of a GLM or a logistic regression needs of its rows, measured as the fit ends.
 
 One pass gives the Fisher information, the deviance and Pearson's statistic. The null model and the
-likelihood's constant take passes over y alone. A row of weight 3 stands for three equal rows,
-except that a binomial share stands for itself, and its weight for its trials.
+likelihood's constant take passes over y alone. A binomial share is one observation even where
+weights are counts: its weight is its trials.
 """
 
 import operator
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import xlogy
@@ -18,9 +18,14 @@ from fastreg.data.device import on_device
 from fastreg.data.source import Source
 from fastreg.data.storage import Coefficients
 from fastreg.data.threads import serial_blas
-from fastreg.inference.bread import Bread
-from fastreg.inference.covariances import weighted_moments
-from fastreg.inference.separation import Separation, most_variance, without_separated
+from fastreg.inference.bread import Bread, weighted_moments
+from fastreg.inference.fit import Fit, presumed_unweighted, require_freedom, require_same_weight
+from fastreg.inference.separation import (
+    Separation,
+    most_variance,
+    separated_terms,
+    without_separated,
+)
 from fastreg.solvers import choose
 from fastreg.solvers.glm.null import null_loss
 from fastreg.solvers.losses.base import Loss
@@ -35,7 +40,7 @@ _GRID = 2049  # points
 
 
 class Likelihood(NamedTuple):
-    """Of the rows that are not separated."""
+    """Of the rows that are not separated, with their weights as counts."""
 
     fit_intercept: bool
     weight: float
@@ -47,13 +52,16 @@ class Likelihood(NamedTuple):
     trials: bool = False  # whether the weights are the trials behind shares
     separation: Separation | None = None
     n_separated: float = 0.0  # observations
+    by_rows: "Likelihood | None" = None  # with weights as precisions; version 0.2 lacks it
+    class_weighted: bool = False
 
 
 class _Sums(NamedTuple):
     information: Moments
     weight: float
     n_rows: int  # with weight
-    n_shares: int  # of those, the ones whose y lies between 0 and 1
+    n_uneven: int  # of those, the ones whose weight is not 1
+    n_shares: int  # and the ones whose y lies between 0 and 1
     y: float
     value: float
     pearson: float
@@ -74,7 +82,7 @@ def null_deviance_of_classes(totals: np.ndarray) -> float:
 
 @quiet
 def _sums(loss: Loss, model: Coefficients, bread: Bread | None, block: Block) -> _Sums:
-    """The gradient is taken only if there is a `bread` to judge it."""
+    """The block's sums. The gradient is taken only if there is a `bread` to judge it."""
     y, margin = block.y[:, 0], with_offset(block.storage.matvec(model), block)
     value, slope, curvature = loss.derivatives(y, margin)
     if isinstance(loss, Family) and not is_canonical(loss):
@@ -91,6 +99,7 @@ def _sums(loss: Loss, model: Coefficients, bread: Bread | None, block: Block) ->
         weighted_moments(block, weighted(curvature, block)),
         block.total_weight,
         counted.sum(),
+        (counted & (block.full_weight() != 1)).sum(),
         (counted & (y > 0) & (y < 1)).sum(),
         weighted(y, block).sum(),
         weighted(value, block).sum(),
@@ -120,21 +129,43 @@ def _interpolated(function: Callable[[np.ndarray], np.ndarray], y: np.ndarray) -
 
 
 @quiet
-def _saturated(family: Family, dispersion: float, block: Block) -> float:
+def _saturated(family: Family, dispersion: float, counts: bool, block: Block) -> float:
     """The log-likelihood where each mean is its y. A y that then has no variance is certain."""
     y, weight = block.y[:, 0], block.full_weight()
     counted = (weight > 0) & (family.variance(y) != 0)
     y, weight = y[counted], weight[counted]
-    if isinstance(family, Binomial):
-        return float(family.log_likelihood(y, y, weight).sum())
-
-    def of_rows(y: np.ndarray) -> np.ndarray:
-        return family.log_likelihood(y, y, 1.0, dispersion)
-
-    is_series = isinstance(family, Tweedie) and 1 < family.power < 2  # microseconds for each row
-    if is_series and on_device(y):  # which lacks Wright's function
+    repeats, precision = (weight, 1.0) if counts and family.has_dispersion else (1.0, weight)
+    if not (isinstance(family, Tweedie) and 1 < family.power < 2):
+        return float((repeats * family.log_likelihood(y, y, precision, dispersion)).sum())
+    if on_device(y):  # which lacks Wright's function
         return np.nan
-    return float(weight @ (_interpolated(of_rows, y) if is_series else of_rows(y)))
+
+    # The series takes microseconds for each row. Scaled to a y of 1, a row has one argument left.
+    def at_one(precision: np.ndarray) -> np.ndarray:
+        ones = np.ones(len(precision))
+        return family.log_likelihood(ones, ones, precision, dispersion)
+
+    scaled = _interpolated(at_one, precision * y ** (2 - family.power))
+    return float((repeats * (scaled - np.log(y))).sum())
+
+
+def _dispersion_and_likelihood(
+    rows: Source, loss: Loss, sums: _Sums, fit_intercept: bool, counts: bool
+) -> dict[str, Any]:
+    """These fields of a Likelihood."""
+    n, dispersion, scale = sums.weight if counts else sums.n_rows, 1.0, 1.0
+    if not isinstance(loss, Family):
+        return {"dispersion": dispersion, "log_likelihood": -float(sums.value)}
+    if loss.has_dispersion:
+        freedom = n - Bread(sums.information, fit_intercept).rank
+        dispersion = float(sums.pearson / freedom) if freedom > 0 else np.inf
+        # As in least squares, the normal family's likelihood is at its maximum over the scale.
+        scale = 2 * sums.value / n if loss == _CANONICAL[0] else dispersion
+    if not scale > 0:
+        return {"dispersion": dispersion, "log_likelihood": np.inf}
+    constant = rows.targets().reduce(partial(_saturated, loss, scale, counts))
+    found = float(constant - sums.value / scale) if np.isfinite(constant) else None
+    return {"dispersion": dispersion, "log_likelihood": found}
 
 
 def _count(source: Source) -> np.ndarray:
@@ -176,33 +207,90 @@ def measure_likelihood(
         rows, sums, separation = found
     else:
         return None, None
-    trials = isinstance(loss, Binomial) and sums.n_shares > 0
-    n, deviance = sums.n_rows if trials else sums.weight, 2 * sums.value
-    dispersion, log_likelihood = 1.0, -sums.value
-    if isinstance(loss, Family):
-        scale = 1.0
-        if loss.has_dispersion:
-            freedom = n - Bread(sums.information, fit_intercept).rank
-            dispersion = sums.pearson / freedom if freedom > 0 else np.inf
-            # As in least squares, the normal family's likelihood is at its maximum over the scale.
-            scale = deviance / n if loss == _CANONICAL[0] else dispersion
-        log_likelihood = np.inf
-        if scale > 0:
-            constant = rows.targets().reduce(partial(_saturated, loss, scale))
-            log_likelihood = constant - sums.value / scale if np.isfinite(constant) else np.nan
     if isinstance(loss, Family) or "offset" in source.extra_names:
         null_deviance = 2 * null_loss(loss, rows)[1]
     else:
         null_deviance = null_deviance_of_classes(np.array([sums.y, max(sums.weight - sums.y, 0)]))
-    return sums.information, Likelihood(
+    all_weight, all_rows = _count(source) if separated else (sums.weight, sums.n_rows)
+    by_rows = by_weight = Likelihood(
         fit_intercept,
         float(sums.weight),
-        float(n),
-        deviance,
+        float(sums.n_rows),
+        2 * sums.value,
         float(null_deviance),
-        None if np.isnan(log_likelihood) else float(log_likelihood),
-        float(dispersion),
-        trials,
-        separation,
-        float(_count(source)[int(trials)] - n) if separated else 0.0,
+        **_dispersion_and_likelihood(rows, loss, sums, fit_intercept, counts=False),
+        trials=bool(isinstance(loss, Binomial) and sums.n_shares > 0),
+        separation=separation,
+        n_separated=float(all_rows - sums.n_rows),
+    )
+    if not by_rows.trials:
+        n_separated = float(all_weight - sums.weight)
+        by_weight = by_rows._replace(n_observations=by_rows.weight, n_separated=n_separated)
+    if sums.n_uneven and isinstance(loss, Family) and loss.has_dispersion:
+        counted = _dispersion_and_likelihood(rows, loss, sums, fit_intercept, counts=True)
+        by_weight = by_weight._replace(**counted)
+    return sums.information, by_weight._replace(by_rows=by_rows)
+
+
+def likelihood_figures(
+    deviance: float, null: float, log_likelihood: float | None, rank: int, dispersion: float
+) -> dict[str, Any]:
+    """The figures of a Summary of a fit by maximum likelihood."""
+    return {
+        "r_squared": 1 - deviance / null if null > 0 else 1.0,
+        "log_likelihood": log_likelihood,
+        "aic": None if log_likelihood is None else 2 * rank - 2 * log_likelihood,
+        "dispersion": dispersion,
+        "deviance": deviance,
+        "null_deviance": null,
+    }
+
+
+def likelihood_fit(
+    information: Moments,
+    stored: Likelihood,
+    loss: Loss,
+    solution: Solution,
+    counts: bool,
+    rows: Source | None,
+) -> Fit:
+    """The Fit of a GLM or a logistic regression. `counts` says whether weights are repeats."""
+    found, notes, centred = stored, [], stored.fit_intercept
+    lacks_count = stored.by_rows is None and not (counts or stored.trials)
+    if lacks_count and rows is None:
+        notes.append(presumed_unweighted(stored.weight + stored.n_separated, information.n_rows))
+    elif lacks_count and rows is not None:
+        again = measure_likelihood(rows, loss, solution, centred, tol=np.inf)[1]
+        require_same_weight(again.weight if again else 0.0, stored.weight)
+        found = again or stored
+    if found.by_rows is not None and not counts:
+        found = found.by_rows
+
+    bread, separated = Bread(information, centred), []
+    if found.dispersion != 1:
+        require_freedom(found.n_observations, bread.rank)
+    if stored.separation is not None:
+        separated = separated_terms(stored.separation, bread, solution.separating, centred)
+        notes.append(f"{found.n_separated:,.12g} separated observations are left out.")
+        if rows is not None:
+            model = Coefficients(solution.coef, solution.intercept)
+            rows = without_separated(rows, loss, model, centred, stored.separation)
+    return Fit(
+        coef=solution.coef[0],
+        intercept=solution.intercept[0],
+        bread=bread,
+        loss=loss,
+        expected=not is_canonical(loss),
+        dispersion=found.dispersion,
+        n_observations=found.n_observations,
+        n_parameters=bread.rank,
+        rows=rows,
+        weight=stored.weight,
+        value=stored.deviance / 2,
+        lacks_count=lacks_count,
+        figures=likelihood_figures(
+            found.deviance, found.null_deviance, found.log_likelihood, bread.rank, found.dispersion
+        ),
+        separated=separated,
+        notes=tuple(notes),
     )

@@ -1,5 +1,6 @@
 """Summary: the coefficients of a fit with their errors, as arrays, text, HTML and a DataFrame."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
 from importlib import import_module
@@ -7,6 +8,9 @@ from typing import Any
 
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtr, stdtrit
+
+from fastreg.inference.covariances import NAMED, estimate
+from fastreg.inference.fit import Fit
 
 
 def _shown(name: str) -> str:
@@ -27,7 +31,7 @@ class Summary:
     coef: np.ndarray
     stderr: np.ndarray  # infinite where the data does not determine a coefficient
     level: float
-    n_observations: float  # the total sample weight
+    n_observations: float  # the rows that have weight, or their total weight if weights are counts
     df_residual: float
     r_squared: float  # McFadden's for a logistic fit, and the share of the deviance for a GLM
     log_likelihood: float | None  # None for a family whose density is not known
@@ -161,3 +165,44 @@ class Summary:
         # The classes keep MathJax from reading a pair of dollar signs as a formula.
         parts = paragraph(self._heading()), table, paragraph(self._footer())
         return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def summarise(
+    fit: Fit, cov: str, title: str, level: float, names: Sequence[Any], held: Sequence[int]
+) -> Summary:
+    """The table of a fit under the covariance of this name.
+
+    `names` has one for each coefficient, with any intercept first. `held` numbers those at 0.
+    """
+    found, labels = estimate(fit, NAMED.get(cov)), np.array([str(name) for name in names], object)
+    covariance, undetermined = (found.matrix + found.matrix.T) / 2, fit.bread.undetermined
+    unknown, notes = undetermined.copy(), []
+    unknown[[*held, *fit.separated]] = False
+    if unknown.any():
+        notes.append("inf: the column is constant, or a combination of others.")
+    unknown[list(fit.separated)] = True
+    negative = (covariance.diagonal() < 0) & ~undetermined
+    if len(found.n_clusters) == 2 and negative.any():
+        notes.append("inf: the two-way variance came out negative. Cluster by one column.")
+        unknown |= negative
+    variances = np.where(unknown, np.inf, covariance.diagonal().clip(0))
+    covariance[unknown] = covariance[:, unknown] = 0.0
+    np.fill_diagonal(covariance, variances)
+    shown = np.delete(np.arange(len(labels)), list(held))
+    coef = np.append(fit.intercept, fit.coef)[-len(labels) :]
+    return Summary(
+        title=title,
+        level=level,
+        names=labels[shown],
+        coef=coef[shown],
+        stderr=np.sqrt(variances[shown]),
+        covariance=covariance[np.ix_(shown, shown)],
+        cov=cov,
+        n_clusters=found.n_clusters,
+        n_observations=float(found.n_observations),
+        df_residual=float(found.n_observations - fit.n_parameters),
+        reference_levels=tuple(labels[list(held)]),
+        separated=tuple(labels[list(fit.separated)]),
+        notes=(*notes, *fit.notes),
+        **fit.figures,
+    )

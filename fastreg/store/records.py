@@ -21,6 +21,7 @@ from fastreg.kernels.rows import Csr
 from fastreg.kernels.sgd.state import N_SCALARS, Rule
 from fastreg.solvers import Moments, Solution
 from fastreg.solvers.absorb.effects import Demeaning, Effects
+from fastreg.solvers.absorb.samples import Sample
 from fastreg.solvers.losses import Binomial, NegativeBinomial, Tweedie
 from fastreg.solvers.sgd.progress import Progress
 from fastreg.solvers.small_fits.group_moments import GroupMoments
@@ -48,6 +49,12 @@ class Record:
         self.attributes = {own.stored or name: name for name, own in self.fields.items()}
         parameters = signature(cls).parameters.values()
         self.optional = {p.name for p in parameters if p.default is None}
+
+
+def _samples(samples: Any, name: str, sizes: Sizes) -> None:
+    by_rows, by_weight = samples
+    for sample in by_rows, by_weight:
+        _check(sample, Sample, name, sizes)
 
 
 # An estimator's file has these among its own fields, beside its parameters and its results.
@@ -80,7 +87,8 @@ RECORDS = {
     "Moments": Record(
         Moments,
         "n_rows n_features twofold_weight twofold_mean twofold_cross feature_names flat_target "
-        "coding",
+        "coding log_weight",
+        n_weighted=count(),
         refined=Field(stored="sharp"),
     ),
     "Inputs": Record(Inputs, "coding fill_values offset"),
@@ -89,7 +97,9 @@ RECORDS = {
     "Effects": Record(Effects, "columns", values=array("k", "levels")),
     "Demeaning": Record(
         Demeaning,
-        "n_observations saturated",
+        "saturated",
+        weight=Field(stored="n_observations"),
+        samples=_samples,
         shift=array("p+k"),
         effects=array("levels+1", "p+k"),
         moments=moments_of("p", "k"),
@@ -98,6 +108,13 @@ RECORDS = {
         n_sets=count(),
         null_value=array("k"),
         value=array("k"),
+    ),
+    "Sample": Record(
+        Sample,
+        "n_observations constant",
+        counted=array("levels", dtype=bool),
+        n_singletons=count(),
+        null_value=array("k"),
     ),
     "Solution": Record(
         Solution,
@@ -142,6 +159,8 @@ RECORDS = {
         "weight n_observations deviance null_deviance log_likelihood dispersion trials n_separated",
         fit_intercept=bool,
         separation=Separation,
+        by_rows=Likelihood,
+        class_weighted=bool,
     ),
     "Separation": Record(Separation, "most_variance", information=moments_of("p", 0)),
     "Search": Record(Search, "parameter measure l1_ratios strengths values", checks.search),

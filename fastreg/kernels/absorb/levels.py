@@ -13,6 +13,7 @@ from fastreg.kernels.jit import inline, kernel, strict_kernel
 from fastreg.kernels.vector.simd import LANES, load, multiply_add, prefetch, splat, store
 
 AHEAD = 16  # rows; their levels come in any order, so the processor cannot guess them
+_BITS_OF_ONE = 0x3FF0_0000_0000_0000
 
 
 @kernel
@@ -62,6 +63,30 @@ def add_rows(
             for t in range(k):
                 packed[slot, uint64(p + t)] = w * (y[i, t] - shift[uint64(p + t)])
             packed[slot, uint64(p + k)] = w
+
+
+@kernel
+def tally_rows(
+    levels: np.ndarray, weight: np.ndarray, y: np.ndarray, sign: int, table: np.ndarray
+) -> None:
+    """Put each row with weight into the `table` of its levels. A `sign` of -1 takes it out.
+
+    A level has a count in its own factor's column, and in the others the exclusive or of its rows'
+    other levels, weights and y. `weight` and `y` hold the bits of doubles.
+    """
+    last = levels.shape[1]
+    for i in range(len(levels)):
+        _look_ahead(levels, i, table)
+        w = weight[i] if len(weight) else _BITS_OF_ONE
+        for a in range(last if w > 0 else 0):
+            own = table[levels[i, a]]
+            count = own[a] + sign
+            for b in range(last):
+                own[b] ^= np.int64(levels[i, b])
+            own[a] = count
+            own[uint64(last)] ^= w
+            for t in range(y.shape[1]):
+                own[uint64(last + 1 + t)] ^= y[i, t]
 
 
 @strict_kernel

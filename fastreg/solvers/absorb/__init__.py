@@ -2,5 +2,6 @@
 
 `panel` parts a coded block into features and levels. `pairs` counts where levels meet, `system`
 solves for their effects from those counts, and `within` takes the effects out of every column.
-`least_squares` and `poisson` fit what is left, and `effects` holds the result.
+`least_squares` and `glm` fit what is left, and `effects` holds the result. `singletons` and
+`samples` find the rows that count in its standard errors.
 """

@@ -1,7 +1,7 @@
 """What a fit keeps of its absorbed factors: Effects to predict, and a Demeaning for its errors."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from fastreg.data.design.coding import Coding
 from fastreg.data.design.levels import Levels
 from fastreg.kernels.twofold import add_doubles
 from fastreg.solvers.absorb.panel import Panel
+from fastreg.solvers.absorb.samples import Sample, Samples
 from fastreg.solvers.absorb.within import Within
 from fastreg.solvers.least_squares.certificate import exact_intercepts
 from fastreg.solvers.linalg.twofold import widened
@@ -31,35 +32,43 @@ class Demeaning:
     noise: np.ndarray
     counted: np.ndarray  # (levels,): whether it has rows with weight, and a finite optimum
     n_sets: int  # connected sets of the first two factors
-    n_observations: float  # the weight of the rows that count
-    null_value: np.ndarray  # each target's summed loss under an intercept alone
-    value: np.ndarray  # and under the fit
-    saturated: float = 0.0  # the log-likelihood of means that equal y, in a Poisson fit
+    weight: float  # of the rows in those levels
+    value: np.ndarray  # each target's summed loss
+    samples: Samples | None = None  # None if the fit has no errors, or comes from version 0.2
+    null_value: np.ndarray | None = None  # which kept these two of all the rows, as in a Sample
+    saturated: float = 0.0
 
-    @classmethod
-    def of(cls, within: Within, value: np.ndarray) -> "Demeaning":
-        counted, q = within.weight > 0, len(within.shift)
-        is_root = within.sets == np.arange(len(within.sets))
-        return cls(
-            within.shift,
-            np.ascontiguousarray(within.effects[:, :q]),
-            within.moments,
-            within.noise,
-            counted,
-            int((is_root & counted[: len(is_root)]).sum()),
-            within.total.weight,
-            within.total.centring(True).y_squares,
-            value,
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Pickles of version 0.2 call `weight` by another name."""
+        vars(self).update(
+            {"weight" if key == "n_observations" else key: state[key] for key in state}
         )
 
-    def n_parameters(self, panel: Panel, nested: frozenset[int] = frozenset()) -> int:
+    @classmethod
+    def of(
+        cls,
+        within: Within,
+        counted: np.ndarray,
+        weight: float,
+        value: np.ndarray,
+        samples: Samples | None,
+    ) -> "Demeaning":
+        effects = np.ascontiguousarray(within.effects[:, : len(within.shift)])
+        is_root = within.sets == np.arange(len(within.sets))
+        n_sets = int((is_root & counted[: len(is_root)]).sum())
+        kept = within.shift, effects, within.moments, within.noise
+        return cls(*kept, counted, n_sets, weight, value, samples)
+
+    def n_parameters(
+        self, panel: Panel, sample: Sample, nested: frozenset[int] = frozenset()
+    ) -> int:
         """The degrees of freedom that the effects take, if the `nested` factors take none.
 
         It is exact for one or two factors. For more, or with any nested, it is fixest's count.
         """
-        sizes = [int(self.counted[span].sum()) for span in panel.spans]
-        if len(sizes) == 2 and not nested:
-            return sum(sizes) - self.n_sets
+        if len(panel.spans) == 2 and not nested:  # each singleton took one with it
+            return int(self.counted.sum()) - self.n_sets - sample.n_singletons
+        sizes = [int(sample.counted[span].sum()) for span in panel.spans]
         return 1 + sum(size - 1 for factor, size in enumerate(sizes) if factor not in nested)
 
 
@@ -70,7 +79,7 @@ class AbsorbedFit(NamedTuple):
     demeaning: Demeaning
 
     def of_levels(self, kept: np.ndarray) -> "AbsorbedFit":
-        """Without the other levels, which then count as unknown."""
+        """The fit without the other levels, which then count as unknown."""
         if kept.all():
             return self
         solution, coding, (columns, values), demeaning = self
@@ -82,11 +91,14 @@ class AbsorbedFit(NamedTuple):
         gone = np.sort(panel.dummies[~kept])
         held = tuple(int(feature - gone.searchsorted(feature)) for feature in coding.held)
         effects, counted = demeaning.effects[np.append(kept, True)], demeaning.counted[kept]
+        if (samples := demeaning.samples) is not None:
+            by_rows, by_weight = (each._replace(counted=each.counted[kept]) for each in samples)
+            samples = by_rows, by_weight
         return AbsorbedFit(
             solution,
             Coding(coding.n_columns, coding.column_names, levels, held),
             Effects(columns, np.ascontiguousarray(values[:, kept])),
-            replace(demeaning, effects=effects, counted=counted),
+            replace(demeaning, effects=effects, counted=counted, samples=samples),
         )
 
 
@@ -114,7 +126,7 @@ def centre(values: np.ndarray, panel: Panel, weight: np.ndarray, sets: np.ndarra
 def intercepts(
     coef: np.ndarray, shift: np.ndarray, taken: np.ndarray, first: np.ndarray, fit_intercept: bool
 ) -> np.ndarray:
-    """Of a model of the shifted [X y], whose centring has `taken` this from its effects.
+    """The intercepts of a model of the shifted [X y], once `taken` has left its effects.
 
     Whatever the intercepts cannot hold goes to the effects of the `first` factor, in place.
     """

@@ -1,33 +1,41 @@
-"""Poisson regression with fixed effects: minimise `mean(deviance) / 2 + alpha * |coef|^2 / 2`.
+"""Any smooth loss with fixed effects: minimise `mean(loss) + alpha * |coef|^2 / 2`.
 
 The effects have no penalty. Each Newton step is a weighted least-squares fit with the same effects
 (iteratively reweighted least squares), and is halved until the objective falls. The gap is the
 Newton decrement at the point that is returned.
 
-A level whose y are all 0 is fitted best by a mean of 0. Its rows are left out, and it is reported.
-Any other separation shows in steps that go on lowering some rows' margins, and gain nothing.
+A level whose y all lie at one end of their range, as counts of 0 do, has an infinite effect. Its
+rows are left out, and it is reported. Any other separation shows in steps that go on moving some
+rows towards their end, and leave the other rows where they are.
 """
 
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import gammaln, xlogy
 
-from fastreg.data.block import Block
+from fastreg.data.block import Block, frozen
 from fastreg.data.source import Source
+from fastreg.data.storage import Coefficients
 from fastreg.data.threads import serial_blas
 from fastreg.solvers.absorb.effects import AbsorbedFit, Demeaning, Effects, centre, intercepts
 from fastreg.solvers.absorb.panel import Panel, Rows
+from fastreg.solvers.absorb.samples import measure_samples
 from fastreg.solvers.absorb.within import Within, demean, factor_of, gather
+from fastreg.solvers.glm.null import null_model
+from fastreg.solvers.losses.base import Loss
+from fastreg.solvers.losses.families import Family
+from fastreg.solvers.losses.links import LINKS
+from fastreg.solvers.losses.rows import quiet, weighted
 from fastreg.solvers.solution import Status, certify
 
-SEPARATED_EFFECT = -100.0  # for minus infinity: the mean is 0 beside any other, and still finite
+SEPARATED_EFFECT = 100.0  # for infinity: the mean is at its end beside any other, and still finite
 _SOLVED = 1e-15  # a gap at which standard errors have their digits too
 _SUSPECT = 1e-9  # below this gap, steps that still move rows far are a sign of separation
-_LEAST_CURVATURE = 1e-8  # times y; it bounds the working response of a row far from its mean
+_FAR, _STILL = 0.5, 1e-6  # moves of a margin: a separated row's is about 1
+_MOST_RESPONSE = 1e8  # times the size of a margin; it bounds that of a row with no curvature
 _MOST_HALVINGS = 40
+_NO_FEATURES = Coefficients(np.zeros((1, 0)), np.zeros(1))
 
 
 class Point(NamedTuple):
@@ -41,76 +49,89 @@ class Point(NamedTuple):
 
 
 class Trial(NamedTuple):
-    """Weighted sums over the rows, about a point and a step from it."""
+    """Sums over the rows, about a point and a step from it."""
 
-    value: float  # half the deviance
-    change: float  # of that
+    value: float  # of the objective, at the point
+    reached: float  # and after the step
     curvature: float  # along the step
-    n_escaping: int  # rows with y = 0 whose margin falls far
+    n_escaping: int  # rows that it moves far towards the end where their y lies
+    n_led: int  # rows that its effects alone move so
+    n_resisting: int  # rows that its effects move in any other way
 
 
 class _Model(NamedTuple):
     """What a pass does with a block."""
 
     panel: Panel
+    loss: Loss
     shift: np.ndarray
-    separated: np.ndarray  # 1 for a level whose y are all 0
+    separated: np.ndarray  # 1 for a level with an infinite effect
+    most_response: float
 
-    def linear(self, rows: Rows, point: Point) -> np.ndarray:
-        return (rows.X - self.shift) @ point.coef + rows.total(point.effects)
-
-    def weight(self, rows: Rows) -> np.ndarray:
-        return rows.block.full_weight() * (rows.total(self.separated) == 0)
-
-    def opened(self, block: Block, point: Point) -> tuple[Rows, np.ndarray, np.ndarray]:
-        """The rows, their weights and their margins."""
+    def opened(self, block: Block, point: Point) -> tuple[Rows, np.ndarray]:
+        """The rows, with no weight in a separated level, and their margins."""
         rows = self.panel.part(block)
-        weight = self.weight(rows)
-        margin = self.linear(rows, point) + block.extras.get("offset", 0.0)
-        return rows, weight, np.where(weight > 0, margin, 0.0)
+        margin = (rows.X - self.shift) @ point.coef + rows.total(point.effects)
+        weight = block.full_weight() * (rows.total(self.separated) == 0)
+        return rows.with_targets(block.y, weight), margin + block.extras.get("offset", 0.0)
 
-    def first_rows(self, point: Point, level_mean: np.ndarray, block: Block) -> Rows:
-        """As `newton_rows`, about a guess between y and its mean in the first factor's level."""
-        rows, weight, margin = self.opened(block, point)
-        y = block.y[:, 0]
-        mean = np.where(weight > 0, (y + level_mean.take(rows.levels[:, 0])) / 2, 1.0)
-        return rows.with_targets((np.log(mean) - margin + y / mean - 1)[:, None], weight * mean)
+    def derivatives(self, rows: Rows, margin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The slope and a positive curvature of each row. Both are 0 without weight."""
+        slope, curvature = self.loss.slope_and_curvature(rows.block.y[:, 0], margin)
+        if not (counted := rows.block.weight > 0).all():
+            slope, curvature = np.where(counted, slope, 0.0), np.where(counted, curvature, 0.0)
+        return slope, np.maximum(curvature, np.abs(slope) / self.most_response)
 
-    def newton_rows(self, point: Point, block: Block) -> Rows:
-        """Their least-squares fit is the Newton step."""
-        rows, weight, margin = self.opened(block, point)
-        y, mean = block.y[:, 0], np.exp(margin)
-        curvature = np.maximum(mean, _LEAST_CURVATURE * y)
-        response = np.divide(y - mean, curvature, out=np.zeros(len(y)), where=curvature > 0)
-        return rows.with_targets(response[:, None], weight * curvature)
+    @quiet
+    def newton_rows(self, point: Point, level_mean: np.ndarray | None, block: Block) -> Rows:
+        """The rows whose least-squares fit is the Newton step.
 
-    def trial(self, point: Point, step: Point, length: float, block: Block) -> np.ndarray:
-        rows, weight, margin = self.opened(block, point)
-        y, move = block.y[:, 0], np.where(weight > 0, length * self.linear(rows, step), 0.0)
-        with np.errstate(all="ignore"):  # an overflow only shortens the step
-            mean = np.exp(margin)
-            rise = np.where(move < 1, mean * np.expm1(move), np.exp(margin + move) - mean)
-            parts = xlogy(y, y) - y * margin - y + mean, rise - y * move, mean * move**2
-            escaping = (move < -0.5) & (y == 0) & (mean > 0)
-            return np.array([*(weight @ part for part in parts), escaping.sum()])
+        With the `level_mean` of y, it is taken about a mean between that and y, as a first guess.
+        """
+        rows, margin = self.opened(block, point)
+        guess, response = margin, np.zeros(len(margin))
+        if level_mean is not None:
+            assert isinstance(self.loss, Family)
+            mean = (block.y[:, 0] + level_mean.take(rows.levels[:, 0])) / 2
+            guess = np.where(np.isfinite(guess := _linked(self.loss, mean)), guess, margin)
+            response = guess - margin
+        slope, curvature = self.derivatives(rows, guess)
+        if not np.isfinite(curvature.sum()):
+            raise ValueError("The loss overflows. Rescale y, and give an exposure as a logarithm.")
+        response -= np.divide(slope, curvature, out=np.zeros(len(slope)), where=curvature > 0)
+        return rows.with_targets(response[:, None], rows.block.weight * curvature)
 
-    def baselines(self, usual_offset: float, block: Block) -> np.ndarray:
-        """The sums from which the null and the saturated model follow."""
-        y, offset = block.y[:, 0], block.extras.get("offset", 0.0) - usual_offset
-        with np.errstate(over="ignore"):
-            parts = 1.0, y, np.exp(offset), xlogy(y, y) - y * offset, xlogy(y, y) - gammaln(y + 1)
-        weight = self.weight(self.panel.part(block))
-        return np.array([(weight * np.where(weight > 0, part, 0.0)).sum() for part in parts])
+    def value(self, rows: Rows, margin: np.ndarray) -> float:
+        block = rows.block.without_features()._replace(extras={"offset": frozen(margin)})
+        if fused := self.loss.fused_sums(block, _NO_FEATURES):
+            return fused.value
+        return weighted(self.loss.derivatives(block.y[:, 0], margin)[0], block).sum()
+
+    @quiet  # an overflow only shortens the step
+    def trial(self, point: Point, step: Point, block: Block) -> np.ndarray:
+        rows, margin = self.opened(block, point)
+        curvature = rows.block.weight * self.derivatives(rows, margin)[1]
+        of_effects = rows.total(step.effects)
+        move = (rows.X - self.shift) @ step.coef + of_effects
+        side, counted = self.loss.escape_side(block.y[:, 0]), curvature > 0
+        onwards = side * of_effects
+        counts = side * move > _FAR, onwards > _FAR, (np.abs(of_effects) > _STILL) & (onwards <= 0)
+        values = (self.value(rows, at) for at in (margin, margin + move))
+        bend = curvature @ np.where(counted, move, 0.0) ** 2
+        return np.array([*values, bend, *(np.count_nonzero(each & counted) for each in counts)])
 
 
-def _counts_and_offsets(panel: Panel, block: Block) -> Rows:
-    y = block.y[:, 0]
-    for row in np.flatnonzero(y < 0)[:1]:
-        raise ValueError(
-            f"y is {y[row]:g} at row {block.origin[row]} (counting from 0), but must be at least "
-            "0. Drop that row, or use `LinearRegression`."
-        )
-    columns = np.column_stack([y, y > 0, block.extras.get("offset", np.zeros(len(y)))])
+def _linked(family: Family, mean: np.ndarray) -> np.ndarray:
+    return LINKS[family.link].margin(mean)  # type: ignore[arg-type, return-value]
+
+
+def _survey_rows(panel: Panel, loss: Loss, block: Block) -> Rows:
+    """For y: itself, whether it resists a rise and a fall of the margin, and the offset."""
+    side, offset = (
+        loss.escape_side(y := block.y[:, 0]),
+        block.extras.get("offset", np.zeros(len(y))),
+    )
+    columns = np.column_stack([y, side != 1, side != -1, offset])
     return panel.part(block).with_targets(columns, block.weight)
 
 
@@ -126,51 +147,63 @@ def _newton_step(within: Within, coef: np.ndarray, ridge: float) -> tuple[Point,
 
 
 @serial_blas
-def absorb_poisson(
+@quiet
+def absorb_glm(
     source: Source,
     columns: tuple[int, ...],
+    loss: Loss,
     fit_intercept: bool,
     alpha: float,
     tol: float,
     max_iter: int,
 ) -> AbsorbedFit:
-    """`columns` are categories of the source, the largest first."""
+    """The fit of a loss of one margin. `columns` are the source's factors, the largest first."""
     source, coding = source.counted(), source.coding
-    assert coding is not None
+    assert coding is not None and loss.n_margins == 1
     panel = Panel(coding, columns)
     p, first, block_rows = len(panel.features), panel.spans[0], panel.block_rows(source)
-    total, sums, _ = gather(source, panel, partial(_counts_and_offsets, panel), np.zeros(p + 3))
-    counts, positive, offsets, weight = sums[:, p : p + 4].T.copy()
+    total, sums, _ = gather(source, panel, partial(_survey_rows, panel, loss), np.zeros(p + 4))
+    y_sums, above, below, offsets, weight = sums[:, p : p + 5].T.copy()
     del sums
-    if not positive.any():
-        raise ValueError("y is 0 in every row, so no effect is finite. Pass some positive counts.")
-    separated, ridge = (weight > 0) & (positive == 0), alpha * total.weight
-    model, shift = _Model(panel, total.mean[:p], 1.0 * separated), np.append(total.mean[:p], 0.0)
+    if not (total.squares[p] or (above.any() and below.any())):
+        raise ValueError(
+            f"y is {total.mean[p]:g} in every row, so no effect is finite. Add others."
+        )
+    null = null_model(loss, source, fit_intercept=True)
+    sides = 1.0 * (below > 0) - (above > 0)  # towards which infinity each level's effect goes
+    finite, ridge = (weight > 0) & (sides == 0), alpha * total.weight
 
-    level_mean = np.divide(counts, weight, out=np.ones(len(weight)), where=positive > 0)
-    point = Point(np.zeros(p), np.zeros(len(weight)))
-    point.effects[first] = np.log(level_mean[first])
-    point.effects[first] -= offsets[first] / np.where(weight[first] > 0, weight[first], 1.0)
+    point, level_mean = Point(np.zeros(p), np.zeros(len(weight))), y_sums / weight
+    point.effects[first] = null.intercept[0]
+    if guesses := null.loss is loss and isinstance(loss, Family):
+        margins = (_linked(loss, level_mean) - offsets / weight)[first]
+        np.copyto(point.effects[first], margins, where=np.isfinite(margins))
+    size, shift = max(1.0, np.abs(point.effects).max()), np.append(total.mean[:p], 0.0)
+    model = _Model(panel, null.damped or null.loss, shift[:p], np.abs(sides), _MOST_RESPONSE * size)
+    least_value = 1e-10 * null.value + 1e-16 * null.curvature[0] * size**2  # an exact fit has none
 
     def attempt(step: Point, length: float) -> Trial:
-        """With the penalty."""
-        of_block, change = partial(model.trial, point, step, length), length * step.coef
-        penalty = [point.coef @ point.coef / 2, change @ (point.coef + change / 2), change @ change]
-        sums = source.reduce(of_block, block_rows=block_rows)
-        return Trial(*(sums + ridge * np.append(penalty, 0.0)))
+        """The Trial of this share of a step, with the penalty."""
+        step = Point(length * step.coef, length * step.effects)
+        sums = source.reduce(partial(model.trial, point, step), block_rows=block_rows)
+        before, after = point.coef, point.coef + step.coef
+        sums[:3] += ridge * np.array(
+            [before @ before / 2, after @ after / 2, step.coef @ step.coef]
+        )
+        return Trial(*sums)
 
-    gap, escape, shortfall = np.inf, None, Status.OUT_OF_ITERATIONS
+    gap, escape, effects_escape, shortfall = np.inf, None, False, Status.OUT_OF_ITERATIONS
     for n_iter in range(max_iter + 2):  # the first finds a start, and the last only measures
-        if n_iter:
-            within = demean(source, panel, partial(model.newton_rows, point), shift)
-        else:
-            within = demean(source, panel, partial(model.first_rows, point, level_mean), shift)
+        read = partial(model.newton_rows, point, level_mean if guesses and not n_iter else None)
+        within = demean(source, panel, read, shift)
         step, rank = _newton_step(within, point.coef, ridge)
         trial, length = attempt(step, 1.0), 1.0
         if not np.isfinite(trial.value):
-            raise ValueError("exp(offset) overflows. Give the offset as a logarithm.")
+            raise ValueError("The loss overflows. Rescale y, and give an exposure as a logarithm.")
+        scale = max(trial.value, least_value)
+        # Such effects prove separation at any gap. Long before rounding hides them, all else rests.
+        effects_escape |= trial.n_led > 0 and not trial.n_resisting
         if n_iter:
-            scale = max(trial.value, 1e-10 * counts[first].sum())  # an exact fit has no deviance
             previous, gap = gap, (trial.curvature + within.error[p]) / 2 / scale
             if gap > previous:
                 escape = None
@@ -178,25 +211,30 @@ def absorb_poisson(
                 escape = step.coef
             if gap <= min(tol, _SOLVED) or n_iter > max_iter:
                 break
-        while not trial.change < 0 and length > 0.5 ** (_MOST_HALVINGS if n_iter else 3):
+            if previous <= gap < _SUSPECT and not trial.n_escaping:
+                shortfall = Status.LIMITED_BY_ROUNDING
+                break
+        highest = trial.value + _SUSPECT * scale  # a gain below that may be lost in rounding
+        while not trial.reached <= highest and length > 0.5 ** (_MOST_HALVINGS if n_iter else 3):
             trial = attempt(step, length := length / 2)
-        if trial.change < 0:
+        if trial.reached <= highest:
             point = point.moved(step, length)
         elif n_iter:
             shortfall = Status.LIMITED_BY_ROUNDING
             break
 
-    values, finite = point.effects[None, :-1].copy(), np.where(separated, 0.0, weight)[:-1]
-    taken = centre(values, panel, finite, within.sets)
+    values, sides = point.effects[None, :-1].copy(), sides[:-1]
+    taken = centre(values, panel, (weight * finite)[:-1], within.sets)
     intercept = intercepts(point.coef[None], shift, taken, values[:, first], fit_intercept)
-    values[:, separated[:-1]] = SEPARATED_EFFECT + min(0.0, values.min())
+    values[0] = np.where(sides, sides * (SEPARATED_EFFECT + np.abs(values).max()), values[0])
     separating = np.zeros(p, bool)
     if escape is not None:  # such a step moves each separated row by about 1, and the others not
         separating = np.abs(escape) * np.sqrt(total.squares[:p] / total.weight * total.n_rows) > 0.1
-    if gap <= max(tol, _SOLVED) and (escape is not None or separated.any()):
+    if gap <= max(tol, _SOLVED) and (escape is not None or effects_escape or sides.any()):
         shortfall = Status.SEPARATED
-    baselines = partial(model.baselines, total.mean[-1])
-    n, count, exposure, null, saturated = source.reduce(baselines, block_rows=block_rows)
+    counted_weight, samples = total.weight, None
+    if isinstance(loss, Family) and not (alpha or loss.has_dispersion):
+        counted_weight, samples = measure_samples(source, panel, finite[:-1], loss)
     solution = certify(
         coef=point.coef[None],
         intercept=intercept,
@@ -212,13 +250,7 @@ def absorb_poisson(
     )
     # In place of y's effects: what the within X leaves of the margin.
     within.effects[:, p] = point.effects + within.effects[:, :p] @ point.coef
-    demeaning = replace(
-        Demeaning.of(within, solution.objectives * total.weight),
-        counted=finite > 0,
-        n_observations=float(n),
-        null_value=np.array([null - count * np.log(count / exposure)]),
-        saturated=float(saturated - count),
-    )
-    return AbsorbedFit(solution, coding, Effects(columns, values), demeaning).of_levels(
-        weight[:-1] > 0
-    )
+    value = solution.objectives * total.weight
+    demeaning = Demeaning.of(within, finite[:-1], counted_weight, value, samples)
+    fit = AbsorbedFit(solution, coding, Effects(columns, values), demeaning)
+    return fit.of_levels(weight[:-1] > 0)

@@ -10,6 +10,8 @@ from fastreg.data.source import Source
 from fastreg.data.threads import serial_blas
 from fastreg.solvers.absorb.effects import AbsorbedFit, Demeaning, Effects, centre, intercepts
 from fastreg.solvers.absorb.panel import Panel
+from fastreg.solvers.absorb.samples import samples_of_squares
+from fastreg.solvers.absorb.singletons import Census
 from fastreg.solvers.absorb.system import MOST_STEPS
 from fastreg.solvers.absorb.within import demean, factor_of
 from fastreg.solvers.least_squares.certificate import ROUNDING_TOL, relative_gaps
@@ -28,12 +30,13 @@ def absorb_least_squares(
     tol: float,
     max_iter: int | None = None,
 ) -> AbsorbedFit:
-    """`columns` are categories of the source, the largest first. Ties go to the least norm."""
+    """The fit of least norm. `columns` are categories of the source, the largest first."""
     require_taken("Least squares with absorb", (), source)
     source, coding = source.counted(), source.coding
     assert coding is not None
     panel = Panel(coding, columns)
-    within = demean(source, panel, panel.part, most_steps=max_iter or MOST_STEPS)
+    census = Census(panel, source.n_targets)
+    within = demean(source, panel, panel.part, None, max_iter or MOST_STEPS, census)
     factor = factor_of(within.moments, within.noise)
     objective = Objective(loss_weight=2.0, fit_intercept=False)
     inner = solve_moments(within.moments, objective, factor, "cholesky", 0)
@@ -59,5 +62,6 @@ def absorb_least_squares(
         n_passes=source.n_passes,
         rank=factor.rank,
     )
-    fit = AbsorbedFit(solution, coding, Effects(columns, values), Demeaning.of(within, value))
-    return fit.of_levels(within.weight > 0)
+    counted, samples = within.weight > 0, samples_of_squares(census, within.total)
+    demeaning = Demeaning.of(within, counted, within.total.weight, value, samples)
+    return AbsorbedFit(solution, coding, Effects(columns, values), demeaning).of_levels(counted)

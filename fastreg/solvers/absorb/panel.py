@@ -42,6 +42,10 @@ class Rows(NamedTuple):
         """For each row, the sum of the `values` of its levels."""
         return sum((values.take(own) for own in self.levels.T), np.zeros(len(self.levels)))
 
+    def within(self, chosen: np.ndarray) -> np.ndarray:
+        """For each row, whether all its levels are `chosen`. None is no level."""
+        return self.total(np.append(~chosen, True)) == 0
+
 
 def largest_first(coding: Coding, columns: Iterable[int]) -> tuple[int, ...]:
     return tuple(sorted(columns, key=lambda j: (-len(coding.levels[j]), j)))
@@ -66,10 +70,29 @@ class Panel:
         self.dummies = np.r_[tuple(coding.spans[j] for j in columns)]
         self.features = np.delete(np.arange(coding.n_features), self.dummies)
         self.names = coding.feature_names[self.features]
+        self._float32: np.ndarray | None = None
 
     def block_rows(self, source: Source) -> int:
         width = len(self.features) + len(self.spans) + source.n_targets
         return max(1, min(source.block_rows, BLOCK_SIZE // width))
+
+    def in_float32(self, source: Source) -> np.ndarray:
+        """For each feature, whether its values show the rounding of float32.
+
+        They are judged once, by their values, since a table's columns come in one common dtype.
+        Small whole numbers are exact.
+        """
+        if self._float32 is None:
+            fits, rounded = np.ones(len(self.features), bool), np.zeros(len(self.features), bool)
+            for block in source.blocks():
+                X = self.part(block).X[block.full_weight() > 0]
+                with np.errstate(over="ignore"):
+                    fits &= (X.astype(np.float32) == X).all(axis=0)
+                rounded |= ((np.rint(X) != X) | (np.abs(X) > 2**24)).any(axis=0)
+                if not fits.any():
+                    break
+            self._float32 = fits & rounded
+        return self._float32
 
     def levels(self, block: Block) -> np.ndarray:
         assert isinstance(block.X, Codes)

@@ -18,6 +18,7 @@ from fastreg.data.source import NO_ROWS, Source
 from fastreg.kernels.vector.simd import aligned_zeros, padded
 from fastreg.solvers.absorb.pairs import Pairs
 from fastreg.solvers.absorb.panel import Panel, Rows
+from fastreg.solvers.absorb.singletons import Census
 from fastreg.solvers.absorb.system import MOST_STEPS, System
 from fastreg.solvers.linalg.factor import Factor, rounding_noise
 from fastreg.solvers.linalg.pivoting import WEAK
@@ -28,6 +29,7 @@ from fastreg.solvers.statistics.moments import Moments
 _SOLVED = 1e-20  # of a column's sum of squares: what one solve may leave to gain
 _PRECISE = 1e-17  # of what is left of a column: an error that needs no further pass
 _MOST_PASSES = 7
+_EPS_32 = float(np.finfo(np.float32).eps)
 
 Reader = Callable[[Block], Rows]
 
@@ -64,8 +66,9 @@ def gather(
     read: Reader,
     shift: np.ndarray | None = None,
     pairs: Pairs | None = None,
+    census: Census | None = None,
 ) -> Gathered:
-    """One pass. Threads read and measure the blocks, and their rows go into one set of tables.
+    """The sums of one pass. Threads read and measure the blocks, which go into one set of tables.
 
     The `shift` is by default the mean of the first rows.
     """
@@ -82,6 +85,8 @@ def gather(
             if sums is None:
                 sums = aligned_zeros(panel.n_levels + 1, padded(len(shift) + 1))
             rows.add_to(sums, shift := np.array(shift))
+            if census is not None:
+                census.add(rows)
             if pairs is not None:
                 if rows.levels.max() == panel.n_levels:
                     raise ValueError("A row has no level of an absorbed column. Pass the table.")
@@ -93,10 +98,20 @@ def gather(
     return Gathered(moments, sums, shift)
 
 
-def _without(moments: Moments, features: np.ndarray) -> Moments:
+def _without(moments: Moments, absorbed: np.ndarray) -> Moments:
+    features = np.flatnonzero(absorbed)
     mean, cross = moments.twofold_mean.copy(), moments.twofold_cross.copy()
     mean[:, features] = cross[:, features] = cross[:, :, features] = 0.0
     return replace(moments, twofold_mean=mean, twofold_cross=cross)
+
+
+def _may_be_rounding(moments: Moments, noise: np.ndarray, more: np.ndarray) -> bool:
+    """Whether `more` noise would explain all that is left of a feature, or of a combination."""
+    left = moments.squares[: len(noise)]
+    if ((left > 0) & (left <= noise + more)).any():
+        return True
+    noisier = factor_of(moments, noise + more)
+    return not noisier.well_conditioned and noisier.rank < factor_of(moments, noise).rank
 
 
 def _is_clear(moments: Moments, noise: np.ndarray) -> bool:
@@ -114,8 +129,9 @@ def demean(
     read: Reader,
     shift: np.ndarray | None = None,
     most_steps: int = MOST_STEPS,
+    census: Census | None = None,
 ) -> Within:
-    """`read` makes the rows of a block, as `panel.part` does."""
+    """The columns without their effects. `read` makes a block's rows, as `panel.part` does."""
     p = len(panel.features)
     q = p + source.n_targets
     require_memory(
@@ -124,7 +140,7 @@ def demean(
         "Use fewer features: absorb any category among them that has many levels.",
     )
     pairs = Pairs(panel.spans)
-    total, effects, shift = gather(source, panel, read, shift, pairs)
+    total, effects, shift = gather(source, panel, read, shift, pairs, census)
     pairs.settle()
     weight = effects[:-1, q].copy()
     system = System(pairs, weight, total.n_rows, source.n_jobs)
@@ -134,6 +150,7 @@ def demean(
     subtracted = np.einsum("l,lj,lj->j", weight, effects[:-1, :q], effects[:-1, :q])
     floor = (4 * EPS) ** 2 * (squares + subtracted)  # the rounding of the subtraction itself
     rounding = rounding_noise(total.squares, total.weight * total.mean**2, True) + 16 * floor
+    coarse = _EPS_32**2 * (total.squares + total.weight * total.mean**2)[:p]
 
     def read_within(block: Block) -> Rows:
         return read(block).less(shift, effects)
@@ -143,10 +160,13 @@ def demean(
         left = moments.squares + moments.weight * moments.mean**2
         solved = system.solve(missed[:-1], _SOLVED * left, most_steps - n_steps)
         error, n_steps, finished = solved.gain, n_steps + solved.n_steps, solved.finished
-        absorbed = (left <= rounding) | (total.squares == 0)
-        moments = _without(moments, np.flatnonzero(absorbed[:p]))
-        error[:p][absorbed[:p]] = 0.0
-        noise = (rounding + 4 * q * error)[:p]
+        moments = _without(moments, absorbed := ((left <= rounding) | (total.squares == 0))[:p])
+        noise = rounding[:p].copy()
+        if _may_be_rounding(moments, noise, coarse):
+            noise += coarse * panel.in_float32(source)
+            moments = _without(moments, absorbed := absorbed | (left[:p] <= noise))
+        error[:p][absorbed] = 0.0
+        noise += 4 * q * error[:p]
         if not (passes_left and finished) or (error <= floor).all():
             break
         if (error <= np.maximum(_PRECISE * left, floor)).all() and _is_clear(moments, noise):

@@ -113,6 +113,9 @@ class Loss(ABC):
     def curvature(self, y: np.ndarray, margin: np.ndarray) -> np.ndarray:
         return self.derivatives(y, margin)[2]
 
+    def slope_and_curvature(self, y: np.ndarray, margin: np.ndarray) -> tuple[np.ndarray, ...]:
+        return self.derivatives(y, margin)[1:]
+
     def coupling(self, margin: np.ndarray) -> np.ndarray:
         """u, where the second derivative between a row's margins c and d is `-u[c] * u[d]`."""
         raise NotImplementedError

@@ -156,6 +156,11 @@ class Tweedie(Family):
         rising = a * np.exp(a * margin) if a else 0.0
         return rising - np.where(y == 0, 0.0, b * y * np.exp(b * margin)) if b else np.exp(margin)
 
+    def slope_and_curvature(self, y: np.ndarray, margin: np.ndarray) -> tuple[np.ndarray, ...]:
+        if (self.power, self.link) != (1, "log"):
+            return super().slope_and_curvature(y, margin)
+        return (mean := np.exp(margin)) - y, mean
+
     def divergence(
         self, y: np.ndarray, margin: np.ndarray, moved: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 
 from fastreg.data.block import Block
 from fastreg.data.design.coding import Coding
-from fastreg.data.device import at_once, later
+from fastreg.data.device import at_once, fetched, later, on_device
 from fastreg.data.memory import require_memory
 from fastreg.data.source import Source
 from fastreg.data.threads import count_threads, serial_blas
@@ -50,6 +51,24 @@ def _centre_in_doubles(
     return weight, 0.0
 
 
+def _weighted_rows(block: Block) -> tuple[Any, Any]:
+    """How many rows have weight, and the sum of the logs of those weights."""
+    weight, n = block.weight, block.n_weighted
+    if not len(weight):
+        return n, 0.0
+    if on_device(weight):
+        return n, np.log(np.where(weight > 0, weight, 1.0)).sum()
+    weight = weight if n == len(weight) else weight[weight > 0]
+    if n > _LEAST_ROWS:  # a log costs as much as a narrow row's products, so eight share one
+        with suppress(FloatingPointError), np.errstate(all="raise"):
+            weight = np.append(weight[: n % 8], weight[n % 8 :].reshape(8, -1).prod(axis=0))
+    return n, np.log(weight).sum()
+
+
+def _moments(n_rows: int, counts: tuple[Any, Any], *sums: Any) -> Moments:
+    return Moments(n_rows, *sums, n_weighted=int(counts[0]), log_weight=float(counts[1]))  # type: ignore[misc]
+
+
 def first_moments(block: Block, exact: bool, between_targets: bool = False) -> Moments:
     """From one read of a block. They are refined only if `exact`."""
     p, k = block.X.shape[1], block.y.shape[1]
@@ -68,19 +87,22 @@ def first_moments(block: Block, exact: bool, between_targets: bool = False) -> M
             weight, mean[:, columns] = part.twofold_weight, part.twofold_mean
             cross[:, :p, columns] = part.twofold_cross[:, :p]
             cross[:, p, columns[p:]] = target_squares(part.twofold_cross, p)
-    return Moments(block.n_rows, p, weight, mean, cross, exact)
+    counts = _weighted_rows(block)
+    counts = fetched(counts) if on_device(block.weight) else counts
+    return _moments(block.n_rows, counts, p, weight, mean, cross, exact)
 
 
-def _centred(n_rows: int, p: int, exact: bool, gram: np.ndarray, shift: np.ndarray) -> Moments:
+def _centred(n_rows: int, counts: Any, p: int, gram: np.ndarray, shift: np.ndarray) -> Moments:
     q = len(shift)
     mean, cross = np.zeros((2, q)), np.zeros((2, q, q))
     weight = centre(gram, shift, mean, cross) if gram[0, q, q] else (0.0, 0.0)
-    return Moments(n_rows, p, weight, mean, cross, exact)
+    return _moments(n_rows, counts, p, weight, mean, cross, False)
 
 
 def _device_moments(block: Block) -> Moments:
     """`first_moments`, which come `later`, so that the pass waits for the device once."""
-    return later(_centred, block.n_rows, block.X.shape[1], False, *device_gram(block, False))
+    sizes = block.n_rows, _weighted_rows(block), block.X.shape[1]
+    return later(_centred, *sizes, *device_gram(block, False))
 
 
 def _polynomial_moments(gram: PolynomialGram, most_expanded: int, block: Block) -> Moments:
@@ -90,7 +112,7 @@ def _polynomial_moments(gram: PolynomialGram, most_expanded: int, block: Block) 
         runs = (block.select(slice(start, start + most_expanded)) for start in starts)
         parts = (first_moments(expand_block(gram.terms, run), exact=False) for run in runs)
         return functools.reduce(merged_into, parts)
-    return _centred(block.n_rows, gram.terms.width, False, *found)
+    return _centred(block.n_rows, _weighted_rows(block), gram.terms.width, *found)
 
 
 class FirstRead(NamedTuple):

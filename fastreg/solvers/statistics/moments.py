@@ -1,5 +1,6 @@
 """Moments: all that least squares needs to know about any number of rows."""
 
+import math
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any, NamedTuple
@@ -93,6 +94,8 @@ class Moments(Columns):
     feature_names: np.ndarray | None = field(default=None, repr=False)
     flat_target: bool = field(default=True, repr=False)
     coding: Coding | None = field(default=None, repr=False)
+    n_weighted: int | None = field(default=None, repr=False)  # rows; 0.1 and 0.2 did not count them
+    log_weight: float = field(default=0.0, repr=False)  # the sum of the logs of their weights
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Pickles of version 0.1 call `refined` by another name."""
@@ -238,7 +241,10 @@ class Moments(Columns):
             raise ValueError(f"Moments take a finite factor of at least 0, not {factor!r}.")
         weight = scaled(float(factor), np.array(self.twofold_weight)).tolist()
         cross = scaled(float(factor), self.twofold_cross)
-        return replace(self, twofold_weight=tuple(weight), twofold_cross=cross)
+        n = self.n_weighted if factor else 0
+        logs = self.log_weight + n * math.log(factor) if n else 0.0
+        sums: dict[str, Any] = {"twofold_weight": tuple(weight), "twofold_cross": cross}
+        return replace(self, **sums, n_weighted=n, log_weight=logs)
 
     __rmul__ = __mul__
 
@@ -260,5 +266,12 @@ def merged_into(total: Moments, part: Moments) -> Moments:
     if part.weight:
         ours, theirs = ((m.twofold_weight, m.twofold_mean, m.twofold_cross) for m in (total, part))
         weight = merge(*ours, *theirs, np.empty(part.twofold_mean.shape))
-    n_rows, refined = total.n_rows + part.n_rows, total.refined and part.refined
-    return replace(total, n_rows=n_rows, twofold_weight=weight, refined=refined)
+    n, more = total.n_weighted, part.n_weighted
+    return replace(
+        total,
+        n_rows=total.n_rows + part.n_rows,
+        twofold_weight=weight,
+        refined=total.refined and part.refined,
+        n_weighted=None if n is None or more is None else n + more,
+        log_weight=total.log_weight + part.log_weight,
+    )
