@@ -68,26 +68,10 @@ def learning_curve(
     numbers of rows, or shares of the first training fold. `return_times` adds the times to fit and
     to score, and so asks for real refits. The arguments are those of scikit-learn's function.
     """
+    arguments = dict(locals())
     sources = None if return_times else _sources(estimator, X, y, scoring, params, n_jobs, verbose)
     if sources is None:
-        return model_selection.learning_curve(
-            estimator,
-            _for_refits(estimator, X),
-            y,
-            groups=groups,
-            train_sizes=train_sizes,
-            cv=cv,
-            scoring=scoring,
-            exploit_incremental_learning=exploit_incremental_learning,
-            n_jobs=n_jobs,
-            pre_dispatch=pre_dispatch,
-            verbose=verbose,
-            shuffle=shuffle,
-            random_state=random_state,
-            error_score=error_score,
-            return_times=return_times,
-            params=params,
-        )
+        return model_selection.learning_curve(**arguments | {"X": _for_refits(estimator, X)})
     # Their partial_fit equals fit, so exploit_incremental_learning changes nothing here.
     draw = check_random_state(random_state) if shuffle else None
     sizes, splits = _growing_splits(sources[0], cv, groups, train_sizes, draw)
@@ -115,27 +99,14 @@ def validation_curve(
 
     The arguments are those of scikit-learn's function.
     """
+    arguments = dict(locals())
     if not isinstance(param_range, Collection) or not len(param_range):
         raise ValueError(f"param_range must list one or more values, not {param_range!r}.")
     sources = None
     if param_name in ("alpha", "l1_ratio"):
         sources = _sources(estimator, X, y, scoring, params, n_jobs, verbose)
     if sources is None:
-        return model_selection.validation_curve(
-            estimator,
-            _for_refits(estimator, X),
-            y,
-            param_name=param_name,
-            param_range=param_range,
-            groups=groups,
-            cv=cv,
-            scoring=scoring,
-            n_jobs=n_jobs,
-            pre_dispatch=pre_dispatch,
-            verbose=verbose,
-            error_score=error_score,
-            params=params,
-        )
+        return model_selection.validation_curve(**arguments | {"X": _for_refits(estimator, X)})
     models = [clone(estimator).set_params(**{param_name: value}) for value in param_range]
     splits = split_rows(sources[0], plain_cv(cv, sources[0].n_rows), groups)
     return _scores(models, sources, splits, scoring)

@@ -67,6 +67,13 @@ def test_partial_fit_continues_bit_for_bit(subject, store, rng, path):
     assert_array_equal(resumed.intercept_, straight.intercept_)
 
 
+def test_a_model_that_met_a_new_level_is_saved_before_it_is_solved(rng, path):
+    X, y = pd.DataFrame({"shop": list("ab" * 10 + "c" * 5)}), rng.normal(size=25)
+    model = fr.LinearRegression(categorical="auto").fit(X[:20], y[:20]).partial_fit(X[20:], y[20:])
+    means = pd.Series(y).groupby(X.shop).transform("mean")
+    assert_allclose(reloaded(model, path).predict(X), means)
+
+
 def test_splitters_and_generators_among_the_parameters(path):
     cv = KFold(3, shuffle=True, random_state=np.random.RandomState(3))
     loaded = reloaded(fr.LassoCV(cv=cv, random_state=np.random.default_rng(1)), path)

@@ -173,6 +173,7 @@ class LinearModel(Estimator):
     coef_: np.ndarray = field(init=False)
     intercept_: Any = field(init=False)
     solution_: Solution = field(init=False)
+    _if_several_targets: ClassVar[str | None] = None  # the remedy, if y must be one column
 
     @property
     def coef_names_(self) -> np.ndarray:
@@ -196,9 +197,9 @@ class LinearModel(Estimator):
 
     def _training_source(self, X: Any, y: Any, sample_weight: Any, offset: Any = None) -> Source:
         source = inputs.training_source(self, X, y, sample_weight, offset).spooled(at_once=True)
-        if not holds_levels(self, source):
-            return source
-        return holding_first_levels(source, check.flag(self, "fit_intercept"))
+        if self._if_several_targets is not None:
+            inputs.with_one_target(source, self._if_several_targets)
+        return identified(self, source)
 
     def _has_strength(self) -> bool:
         """Whether its penalty has a strength above 0, or may have once that is chosen."""
@@ -224,6 +225,18 @@ class LinearModel(Estimator):
         if not (np.isfinite(coef).all() and np.isfinite(self.intercept_).all()):
             raise ValueError("coef_ or intercept_ holds NaN or infinity. Fit the model again.")
         return absorbing.with_effects(self, coef), frozen(np.zeros(len(coef)) + self.intercept_)
+
+    def _warm_start(self, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray] | None:
+        """The last fit's coefficients, if `warm_start` asks for them. They must have this shape."""
+        if not (check.flag(self, "warm_start") and hasattr(self, "coef_")):
+            return None
+        start = self._coefficients()
+        if start[0].shape != shape:
+            raise ValueError(
+                f"warm_start has {start[0].size} coefficients, of shape {start[0].shape}, but this "
+                f"X and y need {shape}. Fit without warm_start."
+            )
+        return start
 
     def _test_source(
         self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None
@@ -257,6 +270,15 @@ def holds_levels(model: LinearModel, data: Source | Moments | Columns) -> bool:
         return False
     strength, positive = float(model._has_strength()), getattr(model, "positive", False)
     return Objective(l2=strength, positive=positive, **shared_terms(model, data)).is_unpenalised
+
+
+def identified(model: LinearModel, data: Any) -> Any:
+    """The Source or Moments, with the levels held that the model's fit holds."""
+    if not holds_levels(model, data):
+        return data
+    if isinstance(data, Source):
+        return holding_first_levels(data, model.fit_intercept)
+    return data.with_coding(data.coding.holding_first(data.mean > 0, model.fit_intercept))
 
 
 def regression_attributes(solution: Solution, flat_target: bool) -> dict[str, Any]:

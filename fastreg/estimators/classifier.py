@@ -21,7 +21,6 @@ from fastreg.data.views.labels import (
 )
 from fastreg.estimators.base import LinearModel, densify, sparsify
 from fastreg.estimators.declaring import with_parameters
-from fastreg.estimators.inputs import with_one_target
 from fastreg.solvers.cross_validation.means import weighted_means
 from fastreg.solvers.statistics.column_stats import NO_WEIGHT
 
@@ -64,12 +63,9 @@ class LinearClassifier(ClassifierMixin, LinearModel):
 
     class_weight: Any = None
     classes_: np.ndarray = field(init=False)
+    _if_several_targets = "For one-hot labels, pass y.argmax(axis=1)."
 
     sparsify, densify = sparsify, densify
-
-    def _training_source(self, X: Any, y: Any, sample_weight: Any, offset: Any = None) -> Source:
-        source = super()._training_source(X, y, sample_weight, offset)
-        return with_one_target(source, "For one-hot labels, pass y.argmax(axis=1).")
 
     def _labelled(self, source: Source) -> tuple[Source, ClassCounts]:
         """A view with class numbers for y and class weights applied, and each class's weight."""

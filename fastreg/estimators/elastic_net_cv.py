@@ -14,7 +14,6 @@ from fastreg.estimators import parameters as check
 from fastreg.estimators.base import LinearRegressor
 from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.elastic_net import elastic_net_attributes
-from fastreg.estimators.inputs import with_one_target
 from fastreg.estimators.paths import descent_terms, enet_path, lasso_path
 from fastreg.estimators.routing import RoutesMetadata
 from fastreg.estimators.scoring import plain_cv
@@ -96,6 +95,7 @@ class ElasticNetCV(LinearRegressor, RoutesMetadata):
     random_state: Any = None
     copy_X: bool = True
     verbose: int = 0
+    _if_several_targets = "For multi-task outputs, fit one model for each column of y."
     path = staticmethod(enet_path)
 
     @serial_blas
@@ -105,7 +105,6 @@ class ElasticNetCV(LinearRegressor, RoutesMetadata):
         """The model, fitted to arrays or a Source. `groups` and `params` go to the splitter."""
         groups, _ = self._route("fit", sample_weight, groups, **params)
         source = self._training_source(X, y, sample_weight).counted()
-        with_one_target(source, "For multi-task outputs, fit one model for each column of y.")
         objectives, settings = self._candidates(source)
         alphas, eps = self._alphas(objectives), check.number(self, "eps", above=True)
         objectives[0].factors_for(source.n_features)

@@ -12,10 +12,9 @@ from fastreg.data.source import Source
 from fastreg.estimators import parameters as check
 from fastreg.estimators.base import LinearModel, regression_attributes
 from fastreg.estimators.declaring import with_parameters
-from fastreg.estimators.inputs import with_one_target
 from fastreg.estimators.per_feature import shared_terms
 from fastreg.estimators.summary import likelihood_state, likelihood_summary
-from fastreg.solvers.glm.fit import MAX_ITER, TOLERANCE, Start, solve_glm
+from fastreg.solvers.glm.fit import MAX_ITER, TOLERANCE, solve_glm
 from fastreg.solvers.glm.null import explained_share
 from fastreg.solvers.losses import Loss
 from fastreg.solvers.losses.families import FAMILIES, Family, family_named, tweedie
@@ -57,6 +56,7 @@ class GlmModel(RegressorMixin, LinearModel):
     tol: float = TOLERANCE
     max_iter: int = MAX_ITER
     family_: Loss = field(init=False)
+    _if_several_targets = "Fit a model to each."
     _takes = "offset", "device"
     summary = likelihood_summary
 
@@ -70,10 +70,6 @@ class GlmModel(RegressorMixin, LinearModel):
 
     def _family(self) -> Loss:
         raise NotImplementedError
-
-    def _training_source(self, X: Any, y: Any, sample_weight: Any, offset: Any = None) -> Source:
-        source = super()._training_source(X, y, sample_weight, offset)
-        return with_one_target(source, "Fit a model to each.")
 
     def _settings(self) -> tuple[float, int]:
         """`tol` and `max_iter`. `solver` only names a route to the optimum."""
@@ -137,17 +133,6 @@ class GlmRegressor(GlmModel):
     alpha: float | None = 1.0
     warm_start: bool = False
 
-    def _start(self, n_features: int) -> Start | None:
-        if not (check.flag(self, "warm_start") and hasattr(self, "coef_")):
-            return None
-        start = self._coefficients()
-        if start[0].shape != (1, n_features):
-            raise ValueError(
-                f"warm_start has {start[0].size} coefficients, but X has {n_features} features. "
-                "Fit without warm_start."
-            )
-        return start
-
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None) -> Self:
         """The model, fitted to arrays or a Source. A stream is replayed for each pass.
 
@@ -157,7 +142,10 @@ class GlmRegressor(GlmModel):
         l1_ratio, (tol, max_iter) = check.number(self, "l1_ratio", 0, 1), self._settings()
         self._family()  # a wrong name should cost no pass
         source = self._training_source(X, y, sample_weight, offset).counted()
-        objective, start = self._objective(source, alpha, l1_ratio), self._start(source.n_features)
+        objective, start = (
+            self._objective(source, alpha, l1_ratio),
+            self._warm_start((1, source.n_features)),
+        )
         solution = solve_glm(source, objective, tol=tol, max_iter=max_iter, start=start)
         return self._replace_fit(source, offset, **self._attributes(solution, objective, source))
 

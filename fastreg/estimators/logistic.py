@@ -14,7 +14,7 @@ from fastreg.estimators.classifier import LinearClassifier
 from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.per_feature import shared_terms
 from fastreg.estimators.summary import likelihood_state, likelihood_summary
-from fastreg.solvers.glm.fit import MAX_ITER, TOLERANCE, Start
+from fastreg.solvers.glm.fit import MAX_ITER, TOLERANCE
 from fastreg.solvers.glm.logistic import AgainstRest, LogisticRows
 from fastreg.solvers.losses import probabilities
 from fastreg.solvers.losses.classification import Logistic
@@ -164,17 +164,6 @@ class LogisticRegression(LogisticModel):
     def _has_strength(self) -> bool:
         return np.inf != self.C and self.penalty not in (None, "none")
 
-    def _start(self, shape: tuple[int, int]) -> Start | None:
-        if not (check.flag(self, "warm_start") and hasattr(self, "coef_")):
-            return None
-        start = self._coefficients()
-        if start[0].shape != shape:
-            raise ValueError(
-                f"warm_start has a coef_ of shape {start[0].shape}, but these classes and features "
-                f"need {shape}. Fit without warm_start."
-            )
-        return start
-
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None) -> Self:
         """The model, fitted to arrays or a Source. A stream is replayed for each pass.
 
@@ -186,7 +175,7 @@ class LogisticRegression(LogisticModel):
         if len(counts.classes) > 2:
             require_taken("A model of more than two classes", ["device"], source)
         rows = self._rows(source, counts.weights, objective)
-        solution = rows.fit(objective, *settings, self._start(rows.shape))
+        solution = rows.fit(objective, *settings, self._warm_start(rows.shape))
         attributes = self._attributes(solution, objective, source, counts)
         n_iter = np.array([solution.n_iter], np.int32)
         return self._replace_fit(source, offset, **attributes, n_iter_=n_iter)

@@ -10,10 +10,9 @@ from sklearn.base import MultiOutputMixin
 
 from fastreg.data.memory import fits_in_memory
 from fastreg.data.source import Source
-from fastreg.data.views.relabelled import holding_first_levels
 from fastreg.estimators import parameters as check
-from fastreg.estimators.base import LinearRegressor, holds_levels
-from fastreg.estimators.fitted import parted
+from fastreg.estimators.base import LinearRegressor, holds_levels, identified
+from fastreg.estimators.fitted import Fitted, parted
 from fastreg.estimators.inputs import further_data, set_coding, training_data
 from fastreg.estimators.per_feature import Columns, by_position
 from fastreg.solvers.statistics.measuring import moments_bytes
@@ -44,20 +43,12 @@ class MomentsRegressor(MultiOutputMixin, LinearRegressor):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """The model, fitted to arrays, or to a Source or Moments, which carry y and the weights."""
         given = training_data(self, X, y, sample_weight)
-        solve, data = self._solver(given), self._with_held_levels(given)
+        solve, data = self._solver(given), identified(self, given)
         attributes, moments, spared = solve(data, data.flat_target)
         running = None if moments is None else RunningMoments(moments, coding=data.coding)
         if running is None and isinstance(given, Source) and (spared or _is_small(given)):
             running = RunningMoments.of_rows(given, data.coding)
         return self._replace_fit(data, **_stream_state(data, running), **attributes)
-
-    def _with_held_levels(self, data: Source | Moments) -> Source | Moments:
-        if data.coding is None or not holds_levels(self, data):
-            return data
-        intercept = check.flag(self, "fit_intercept")
-        if isinstance(data, Source):
-            return holding_first_levels(data, intercept)
-        return data.with_coding(data.coding.holding_first(data.mean > 0, intercept))
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """The model with these rows added. It equals `fit` on all rows so far, however chunked."""
@@ -79,7 +70,9 @@ class MomentsRegressor(MultiOutputMixin, LinearRegressor):
             self._replace_fit(data, **_stream_state(data, running))
         for name in self._results:
             self.__dict__.pop(name, None)
-        self._fitted_ = self._fitted_._replace(running=running, unsolved=parameters)
+        state = _stream_state(data, running)
+        state["flat_target"] = self._fitted_.flat_target  # as in the first chunk
+        self._fitted_ = Fitted(self._fitted_.inputs, unsolved=parameters, **state)
         set_coding(self, running.coding)
         return self
 

@@ -126,27 +126,10 @@ def enet_path(
     n_iters : list of int, if `return_n_iter`
     intercepts : array of shape (n_alphas,), if `return_intercept`
     """
+    given = PathOptions(**locals())
     if params:
         unknown = ", ".join(params)
         raise check.ParameterError(f"Unexpected parameters in params: {unknown}. Leave them out.")
-    given = PathOptions(
-        l1_ratio=l1_ratio,
-        eps=eps,
-        n_alphas=n_alphas,
-        alphas=alphas,
-        positive=positive,
-        fit_intercept=fit_intercept,
-        standardize=standardize,
-        penalty_factor=penalty_factor,
-        solver=solver,
-        tol=tol,
-        max_iter=max_iter,
-        selection=selection,
-        sample_weight=sample_weight,
-        n_jobs=n_jobs,
-        verbose=verbose,
-        categorical=categorical,
-    )
     data = _one_target(X, y, given)
     objective, settings = descent_terms(given, data, least_iter=0)
     if alphas is None or isinstance(alphas, Integral):

@@ -13,7 +13,7 @@ from fastreg.data.views.labels import ClassWeighted, encode_labels, with_class_n
 from fastreg.estimators.base import LinearRegressor
 from fastreg.estimators.classifier import LinearClassifier
 from fastreg.estimators.declaring import with_parameters
-from fastreg.estimators.inputs import takes_plainly, with_one_target
+from fastreg.estimators.inputs import takes_plainly
 from fastreg.estimators.sgd_base import SGDModel
 from fastreg.solvers.losses.probabilities import log_softmax, softmax
 from fastreg.solvers.sgd.plan import LOSSES, REGRESSION_LOSSES
@@ -38,32 +38,12 @@ class SGDRegressor(SGDModel, LinearRegressor):
     """
 
     loss: str = field(default="squared_error", kw_only=False)
+    _if_several_targets = "Fit a model to each."
     _losses = REGRESSION_LOSSES
     _usual_schedule = "invscaling", 0.25
 
     def _shaped(self, coef: np.ndarray) -> np.ndarray:
         return coef[0]
-
-    def _training_source(self, X: Any, y: Any, sample_weight: Any, offset: Any = None) -> Source:
-        source = super()._training_source(X, y, sample_weight, offset)
-        return with_one_target(source, "Fit a model to each.")
-
-    def fit(
-        self,
-        X: Any,
-        y: Any = None,
-        coef_init: Any = None,
-        intercept_init: Any = None,
-        sample_weight: Any = None,
-        *,
-        X_val: Any = None,
-        y_val: Any = None,
-        sample_weight_val: Any = None,
-    ) -> Self:
-        """The model, fitted to arrays or a Source. Passing `X_val` turns early stopping on."""
-        plan, source = self._plan(), self._training_source(X, y, sample_weight)
-        validation = self._validation_source(source, X_val, y_val, sample_weight_val)
-        return self._fit(plan, source, validation, 1, coef_init, intercept_init)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """The model after one epoch on these rows. Step count, shuffling and averages carry on."""
@@ -122,28 +102,14 @@ class SGDClassifier(SGDModel, LinearClassifier):
     _losses = LOSSES
     _usual_schedule = "optimal", 0.5
 
-    def fit(
-        self,
-        X: Any,
-        y: Any = None,
-        coef_init: Any = None,
-        intercept_init: Any = None,
-        sample_weight: Any = None,
-        *,
-        X_val: Any = None,
-        y_val: Any = None,
-        sample_weight_val: Any = None,
-    ) -> Self:
-        """The model, fitted to arrays or a Source. Passing `X_val` turns early stopping on."""
-        plan, source = self._plan(), self._training_source(X, y, sample_weight)
-        validation = self._validation_source(source, X_val, y_val, sample_weight_val)
-        source, counts = self._labelled(source)
-        classes = counts.classes
+    def _with_targets(
+        self, source: Source, validation: Source | None
+    ) -> tuple[Source, Source | None, int, dict[str, Any]]:
+        source, (classes, *_) = self._labelled(source)
         if validation is not None:
             factors = source.class_weight if isinstance(source, ClassWeighted) else None
             validation = with_class_numbers(validation, classes, factors)
-        start = coef_init, intercept_init
-        return self._fit(plan, source, validation, _n_outputs(classes), *start, classes_=classes)
+        return source, validation, _n_outputs(classes), {"classes_": classes}
 
     def partial_fit(
         self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None

@@ -221,16 +221,29 @@ class SGDModel(LinearModel):
             part[...] = values.reshape(part.shape)
         return model
 
-    def _fit(
+    def _with_targets(
+        self, source: Source, validation: Source | None
+    ) -> tuple[Source, Source | None, int, dict[str, Any]]:
+        """Both sets of rows with the y that the loss takes, the outputs, and any `classes_`."""
+        return source, validation, 1, {}
+
+    def fit(
         self,
-        plan: Plan,
-        source: Source,
-        validation: Source | None,
-        n_outputs: int,
-        coef: Any,
-        intercept: Any,
-        **attributes: Any,
+        X: Any,
+        y: Any = None,
+        coef_init: Any = None,
+        intercept_init: Any = None,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
     ) -> Self:
+        """The model, fitted to arrays or a Source. Passing `X_val` turns early stopping on."""
+        plan, source = self._plan(), self._training_source(X, y, sample_weight)
+        validation = self._validation_source(source, X_val, y_val, sample_weight_val)
+        source, validation, n_outputs, attributes = self._with_targets(source, validation)
+        coef, intercept = coef_init, intercept_init
         baseline, seed, training = 0.0, check.seed(self), source
         if self.warm_start and hasattr(self, "coef_"):
             if coef is None and (last := self._fitted_.progress) and self._is_untouched():
@@ -246,7 +259,7 @@ class SGDModel(LinearModel):
         )
         if plan.tol > -np.inf and solution.status not in (Status.CONVERGED, Status.STOPPED_EARLY):
             message = f"{type(self).__name__} {_shortfall(solution, plan)}"
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
         if validation is not None:
             attributes["best_epoch_"] = best_epoch
         return self._replace_fit(
