@@ -20,14 +20,21 @@ import fastreg as fr
 
 Dispatcher.compile = lambda kernel, signature: exit(f"{kernel.__name__} was needed")
 rng = np.random.default_rng(0)
-X, y = rng.normal(size=(2000, 20)), rng.gamma(2, size=2000)
-for model in (
-    fr.LinearRegression(), fr.Ridge(), fr.PoissonRegressor(), fr.GammaRegressor(alpha=0),
-    fr.TweedieRegressor(power=1.5), fr.GeneralizedLinearRegressor(family="negative.binomial"),
-):
-    for rows in X, X.astype(np.float32), np.asfortranarray(X):
-        model.fit(rows, y).fit(rows, y, sample_weight=y)
-fr.LogisticRegression().fit(X, y > 2).fit(X, np.digitize(y, [1, 2]))
+for n, p in (2000, 20), (3000, 5), (2000, 1), (100, 5), (30, 12), (12, 2):
+    X, y = rng.normal(size=(n, p)), rng.gamma(2, size=n)
+    for model in (
+        fr.LinearRegression(), fr.Ridge(), fr.Ridge(fit_intercept=False), fr.PoissonRegressor(),
+        fr.GammaRegressor(alpha=0), fr.TweedieRegressor(power=1.5),
+        fr.GeneralizedLinearRegressor(family="negative.binomial"),
+    ):
+        for rows in X, X.astype(np.float32), np.asfortranarray(X):
+            model.fit(rows, y).fit(rows, y, sample_weight=y)
+    fr.LogisticRegression().fit(X, y > 2).fit(X, np.digitize(y, [1, 2]))
+    fr.LinearRegression().fit(X, np.c_[y, y**2]).summary(target=1)
+powers = np.vander(np.arange(21.0), 6)
+for X in powers, powers[:, [0, 0, 3]], rng.normal(size=(4, 9)), np.ones((1, 1)):
+    for model in fr.LinearRegression(), fr.Ridge():
+        model.fit(X, rng.normal(size=len(X)))
 """
 
 
@@ -69,6 +76,28 @@ def test_a_solve_in_doubles_keeps_the_digits_of_a_timestamp(rng):
     assert model.solution_.converged and model.solution_.gap < 1e-9
     exact = fr.LinearRegression().fit(X, X @ coef + 5)
     assert_allclose(exact.coef_, coef, rtol=1e-14)
+
+
+@pytest.mark.parametrize(("n", "p"), [(1, 1), (7, 12), (100, 5), (3000, 2)])
+@pytest.mark.parametrize("spread", [0, 1, 40])
+def test_sums_in_numpy_keep_thirty_digits(rng, n, p, spread):
+    X = (rng.standard_t(2, (n, p)) + rng.choice([0, 1e6], p)) * 10.0 ** rng.integers(-50, 50, p)
+    X[:, 0] = X[:, 0] if p < 5 else 0.1
+    weight = np.exp(spread * rng.normal(size=n)) * (np.arange(n) % 5 < 4 + (not spread))
+    found = fr.Moments.from_data(X, None, weight if spread else None)
+    table, weight = (np.vectorize(Fraction, [object])(values) for values in (X, weight))
+    mean = weight @ table / weight.sum()
+    cross = (table - mean).T * weight @ (table - mean)
+    size = np.sqrt(cross.diagonal().astype(float))
+    mean_size = np.abs(found.mean) + size / found.weight**0.5
+    # The centring squares what the rounding of a mean leaves, in doubles.
+    size = np.where(size > 0, size + 1e-8 * found.weight**0.5 * np.abs(found.mean), 0)
+    for ours, exact, scale in (
+        (found.twofold_cross, cross, np.outer(size, size)),
+        (found.twofold_mean, mean, mean_size),
+    ):
+        miss = np.vectorize(Fraction, [object])(ours).sum(axis=0) - exact
+        assert (np.abs(miss.astype(float)) <= 1e-31 * scale).all()
 
 
 def test_dot_products_in_numpy_keep_thirty_digits(rng):

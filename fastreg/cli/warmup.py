@@ -53,6 +53,9 @@ def _use_other_tools(X: Any, y: np.ndarray) -> None:
     fr.Ridge().fit(fr.PolynomialFeatures(lazy=True).fit_transform(X), y)
     fr.SGDRegressor().partial_fit(X[:1], y[:1]).partial_fit(X[1:2], y[1:2])
     fr.LinearRegression().fit(X, y).summary()
+    # Double-double sums and solves, which only the smallest tables do without.
+    fr.LinearRegression().fit(fr.chunks(lambda: [(X[:2], y[:2])]))
+    fr.LinearRegression(fit_intercept=False).fit(np.ones((200, 100)), np.ones(200))
     groups = np.arange(len(y)) % 2
     for inner in fr.Ridge(), fr.Lasso(0.05):
         fr.ByGroup(inner).fit(X, y, groups=groups).predict(X, groups=groups)

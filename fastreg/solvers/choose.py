@@ -12,7 +12,7 @@ from fastreg.solvers.objective import Objective
 # Small tables
 
 LARGEST_UNCOMPILED = 2**17  # values; a kernel would save less than 1 ms, and compile for seconds
-FEW_PRODUCTS = 2**10  # in double-double; likewise
+FEW_PRODUCTS = 2**13  # in double-double; likewise
 
 
 def is_small(source: Source) -> bool:

@@ -37,10 +37,10 @@ def relative_gaps(excess: np.ndarray, value: np.ndarray, centring: Centring) -> 
     return np.divide(excess, optimum, out=np.zeros(len(excess)), where=optimum != 0)
 
 
-def exact_intercepts(coef: np.ndarray, centre: np.ndarray, in_numpy: bool = False) -> np.ndarray:
+def exact_intercepts(coef: np.ndarray, centre: np.ndarray) -> np.ndarray:
     """`mean(y) - coef @ mean(X)`, where all three and `centre`, of [X y], are double-double."""
     p = coef.shape[2]
-    if in_numpy and coef[0].size <= choose.FEW_PRODUCTS:
+    if coef[0].size <= choose.FEW_PRODUCTS:
         return few_dots(coef, -centre[:, :p], centre[:, p:])
     exact = centre[:, p:, None].copy()
     add_product(coef, -centre[:, :p, None].copy(), exact)
@@ -72,15 +72,15 @@ def conclude(
     objective: Objective,
     *,
     centre: np.ndarray | None = None,
-    intercept: np.ndarray | None = None,
+    rounded_off: np.ndarray | None = None,
     tol: float = ROUNDING_TOL,
     shortfall: Status = Status.LIMITED_BY_ROUNDING,
     **fields: Any,
 ) -> Solution:
     """Add the intercepts, and certify. `fit` is changed.
 
-    A method that knows more digits passes the double-double `centre` of [X y], and the `intercept`
-    of its unrounded coefficients.
+    A method that knows more digits passes the double-double `centre` of [X y], and what was
+    `rounded_off` its coefficients.
     """
     coef, value, excess = fit
     _, ridge, unit = objective.strengths(centring.variance, centring.weight)
@@ -90,8 +90,9 @@ def conclude(
         if centre is None:
             centre = widened(np.append(centring.shift, centring.y_mean))
             add_to(centre, np.append(centring.mean, np.zeros(len(coef))))
-        exact = exact_intercepts(widened(coef), centre, in_numpy=intercept is None)
-        intercept = exact[0].copy() if intercept is None else intercept
+        exact = exact_intercepts(widened(coef), centre)
+        moved = 0.0 if rounded_off is None else rounded_off @ centre[0, : len(ridge)]
+        intercept = exact[0] + (exact[1] - moved)
         miss = (intercept - exact[0]) - exact[1]
         lost = centring.weight * miss**2
         gaps = relative_gaps(lost, value - excess, centring)

@@ -13,9 +13,10 @@ import numpy as np
 
 from fastreg.data.source import Source
 from fastreg.kernels.twofold import add_scaled
-from fastreg.solvers.least_squares.certificate import CentredFit, conclude, exact_intercepts
+from fastreg.solvers import choose
+from fastreg.solvers.least_squares.certificate import CentredFit, conclude
 from fastreg.solvers.linalg.factor import Factor, rounding_noise
-from fastreg.solvers.linalg.twofold import add_to, widened
+from fastreg.solvers.linalg.twofold import plus, widened
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.solution import Solution
 from fastreg.solvers.statistics.column_stats import EPS
@@ -100,10 +101,14 @@ def solve_moments(
 
     def newton(coef: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The step from double-double `coef`, what it gains, and the squared residuals there."""
-        slope, squares = products.residuals(coef)
-        add_scaled(ridge, coef, slope)
+        if coef[0].size * moments.n_features <= choose.FEW_PRODUCTS:
+            slope, squares = products.few_residuals(coef)
+            slope[0] = (slope[0] + ridge * coef[0]) + (slope[1] + ridge * coef[1])
+        else:
+            slope, (squares, _) = products.residuals(coef)
+            add_scaled(ridge, coef, slope)
         step = solve(slope[0])
-        return -step, np.abs(np.einsum("tj,tj->t", slope[0], step)), squares[0]
+        return -step, np.abs(np.einsum("tj,tj->t", slope[0], step)), squares
 
     concluded = partial(
         conclude,
@@ -120,18 +125,17 @@ def solve_moments(
     coef, previous = widened(solve(products.xy[0])), np.full(moments.n_targets, np.inf)
     for _ in range(_MOST_STEPS):
         step, gain = newton(coef)[:2]
-        add_to(coef, step)
+        coef = plus(coef, step)
         if factor.well_conditioned or (gain >= previous / 4).all():
             break
         previous = gain
     if not factor.well_conditioned:
-        add_to(coef, factor.without_null(coef[0], _tie_breaker(objective, centring.variance)))
-    intercept = exact_intercepts(coef, moments.twofold_mean)[0]
+        coef = plus(coef, factor.without_null(coef[0], _tie_breaker(objective, centring.variance)))
 
-    coef[1] = 0.0
+    rounded_off, coef[1] = coef[1].copy(), 0.0
     excess, squares = newton(coef)[1:]
     squares[squares < EPS**2 * products.yy[0]] = 0.0  # the rounding of double-double sums
     if not (moments.refined or factor.well_conditioned):  # the rounding of the sums moves the slope
         excess += EPS**2 * (coef[0] ** 2 @ centring.squares) * factor.inverse_trace()
     value = squares + (ridge * coef[0] * coef[0]).sum(1)
-    return concluded(CentredFit(coef[0].copy(), value, excess), intercept=intercept)
+    return concluded(CentredFit(coef[0].copy(), value, excess), rounded_off=rounded_off)

@@ -13,8 +13,9 @@ from scipy.linalg import svd
 from scipy.linalg.lapack import dpotrs
 
 from fastreg.kernels.twofold import add_product, add_scaled
+from fastreg.solvers import choose
 from fastreg.solvers.linalg.pivoting import NOISE, pivot
-from fastreg.solvers.linalg.twofold import widened
+from fastreg.solvers.linalg.twofold import few_dots, widened
 from fastreg.solvers.statistics.column_stats import EPS
 
 
@@ -55,7 +56,9 @@ class Factor:
 
     def times(self, rows: np.ndarray) -> np.ndarray:
         """`rows @ (gram + diag(ridge))`, summed in double-double and rounded once."""
-        wide, out = widened(rows), np.zeros((2, *rows.shape))
+        wide, out, p = widened(rows), np.zeros((2, *rows.shape)), self.size
+        if rows.size * p <= choose.FEW_PRODUCTS:
+            return few_dots(self._gram[:, :p, :p], wide[:, :, None], wide * self._ridge)[0]
         add_product(wide, self._gram, out)
         add_scaled(self._ridge, wide, out)
         return out[0]

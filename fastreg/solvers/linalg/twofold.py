@@ -19,18 +19,24 @@ def _halves(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return leading, values - leading
 
 
+def two_product(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`left * right` as it is rounded, and what that lost (Dekker)."""
+    (a, b), (c, d), high = _halves(left), _halves(right), left * right
+    return high, a * c - high + a * d + b * c + b * d
+
+
 @np.errstate(all="ignore")
 def few_dots(rows: np.ndarray, vector: np.ndarray, start: np.ndarray) -> np.ndarray:
-    """`start + rows @ vector` for shapes (2, d, q), (2, q) and (2, d), with nothing to compile.
+    """`start + (rows * vector).sum(axis=-1)` in double-double, with nothing to compile.
 
-    The products are Dekker's. Rounded to a common unit, they add up exactly (Rump et al., 2008).
+    Rounded to a common unit, the products add up exactly (Rump et al., 2008).
     """
-    (a, b), (c, d), high = _halves(rows[0]), _halves(vector[0]), rows[0] * vector[0]
-    low = a * c - high + a * d + b * c + b * d + rows[0] * vector[1] + rows[1] * vector[0]
-    bound = 4 * np.abs(high).sum(axis=1, keepdims=True)
+    high, low = two_product(rows[0], vector[0])
+    low += rows[0] * vector[1] + rows[1] * vector[0]
+    bound = 4 * np.abs(high).sum(axis=-1, keepdims=True)
     coarse = (high + bound) - bound
-    total, lost = two_sum(start[0], coarse.sum(axis=1))
-    return np.array(two_sum(total, (high - coarse + low).sum(axis=1) + lost + start[1]))
+    total, lost = two_sum(start[0], coarse.sum(axis=-1))
+    return np.array(two_sum(total, (high - coarse + low).sum(axis=-1) + lost + start[1]))
 
 
 def widened(values: np.ndarray) -> np.ndarray:
@@ -53,3 +59,9 @@ def scaled(factor: float, values: np.ndarray) -> np.ndarray:
 def add_to(total: np.ndarray, values: np.ndarray) -> None:
     """`total += values`, for a C-contiguous double-double vector or matrix and plain doubles."""
     add_doubles(values.flatten(), total.reshape(2, -1))
+
+
+def plus(total: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The double-double `total` plus plain doubles, with nothing to compile."""
+    high, lost = two_sum(total[0], values)
+    return np.array(two_sum(high, lost + total[1]))

@@ -32,6 +32,7 @@ from fastreg.solvers.statistics.level_sums import commonest_levels, derive_level
 from fastreg.solvers.statistics.moments import Moments, merged_into, target_squares
 from fastreg.solvers.statistics.polynomial_gram import PolynomialGram
 from fastreg.solvers.statistics.refinement import refine
+from fastreg.solvers.statistics.sliced_gram import sliced_moments
 
 Reducer = Callable[..., Any]  # `Source.reduce`, or the like for a single block
 
@@ -79,6 +80,8 @@ def first_moments(block: Block, exact: bool, between_targets: bool = False) -> M
         block.require_finite()
     elif square and block.storage.is_plain and not exact:
         weight = _centre_in_doubles(*shifted_gram(block, exact), mean, cross)
+    elif square and block.storage.is_plain and not on_device(block.X):
+        weight = sliced_moments(block, mean, cross)
     elif square:
         weight = centre(*shifted_gram(block, exact), mean, cross)
     else:

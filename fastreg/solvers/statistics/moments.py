@@ -12,7 +12,8 @@ from fastreg.data.block import frozen
 from fastreg.data.design.coding import Coding, Columns, require_same_categories
 from fastreg.data.inputs.arrays import require_same_columns
 from fastreg.kernels.twofold import add_dots, add_outer, add_product, merge
-from fastreg.solvers.linalg.twofold import scaled
+from fastreg.solvers import choose
+from fastreg.solvers.linalg.twofold import few_dots, scaled
 from fastreg.solvers.statistics.centring import Centring
 from fastreg.solvers.statistics.column_stats import (
     NO_WEIGHT,
@@ -43,6 +44,15 @@ class Products(NamedTuple):
         add_product(coef, self.gram, slope)
         add_dots(coef, slope, squares)
         return slope, squares
+
+    def few_residuals(self, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Likewise with nothing to compile, for a `coef` near the fit. `r'r` is a plain double."""
+        _, k, p = coef.shape
+        rows, start = np.empty((2, k, p + 1, p)), np.empty((2, k, p + 1))
+        rows[:, :, :p], rows[:, :, p] = self.gram[:, None, :p, :p], self.xy
+        start[:, :, :p], start[:, :, p] = self.xy, self.yy
+        found = few_dots(rows, coef[:, :, None], -start)
+        return found[:, :, :p], (coef[0] * found[0, :, :p]).sum(axis=1) - found[0, :, p]
 
     def residuals_in_doubles(self, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Likewise from the high parts alone, for plain `coef` (k, p)."""
@@ -185,6 +195,10 @@ class Moments(Columns):
         """The double-double cross-products, about the means or about zero. Do not write to it."""
         if centred:
             return self.twofold_cross
+        if self.is_square and self.twofold_cross[0].size <= choose.FEW_PRODUCTS:
+            mean, weight = self.twofold_mean[:, :, None], np.array(self.twofold_weight)[:, None]
+            sums = few_dots(mean, weight, np.zeros(2))
+            return few_dots(sums[:, :, None, None], mean, self.twofold_cross)
         gram = self.twofold_cross.copy()
         add_outer(self.twofold_weight, self.twofold_mean, gram)
         return gram
