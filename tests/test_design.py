@@ -42,7 +42,7 @@ def test_imports_only_go_down(module):
     for package, *rest in imports(module):
         if package == "fastreg":
             assert floor(rest[0] if rest else "") <= own, rest
-        elif package == "sklearn":
+        elif package == "sklearn" and rest[:1] != ["datasets"]:  # which reads LIBSVM, on demand
             assert own >= floor("estimators")
             assert not any(part.startswith("_") or part == "linear_model" for part in rest), rest
 

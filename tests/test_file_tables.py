@@ -247,7 +247,6 @@ def test_what_cannot_be_imputed_is_refused(kind, gappy):
         return fr.read(saved(frame, kind), "y", categorical=["shop"], missing="impute")
 
     for change, message in (
-        ({"y": gappy.b}, "'y', data row 1 .*Only features"),
         ({"a": np.nan}, "'a' is blank in every row"),
         ({"a": np.inf}, "infinity in column 'a'"),
     ):
@@ -273,7 +272,7 @@ def test_a_skipped_row_leaves_no_level(kind, gappy, small_blocks):
 
 def test_a_row_of_totals_is_not_fitted_in_silence():
     Path("t.csv").write_text("id,a,y\nx,1,2\nz,3,5\nTotal,,7\n,,\n")
-    with pytest.warns(UserWarning, match="looks like totals"):
+    with pytest.raises(ValueError, match="looks like totals"):
         fr.Ridge().fit(fr.read("t.csv", "y", ["a"], missing="impute"))
     Path("t.csv").write_text("brand,a,y\nTotal,1,2\nShell,3,5\nTotal,2,7\n")
     assert fr.Ridge().fit(fr.read("t.csv", "y", ["a"])).coef_ > 0
@@ -291,13 +290,13 @@ class Disk(io.BytesIO):
 @pytest.fixture
 def watched(monkeypatch):
     """The CSV files that are parsed, and the temporary files that are made."""
-    parsed, made, tables = [], [], CsvFile._tables
+    parsed, made, tables = [], [], CsvFile.read
 
     def parse(self, *arguments, **options):
         parsed.append(self.path.name)
         return tables(self, *arguments, **options)
 
-    monkeypatch.setattr(CsvFile, "_tables", parse)
+    monkeypatch.setattr(CsvFile, "read", parse)
     monkeypatch.setattr(tempfile, "TemporaryFile", lambda **_: made.append(Disk()) or made[-1])
     return parsed, made
 

@@ -13,7 +13,6 @@ import pyarrow.parquet as pq
 import pytest
 
 import fastreg as fr
-from fastreg.data.tables.matrices import copy_columns
 
 FAR = 130_000  # rows: more than the first piece of a CSV file
 
@@ -116,13 +115,13 @@ NEEDS_AN_OPTION = {
         "decimal=','",
         {"decimal": ","},
     ),
-    "padded_title": ("Sales,,\n,,\n" + CLEAN, "no column 'price'.*skip=", {"skip": 2}),
-    "utf_16": (CLEAN.encode("utf-16"), "encoding=", {"encoding": "utf-16"}),
-    "utf_16_unmarked": (CLEAN.encode("utf-16-le"), "encoding=", {"encoding": "utf-16"}),
-    "utf_16_be": (("\ufeff" + CLEAN).encode("utf-16-be"), "encoding=", {"encoding": "utf-16"}),
-    "latin_1": (("ä" + CLEAN).encode("latin-1"), "encoding=", {"encoding": "latin-1"}),
-    "odd_delimiter": (CLEAN.replace(",", "~"), "delimiter=", {"delimiter": "~"}),
-    "long_delimiter": (CLEAN.replace(",", "::"), "delimiter=", {"delimiter": "::"}),
+    "padded_title": ("Sales,,\n,,\n" + CLEAN, "no column 'price'.*`skip`", {"skip": 2}),
+    "utf_16": (CLEAN.encode("utf-16"), "`encoding`", {"encoding": "utf-16"}),
+    "utf_16_unmarked": (CLEAN.encode("utf-16-le"), "`encoding`", {"encoding": "utf-16"}),
+    "utf_16_be": (("\ufeff" + CLEAN).encode("utf-16-be"), "`encoding`", {"encoding": "utf-16"}),
+    "latin_1": (("ä" + CLEAN).encode("latin-1"), "`encoding`", {"encoding": "latin-1"}),
+    "odd_delimiter": (CLEAN.replace(",", "~"), "`delimiter`", {"delimiter": "~"}),
+    "long_delimiter": (CLEAN.replace(",", "::"), "`delimiter`", {"delimiter": "::"}),
     "unnamed": (CLEAN.replace("rooms", ""), "no name for 'column1'", {"features": [0, 1]}),
 }
 
@@ -362,7 +361,7 @@ def test_parquet_types():
     saved(frame.assign(day=pd.Timestamp("2024-01-01")), "parquet")
     assert_reads(frame.astype(float), "t.parquet", "sold", drop=["day"])
     assert next(fr.read("t.parquet", features=["area"]).blocks()).X.dtype == np.float32
-    assert_refused(r"'day' .*TIMESTAMP.*drop=\['day'\]", "t.parquet", "price")
+    assert_refused(r"'day' .*datetime.*drop=\['day'\]", "t.parquet", "price")
 
 
 @pytest.mark.parametrize("target", [0, 2, -1, [3, 1]])
@@ -399,7 +398,7 @@ def test_an_npy_file_is_never_unpickled():
         ("bare", {}, IsADirectoryError, "is a folder that holds no Parquet"),
         (3, {}, TypeError, "path or a glob"),
         ("t.*", {}, ValueError, "matches CSV and Parquet"),
-        ("book.npz", {}, ValueError, "zip archive"),
+        ("book.npz", {}, ValueError, "archive of NumPy arrays"),
         ("empty", {}, ValueError, "is empty"),
         ("header", {}, ValueError, "no rows"),
         ("t.csv", {"missing": "zero"}, ValueError, "missing must be"),
@@ -485,17 +484,3 @@ def test_real_files(reference_data):
         assert_reads(
             pd.read_csv(housing[0]).dropna().iloc[:, :-1], *housing, **advice, missing="drop"
         )
-
-
-@pytest.mark.kernels
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("width", [1, 4, 7])
-def test_columns_are_copied_side_by_side_and_checked(dtype, width, rng):
-    values = rng.normal(size=(300, width)).astype(dtype)
-    out = np.empty_like(values)
-    assert copy_columns(list(values.T), out)
-    np.testing.assert_array_equal(out, values)
-    for place, bad in ((0, 0), np.nan), ((299, -1), -np.inf), ((128, 0), np.inf):
-        spoilt = values.copy()
-        spoilt[place] = bad
-        assert not copy_columns(list(spoilt.T), out)

@@ -54,10 +54,9 @@ def assert_splits(source, splits, expected):
 
 @pytest.mark.parametrize("store", STORES)
 @pytest.mark.parametrize("k", [2, 5, 7])
-def test_a_number_gives_k_folds_or_deals_out_a_stream(data, store, k):
+def test_a_number_gives_k_folds(data, store, k):
     source = STORES[store](*data)
-    splitter = ms.PredefinedSplit(np.arange(N) % k) if store == "stream" else ms.KFold(k)
-    assert_splits(source, split_rows(source, k), splitter.split(data[0]))
+    assert_splits(source, split_rows(source, k), ms.KFold(k).split(data[0]))
 
 
 @pytest.mark.parametrize("store", STORES)

@@ -10,7 +10,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
 import fastreg as fr
 from fastreg.data.design.levels import Levels, Tally
@@ -113,7 +113,7 @@ def fit(column, categorical, chunked=False):
 
 @pytest.mark.parametrize("categorical", ["auto", ["c"], "c", [1], [-1]])
 def test_labels_are_kept_as_typed(categorical):
-    labels = ["007", "7", "NA", "=SUM(A1)", "Zürich", "Zurich", "zurich", " x", ""]
+    labels = ["007", "7", "NA", "=SUM(A1)", "Zürich", "Zurich", "zurich", "x  y"]
     model = fit(labels * 3, categorical)
     assert model.categories_["c"].tolist() == sorted(labels)
     assert model.coef_names_.tolist() == ["x", *(f"c[{label}]" for label in sorted(labels))]
@@ -157,15 +157,16 @@ def test_one_word_among_number_objects_is_no_category():
         fit([1.5, 2.5] * 10 + ["typo"], "auto")
 
 
-@pytest.mark.parametrize("labels", [[10, 20, 40], ["10", "20", "40"]])
-def test_a_category_dtype_of_numbers_stays_numbers_unless_it_is_taken(labels):
-    column = pd.Categorical(labels * 5)
-    with pytest.warns(UserWarning, match=r"'c'.*read as numbers.*categorical=\['c'\]"):
-        model = fit(column, None)
-    assert model.categories_ == {} and model.coef_names_.tolist() == ["x", "c"]
-    assert_allclose(model.coef_, fit([10, 20, 40] * 5, None).coef_)
-    for categorical in "auto", ["c"]:
-        assert fit(column, categorical).categories_["c"].tolist() == labels
+@pytest.mark.parametrize("labels", [[10, 20, 40], ["02134", "10001", "94110"]])
+def test_a_category_dtype_of_numbers_is_a_category(labels):
+    assert fit(pd.Categorical(labels * 4), None).categories_["c"].tolist() == labels
+
+
+def test_spaces_around_a_label_and_its_unicode_form_make_no_level():
+    model = fit(["Zürich", "Zu\u0308rich ", " Bern", "Bern"] * 3, "auto")
+    assert model.categories_["c"].tolist() == ["Bern", "Zürich"]
+    with pytest.raises(ValueError, match="blank at row 1"):
+        fit(["a", " ", "b"] * 3, "auto")
 
 
 def test_auto_leaves_numbers_alone():
@@ -173,9 +174,9 @@ def test_auto_leaves_numbers_alone():
     assert fit([True, False] * 5, "auto").categories_ == {}
 
 
-@pytest.mark.parametrize("categorical", ["C", [2], [True, False], 1.0, True, [None]])
+@pytest.mark.parametrize("categorical", ["d", [2], [True, False], 1.0, True, [None]])
 def test_categorical_must_list_columns(categorical):
-    with pytest.raises(ValueError, match=r"categorical lists .* no column of X.*'x', 'c'"):
+    with pytest.raises(ValueError, match=r"X has no column .* for `categorical`.*'x', 'c'"):
         fit([1, 2] * 5, categorical)
 
 

@@ -114,6 +114,7 @@ def _add_input(command: ArgumentParser, target: bool | None) -> None:
     add("--encoding", metavar="NAME", help="CSV: utf-8 (default), utf-16, cp1252, ...")
     add("--skip", type=int, metavar="N", help="CSV: lines above the header (default: detected)")
     add("--header", action=BooleanOptionalAction, help="CSV: whether the first row holds names")
+    add("--sheet", metavar="NAME", help="the sheet of a workbook that has several")
     command.add_argument(
         "--n-jobs", type=_positive, metavar="N", help="threads (default: all cores)"
     )

@@ -5,7 +5,6 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,11 @@ from sklearn.base import is_classifier
 from fastreg.cli.reading import only, open_source, require_output
 from fastreg.cli.saved import OneBlock, fitted_steps, last_step_rows, matching_source
 from fastreg.data.block import Block
-from fastreg.data.files.source import FileSource
+from fastreg.data.inputs.table_source import TableSource
 from fastreg.data.source import Source
+from fastreg.data.tables.labels import Encoded, plain
+from fastreg.data.tables.table import Request
+from fastreg.estimators.inputs import UNUSED
 from fastreg.store.atomic import replacing
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
@@ -58,7 +60,7 @@ def _as_text(numbers: np.ndarray) -> list[Any]:
 
 def _lines(source: Source, steps: list[Any], proba: bool) -> Iterator[list[str]]:
     """The output, a block at a time. The header comes with the first, in case that fails."""
-    rows = last_step_rows(source, steps)
+    rows = last_step_rows(source, steps, UNUSED)
     header, columns = _columns(steps[-1], proba)
     pending, skipped = [",".join(header)], '""' + "," * (len(header) - 1)
 
@@ -73,15 +75,24 @@ def _lines(source: Source, steps: list[Any], proba: bool) -> Iterator[list[str]]
             found = spread.tolist()
         yield pending + found
         pending, done = [], done + span
-    total = (source.expected_rows or 0) + getattr(source, "n_dropped", 0)
-    yield [skipped] * (total - done)
+    yield [skipped] * ((source.n_given or done) - done)
 
 
 def _kept(options: Namespace) -> Iterator[Iterable[str]]:
     """The header of the columns to copy, and then each row. They may hold anything, or nothing."""
     source = open_source(only(options, missing="drop"), options.keep)
-    assert isinstance(source, FileSource)
-    return chain([options.keep], *(file.as_text() for file in source.files))
+    assert isinstance(source, TableSource)
+    yield options.keep
+    wanted = dict.fromkeys(source.design.features, True)
+    for batch in source.design.table.batches(Request(wanted, wanted, 2**15)):
+        yield from zip(*(_as_cells(batch.frame.labels(j)) for j in wanted), strict=True)
+
+
+def _as_cells(column: Encoded) -> list[str]:
+    texts = [
+        str(plain(label) if column.labels.dtype.kind == "M" else label) for label in column.labels
+    ]
+    return list(np.array([*texts, ""], object)[column.codes])
 
 
 def _beside(kept: Iterator[Iterable[str]], blocks: Iterable[list[str]]) -> Iterator[list[str]]:

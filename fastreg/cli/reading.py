@@ -6,19 +6,23 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fastreg.data import as_source
+from fastreg.data.files.folder import matching_files
 from fastreg.data.files.npy import levels_file
-from fastreg.data.files.read import matching_files, read
+from fastreg.data.files.read import read
+from fastreg.data.inputs.designed import Designed
 from fastreg.data.source import Source
-from fastreg.data.tables.columns import Column, Selection, listed
+from fastreg.data.tables.columns import Column, Header, listed
 from fastreg.store.atomic import require_writable
 
-DIALECT = "delimiter", "decimal", "encoding", "skip", "header"
+DIALECT = "delimiter", "decimal", "encoding", "skip", "header", "sheet"
 # The flags that name one column, with the name of its values in a Source.
 BESIDE = {"weight": "sample_weight", "offset": "offset", "exposure": "exposure", "by": "group"}
 _CLUSTERS = "cluster", "second cluster"
@@ -69,26 +73,33 @@ def _read_npy(options: Namespace, features: list[str] | None, beside: dict[str, 
     """Here a column may be given by its number, and a target or weight by a second file."""
     file = options.file
     names = _npy_names(file) if has_names(file) else []
-    header = names or range(read(file).n_features)
+    header = Header(names or range(read(file).n_features), file)
 
     def columns(words: Any) -> list[Column]:
-        return [w if w in names or not re.fullmatch(r"-?\d+", w) else int(w) for w in listed(words)]
+        given = (
+            w if w in names or not re.fullmatch(r"-?\d+", w) else int(w) for w in listed(words)
+        )
+        return [*map(header.find, given)]
 
-    y_file = second_file(options.target)
-    found = Selection(
+    source = _read(
+        options,
+        second_file(options.target) or columns(options.target),
         columns(features) or None,
-        [] if y_file else columns(options.target),
-        {role: columns(word)[0] for role, word in beside.items() if not second_file(word)},
-        columns(options.drop),
-    ).among(header, file)
-    categorical: list[Column] = []
-    if named := [word for word in listed(options.categorical) if word != "auto"]:
-        categorical += Selection(columns(named), [], {}, []).among(header, file).features
-    target, parts = found.targets or y_file, {**beside, **found.beside}
-    source = _read(options, target, found.features, parts, categorical=categorical)
-    if names:
-        source.feature_names = np.array(names, object)[found.features]
-    return source
+        {role: second_file(word) or columns(word)[0] for role, word in beside.items()},
+        drop=columns(options.drop),
+        categorical=columns([word for word in listed(options.categorical) if word != "auto"]),
+    )
+    assert isinstance(source, Designed)
+    return (
+        renamed(source, np.array(names, object)[list(source.design.features)]) if names else source
+    )
+
+
+def renamed(source: Source, names: np.ndarray | None) -> Source:
+    """The same table, whose features have these names."""
+    if not isinstance(source, Designed):
+        return source
+    return source.redesigned(replace(source.design, names=names))
 
 
 def open_source(options: Namespace, features: list[str] | None) -> Source:
@@ -96,6 +107,7 @@ def open_source(options: Namespace, features: list[str] | None) -> Source:
     if len(clusters := listed(options.cluster)) > len(_CLUSTERS):
         raise ValueError(f"--cluster takes one or two columns, not {len(clusters)}.")
     beside |= zip(_CLUSTERS, clusters, strict=False)
+    rates = beside.get("exposure") == "1" and beside.pop("exposure")
     if is_npy(options.file):
         source = _read_npy(options, features, beside)
     else:
@@ -103,6 +115,7 @@ def open_source(options: Namespace, features: list[str] | None) -> Source:
         source = _read(
             options, options.target, features, beside, drop=options.drop, categorical=categorical
         )
+    source = as_source(source, exposure=1.0) if rates else source
     return source.configured(options.n_jobs, sys.stderr.isatty() and not options.quiet)
 
 

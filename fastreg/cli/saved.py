@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-from fastreg.cli.reading import BESIDE, DIALECT, has_names, open_source, second_file
+from fastreg.cli.reading import BESIDE, DIALECT, has_names, open_source, renamed, second_file
 from fastreg.data.block import Block
-from fastreg.data.files.read import is_csv
-from fastreg.data.source import Loader, Source
+from fastreg.data.files.read import options_of
+from fastreg.data.source import Loader, Source, View
 from fastreg.data.tables.columns import listed
-from fastreg.data.views.basic import View
 from fastreg.estimators.inputs import inputs_of, new_source
 from fastreg.messages import some
 from fastreg.store import load
@@ -32,11 +31,12 @@ def _recall_reading(model: Any, options: Namespace) -> None:
     """Fill in the flags that are not given. A model from Python may name its columns too."""
     held = vars(model)
     named = {"offset": inputs_of(model).offset, "by": held.get("group_column_")}
+    named |= {"exposure": (inputs_of(model).roles or {}).get("exposure", [None])[0]}
     flags = {name: column for name, column in named.items() if isinstance(column, str)}
     if not isinstance(kept := held.get("read_options_", {}), dict):
         raise ValueError(f"{options.model} is damaged: it does not say how its table was read.")
     flags |= kept
-    wanted = {"missing", *_COLUMNS, *(DIALECT if is_csv(options.file) else ())}
+    wanted = {"missing", *_COLUMNS, *options_of(options.file)} - {"sheet"}
     if options.offset is not None or options.exposure is not None:
         wanted -= {"offset", "exposure"}
     if options.command == "predict":
@@ -77,22 +77,24 @@ def matching_source(options: Namespace, first: Any) -> Source:
     by_name = names is not None and not options.features and has_names(options.file)
     source = open_source(options, listed(names) if by_name else options.features)
     width = getattr(first, "n_features_in_", None) or np.shape(first.coef_)[-1]
+    source = source.with_width(
+        width, inputs_of(first).first_index, options.handle_unknown == "ignore"
+    )
     if source.n_features != width:
         known = "" if names is None else f" ({some(names)})"
         raise ValueError(
             f"{options.model} needs {width} features{known}, but {source.n_features} are read from "
             f"{options.file}. List them in the model's order with --features, or use --drop."
         )
-    source.feature_names = names  # the columns are matched
-    return source
+    return renamed(source, names)  # the columns are matched
 
 
-def last_step_rows(source: Source, steps: list[Any]) -> Source:
+def last_step_rows(source: Source, steps: list[Any], y: Any = None) -> Source:
     """The rows as the last step reads them: expanded, coded and filled."""
     for step, following in pairwise(steps):
         source = step.transform(source).changed(feature_names=None)
         vars(following).pop("feature_names_in_", None)
-    return new_source(steps[-1], source)
+    return new_source(steps[-1], source, y)
 
 
 class OneBlock(View):

@@ -20,7 +20,8 @@ from fastreg.data.memory import require_memory
 from fastreg.data.source import BLOCK_SIZE, Result, Source
 from fastreg.data.storage import Coefficients, storage_of
 from fastreg.data.storage.sparse import make_csr
-from fastreg.data.tables.matrices import DenseMatrix, FrameMatrix, Matrix, SparseMatrix
+from fastreg.data.tables.frame_matrix import FrameMatrix
+from fastreg.data.tables.matrices import DenseMatrix, Matrix, SparseMatrix
 from fastreg.data.threads import map_in_order, serial_blas
 from fastreg.kernels.columns import (
     append_entries,
@@ -86,7 +87,7 @@ def _column_major(source: Source) -> Matrix | None:
         return matrix if matrix.values.format == "csc" else None
     if isinstance(matrix, DenseMatrix) and isinstance(matrix.values, np.ndarray):
         return matrix if matrix.values.strides[0] == matrix.values.itemsize else None
-    return matrix if isinstance(matrix, FrameMatrix) else None
+    return matrix if isinstance(matrix, FrameMatrix) and matrix.by_columns else None
 
 
 def _strip(matrix: Matrix, index: slice | np.ndarray) -> Rows:

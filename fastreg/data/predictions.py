@@ -74,6 +74,7 @@ def predict(
     def apply(block: Block) -> np.ndarray:
         return finish(block_margins(block, coef, intercept))
 
+    source = source.without_targets()
     if isinstance(source, ArraySource) and source.n_rows and not source.device:
         if source.n_rows * len(coef) <= source.block_rows:
             return np.ascontiguousarray(apply(source.read(slice(None))))
@@ -81,8 +82,4 @@ def predict(
             rows = ArraySource(_ColumnMargins(source, coef, intercept))
             rows = rows.configured(source.n_jobs, source.verbose)
             return rows.collect(lambda block: finish(np.asarray(block.X)))
-    return source.recoded(_no_targets).collect(apply, margin_rows(source, len(coef)))
-
-
-def _no_targets(labels: np.ndarray) -> np.ndarray:
-    return np.empty((len(labels), 0))
+    return source.for_every_row(apply, margin_rows(source, len(coef)))

@@ -14,11 +14,13 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from fastreg.data.block import Block, Index, concatenate, frozen
-from fastreg.data.design.coding import Coding, Columns
-from fastreg.data.design.survey import Survey, require_coded
+from fastreg.data.design.categorical import require_coded
+from fastreg.data.design.coding import Coding, Columns, require_same_categories
+from fastreg.data.design.steps import fill_block, relabelling
 from fastreg.data.device import Device, Kept, map_deferred, on_device, refuse_on_device
 from fastreg.data.tables.matrices import as_numbers
 from fastreg.data.threads import map_in_order, serial_blas
+from fastreg.messages import option
 
 Result = TypeVar("Result")
 Loader = Callable[[], Block]
@@ -66,6 +68,8 @@ class Source(Columns):
     device: Device | None = None  # where its blocks lie, if not on the host
     n_jobs: int | None = None
     verbose = False
+    first_index: int | None = None  # that of the first feature in its LIBSVM file
+    missing: str | None = None  # what a blank does, as in `fastreg.read`
     counters: tuple[list[None], ...] = ()  # each gets an entry for every pass; see `counted`
     encode: Encoder = staticmethod(partial(as_numbers, name="y"))
 
@@ -85,40 +89,60 @@ class Source(Columns):
 
     def targets(self) -> "Source":
         """The same y, weights and extras beside an X of no columns. X stays unread if it can."""
-        from fastreg.data.views.basic import Transformed  # which itself builds on Source
-
         return Transformed(self, Block.without_features).changed(
             n_features=0, feature_names=None, coding=None
         )
 
     def of_targets(self, targets: np.ndarray) -> "Source":
         """The same rows, with these columns of y alone."""
-        from fastreg.data.views.basic import Transformed
-
         view = Transformed(self, lambda block: block._replace(y=frozen(block.y[:, targets])))
         return view.changed(n_targets=len(targets))
 
-    def with_extras(self, extras: Mapping[str, Any]) -> "Source":
-        """The same rows with more extras, given as to `as_source`."""
-        raise ValueError(f"A view takes no {min(extras)}. Give it to the Source below the view.")
+    def without_targets(self) -> "Source":
+        """The same X and extras, for predictions. y and the weights stay unread if they can."""
+        return self.recoded(_no_targets)
 
-    def survey(self, categorical: Any) -> Survey | None:
-        """The labels in the columns that may be categories, if any. It may take a pass."""
+    def with_roles(self, given: Mapping[str, Any]) -> "Source":
+        """The same rows with a y, weights or more extras, each given as to `as_source`."""
+        raise ValueError(f"A view takes no {min(given)}. Give it to the Source below the view.")
+
+    def with_missing(self, missing: str) -> "Source":
+        """The same table, in which a blank does this."""
+        raise ValueError(
+            f"{option('missing', missing)} needs a table or a dense array on the host, not a view, "
+            "a sparse matrix or a device. Fill the blanks first, or give `missing` to fastreg.read."
+        )
+
+    def with_features(self, names: np.ndarray) -> "Source":
+        """The same rows with the features of these names, if it is a table that has names."""
+        return self
+
+    def with_width(self, n_features: int, first_index: int | None, cut: bool) -> "Source":
+        """The same rows as wide as a model's, if its file states no width. `cut` drops the rest."""
+        return self
+
+    def named_roles(self) -> dict[str, list[str]] | None:
+        """The names of the columns of y, the weight and so on. None if all went by position."""
+        return None
+
+    def find_coding(self, categorical: Any) -> Coding | None:
+        """The levels of the columns that `categorical` takes, if any. It may take a pass."""
         return None
 
     def categorised(self, categorical: Any = None) -> "Source":
         """The same rows, with the columns that `categorical` takes read as categories."""
-        if self.coding is None and (survey := self.survey(categorical)):
-            coding = survey.coding()
-            return self if coding is None else self.with_coding(coding)
+        if self.coding is None and (coding := self.find_coding(categorical)):
+            return self.with_coding(coding)
         require_coded(self, categorical)
         return self
 
     def with_coding(self, coding: Coding) -> "Source":
         """The same rows, with these levels as features."""
-        from fastreg.data.views.relabelled import relabelled
-
-        return relabelled(self, coding)
+        require_same_categories(coding, self.coding)
+        assert self.coding is not None
+        if self.coding.is_like(coding):
+            return self
+        return Transformed(self, relabelling(self.coding, coding)).coded_as(coding)
 
     def coded_as(self, coding: Coding, **attributes: Any) -> Self:
         """As `changed`, for a source whose blocks follow `coding`."""
@@ -132,12 +156,7 @@ class Source(Columns):
 
     def with_fill_values(self, values: np.ndarray | None) -> "Source":
         """The same rows, with a fit's `fill_values` for any blanks. Set the coding first."""
-        if values is None:
-            return self
-        from fastreg.data.views.basic import Transformed
-        from fastreg.data.views.filled import fill_block
-
-        return Transformed(self, partial(fill_block, values))
+        return self if values is None else _Filled(self, values)
 
     def spooled(self, at_once: bool) -> Self:
         """The same rows. What is dear to parse is kept on disk, for as long as the result lives.
@@ -173,6 +192,11 @@ class Source(Columns):
     @property
     def expected_rows(self) -> int | None:
         """`n_rows`, or else the best guess so far, for a progress bar."""
+        return self.n_rows
+
+    @property
+    def n_given(self) -> int | None:
+        """The rows of the user's table, those left out too. A pass may have to end first."""
         return self.n_rows
 
     def blocks(self, block_rows: int | None = None) -> Iterator[Block]:
@@ -261,6 +285,12 @@ class Source(Columns):
             out[filled : (filled := filled + len(part))] = part
         return out
 
+    def for_every_row(
+        self, function: Callable[[Block], np.ndarray], block_rows: int | None = None
+    ) -> Any:
+        """As `collect`, with NaN for each row of the user's table that was left out."""
+        return self.collect(function, block_rows)
+
     def require_host(self, what: str, remedy: str = "") -> None:
         """For `what` cannot run on a device."""
         if self.device:
@@ -301,6 +331,101 @@ class Source(Columns):
         changed = object.__new__(type(self))
         vars(changed).update(self.__dict__, **attributes)
         return changed
+
+
+_INHERITED = (
+    *("n_rows", "n_features", "n_targets", "row_size", "feature_names", "extra_names", "coding"),
+    *("is_sparse", "flat_target", "seekable", "n_jobs", "verbose", "counters", "device"),
+    *("missing", "first_index"),
+)
+
+
+class View(Source):
+    def __init__(self, parent: Source) -> None:
+        self.__dict__.update({name: getattr(parent, name) for name in _INHERITED})
+        self.parent = parent
+
+    def with_settings(self, **settings: Any) -> Self:
+        return self.changed(parent=self.parent.with_settings(**settings), **settings)
+
+    def named_roles(self) -> dict[str, list[str]] | None:
+        return self.parent.named_roles()
+
+    def find_coding(self, categorical: Any) -> Coding | None:
+        return self.parent.find_coding(categorical)
+
+    def with_coding(self, coding: Coding) -> Source:
+        if self.coding is not None:  # its steps, or the blocks that it holds, may rely on that one
+            return super().with_coding(coding)
+        return self.coded_as(coding, parent=self.parent.with_coding(coding))
+
+    def fill_values(self) -> np.ndarray | None:
+        return self.parent.fill_values()
+
+    def with_fill_values(self, values: np.ndarray | None) -> Source:
+        parent = self.parent.with_fill_values(values)
+        return self if parent is self.parent else self.changed(parent=parent)
+
+    def spooled(self, at_once: bool) -> Self:
+        parent = self.parent.spooled(at_once)
+        return self if parent is self.parent else self.changed(parent=parent)
+
+
+class Transformed(View):
+    """`step` of each block, run where the block is read. It keeps the rows and their order."""
+
+    def __init__(self, parent: Source, step: Callable[[Block], Block]) -> None:
+        super().__init__(parent)
+        self.step = step
+
+    def bound_step(self) -> Callable[[Block], Block]:
+        """What runs on each block. It holds no source, since a cluster would have to send that."""
+        return self.step
+
+    def without_targets(self) -> Source:
+        return self.changed(parent=self.parent.without_targets())
+
+    def read(self, index: Index) -> Block:
+        return self.bound_step()(self.parent.read(index))
+
+    def loaders(self, block_rows: int) -> Iterator[Loader]:
+        step = self.bound_step()
+        for load in self.parent.loaders(block_rows):
+            yield lambda load=load: step(load())  # type: ignore[misc]
+
+    def reduce(
+        self,
+        function: Callable[[Block], Result],
+        merge: Callable[[Result, Result], Result] = operator.add,
+        block_rows: int | None = None,
+    ) -> Result:
+        step = self.bound_step()
+        return self.parent.reduce(
+            lambda block: function(step(block)), merge, block_rows or self.block_rows
+        )
+
+    def for_every_row(
+        self, function: Callable[[Block], np.ndarray], block_rows: int | None = None
+    ) -> Any:
+        if self.n_rows is not None and self.missing != "drop":
+            return self.collect(function, block_rows)
+        step = self.bound_step()
+        return self.parent.for_every_row(
+            lambda block: function(step(block)), block_rows or self.block_rows
+        )
+
+
+class _Filled(Transformed):
+    def __init__(self, parent: Source, values: np.ndarray) -> None:
+        super().__init__(parent, partial(fill_block, values))
+        self._values = values
+
+    def fill_values(self) -> np.ndarray:
+        return self._values
+
+
+def _no_targets(labels: np.ndarray) -> np.ndarray:
+    return np.empty((len(labels), 0))
 
 
 def gathered(source: Source, step: Callable[[Block], Block] = lambda block: block) -> Block:

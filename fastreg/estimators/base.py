@@ -253,7 +253,8 @@ class LinearModel(Estimator):
                 out = np.empty((len(X), len(coef)))
                 if margins(frozen(X), coef, intercept, out):  # if not, the long way says why
                     return finish(out)
-        return predict(self._test_source(X, offset=offset), *self._coefficients(), finish)
+        source = self._test_source(X, inputs.UNUSED, offset=offset)
+        return predict(source, *self._coefficients(), finish)
 
     def summary(self, level: float = 0.95, *args: Any, **options: Any) -> Any:
         """Raise: only unpenalised fits have standard errors."""

@@ -1,7 +1,7 @@
 """How a user's X, y, weights and offset become a Source, and what a fit remembers of them.
 
 Estimators reach data through these functions alone. Each takes the model, whose parameters say how
-to read: `n_jobs`, `verbose`, `categorical` and `handle_unknown`.
+to read: `n_jobs`, `verbose`, `categorical`, `missing` and `handle_unknown`.
 """
 
 import warnings
@@ -11,15 +11,20 @@ import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
 from fastreg.data import as_source
+from fastreg.data.design.categorical import AutoAnd, is_auto, named_columns, require_coded
 from fastreg.data.design.coding import Coding, require_same_categories
-from fastreg.data.design.survey import AutoAnd, is_auto, named_columns, require_coded
+from fastreg.data.design.design import checked_missing
 from fastreg.data.inputs.arrays import is_plain, require_same_columns
+from fastreg.data.inputs.designed import Designed
 from fastreg.data.source import Source
+from fastreg.data.tables.columns import Header
 from fastreg.data.threads import count_threads
 from fastreg.estimators import parameters as check
+from fastreg.messages import option
 from fastreg.solvers.statistics.moments import Moments
 from fastreg.solvers.takes import require_taken
 
+UNUSED: Any = object()
 _UNKNOWN_LEVELS = "error", "ignore"
 
 
@@ -29,6 +34,22 @@ class Inputs(NamedTuple):
     coding: Coding | None = None
     fill_values: np.ndarray | None = None
     offset: bool | str = False  # whether there was one, or the name of its column
+    # If the fit took columns by name, so do predictions. These are the names of y, the weight, ...
+    roles: dict[str, list[str]] | None = None
+    first_index: int | None = None  # that of the first feature in a LIBSVM file
+
+
+class Exposure(NamedTuple):
+    """An offset that is given as the values whose logarithms it is."""
+
+    values: Any
+
+
+def offset_from(offset: Any, exposure: Any) -> Any:
+    """The `offset` that this module's functions take for the two arguments of an estimator."""
+    if offset is not None and exposure is not None:
+        raise ValueError(f"Give {option('offset')} or {option('exposure')}, not both.")
+    return offset if exposure is None else Exposure(exposure)
 
 
 def inputs_of(model: Any) -> Inputs:
@@ -41,7 +62,7 @@ def column_attributes(data: Source | Moments, offset: Any = None) -> dict[str, A
     inputs = Inputs(data.coding)
     if isinstance(data, Source):
         kept = offset if isinstance(offset, str) else "offset" in data.extra_names
-        inputs = Inputs(data.coding, data.fill_values(), kept)
+        inputs = Inputs(data.coding, data.fill_values(), kept, data.named_roles(), data.first_index)
     names = {} if data.column_names is None else {"feature_names_in_": data.column_names}
     return {"inputs": inputs, "n_features_in_": data.n_columns, **names}
 
@@ -65,10 +86,41 @@ def source_from(
         raise TypeError(f"{type(model).__name__} needs rows here, not Moments. Pass X itself.")
     count_threads(model.n_jobs)
     extras = {} if group is None else {"group": group}
-    source = as_source(X, y, sample_weight, offset=offset, extras=extras)
+    source = as_source(X, y, sample_weight, **_as_arguments(offset), extras=extras)
     require_taken(type(model).__name__, getattr(model, "_takes", ["device"]), source)
     n_jobs = source.n_jobs if model.n_jobs is None else model.n_jobs
     return source.configured(n_jobs, bool(getattr(model, "verbose", False)) or source.verbose)
+
+
+def _as_arguments(offset: Any) -> dict[str, Any]:
+    return {"exposure": offset.values} if isinstance(offset, Exposure) else {"offset": offset}
+
+
+def _with_blanks(model: Any, source: Source) -> Source:
+    """Rows to fit, under the model's `missing`."""
+    missing = checked_missing(getattr(_reader(model), "missing", None))
+    if missing and source.missing not in (None, missing):
+        raise ValueError(
+            f"The estimator has {option('missing', missing)}, but its rows are read with "
+            f"{option('missing', source.missing)}. Leave out one of them."
+        )
+    source = (
+        source.with_missing(missing)
+        if missing in ("drop", "impute") and not source.missing
+        else source
+    )
+    return source.spooled(at_once=False)
+
+
+def _with_known_columns(model: Any, source: Source) -> Source:
+    """The fit's features among these rows' columns, if it took them by name."""
+    fitted, held = inputs_of(model), vars(model)
+    if fitted.roles is not None and "feature_names_in_" in held:
+        return source.with_features(held["feature_names_in_"])
+    if source.first_index is not None and "n_features_in_" in held:
+        ignores = getattr(_reader(model), "handle_unknown", None) == "ignore"
+        return source.with_width(held["n_features_in_"], fitted.first_index, cut=ignores)
+    return source
 
 
 def _reader(model: Any) -> Any:
@@ -88,8 +140,12 @@ def training_source(
     model: Any, X: Any, y: Any, sample_weight: Any, offset: Any = None, group: Any = None
 ) -> Source:
     """The rows to fit, which must have a y. Their categories are found, and no level is held."""
-    source = source_from(model, X, y, sample_weight, offset, group).spooled(at_once=False)
+    return _surveyed(model, source_from(model, X, y, sample_weight, offset, group))
+
+
+def _surveyed(model: Any, source: Source) -> Source:
     _require_target(model, source)
+    source = _with_blanks(model, source)
     if hasattr(reader := _reader(model), "handle_unknown"):
         check.choice(reader, "handle_unknown", _UNKNOWN_LEVELS)
     if hasattr(reader, "categorical"):
@@ -119,8 +175,9 @@ def panel_source(
     if isinstance(X, Moments):
         raise TypeError("absorb needs the rows, not Moments. Pass X itself.")
     check.choice(model, "handle_unknown", _UNKNOWN_LEVELS)
-    source = source_from(model, X, y, sample_weight, offset).spooled(at_once=True)
+    source = source_from(model, X, y, sample_weight, offset)
     source.require_host("A fit with absorb")
+    source = _with_blanks(model, source).spooled(at_once=True)
     _require_target(model, source)
     table = source.n_columns, source.column_names
     columns = dict.fromkeys(named_columns(absorb, *table, "absorb"))
@@ -138,15 +195,14 @@ def further_data(
     model: Any, X: Any, y: Any, sample_weight: Any, group: Any = None
 ) -> Source | Moments:
     """The rows of a `partial_fit`, read with the model's levels so far and any new ones."""
-    known, fill_values, _ = inputs_of(model)
+    known, fill_values = inputs_of(model)[:2]
     data: Source | Moments
     if isinstance(X, Moments):
         data = training_data(model, X, y, sample_weight)
-    elif known is None:
-        data = training_source(model, X, y, sample_weight, group=group)
     else:
-        data = source_from(model, X, y, sample_weight, group=group).spooled(at_once=False)
+        data = _with_known_columns(model, source_from(model, X, y, sample_weight, group=group))
         _require_target(model, data)
+        data = _surveyed(model, data) if known is None else _with_blanks(model, data)
     if "n_features_in_" not in vars(model):
         return data
     require_known_columns(model, data)
@@ -161,8 +217,12 @@ def further_data(
 
 def validation_source(model: Any, training: Source, X: Any, y: Any, sample_weight: Any) -> Source:
     """Rows that judge a fit while it runs, read as the `training` rows are."""
-    source = source_from(model, X, y, sample_weight).spooled(at_once=True)
+    source = source_from(model, X, y, sample_weight)
     _require_target(model, source)
+    if training.named_roles() is not None and training.column_names is not None:
+        source = source.with_features(training.column_names)
+    source = _with_blanks(model, source.with_width(training.n_columns, training.first_index, False))
+    source = source.spooled(at_once=True)
     require_same_columns(training.column_names, source.column_names, "X_val")
     if source.n_columns != training.n_columns:
         raise ValueError(
@@ -185,15 +245,20 @@ def new_source(
     """Rows for a fitted model, with its levels, its values for blanks and its offset column.
 
     `ignore_unknown` overrules `handle_unknown`, and keeps the fit's held levels: it is for the
-    rows of the fit itself.
+    rows of the fit itself. A table that is given without y has the fit's columns of y and the
+    weight. For predictions, y is `UNUSED`.
     """
-    coding, fill_values, fitted_offset = inputs_of(model)
-    if fitted_offset and offset is None:
-        offset = _offset_column(model, X)
-    source = source_from(model, X, y, sample_weight, offset, group)
+    coding, fill_values = inputs_of(model)[:2]
+    source = source_from(model, X, None if y is UNUSED else y, sample_weight, offset, group)
+    source = source.without_targets() if y is UNUSED and source.n_targets else source
     if "n_features_in_" not in vars(model):  # `coef_` was assigned
         return source
+    source = _with_known_columns(model, _with_known_roles(model, source, y is UNUSED))
     require_known_columns(model, source)
+    missing = checked_missing(getattr(_reader(model), "missing", None))
+    is_table = isinstance(source, Designed) and source.design.table.has_columns
+    if missing and is_table and not source.missing:
+        source = source.with_missing(missing)
     if coding is None or ignore_unknown is None:
         source = _read_like(model, coding, source)
     else:
@@ -201,17 +266,28 @@ def new_source(
     return source.with_fill_values(fill_values)
 
 
-def _offset_column(model: Any, X: Any) -> str | None:
-    """The name of the column that held the fit's offset, or None if X carries one already."""
-    if isinstance(X, Source) and "offset" in X.extra_names:
-        return None
-    name, columns = inputs_of(model).offset, getattr(X, "column_names", getattr(X, "columns", None))
-    if not isinstance(name, str) or columns is None or name not in [*columns]:
+def _with_known_roles(model: Any, source: Source, predicting: bool) -> Source:
+    """The rows with the fit's columns of the offset, y and weight, where none is given."""
+    fitted = inputs_of(model)
+    roles = ({"offset": [fitted.offset]} if isinstance(fitted.offset, str) else {}) | (
+        fitted.roles or {}
+    )
+    header = Header.of(source.column_names, source.n_columns)
+    wanted = [] if "offset" in source.extra_names else ["offset", "exposure"]
+    if not (predicting or source.n_targets):
+        wanted += ["y", "sample_weight"]
+    found = {
+        role: roles[role][0] if len(roles[role]) == 1 else roles[role]
+        for role in wanted
+        if role in roles and all(header.get(name) is not None for name in roles[role])
+    }
+    source = source.with_roles(found) if found else source
+    if fitted.offset and "offset" not in source.extra_names:
         raise ValueError(
             f"This {type(model).__name__} was fitted with an offset, so it needs that of "
-            "these rows too. Pass offset=..., or offset=0 for an exposure of 1."
+            "these rows too. Pass offset=... or exposure=...; offset=0 or exposure=1 gives rates."
         )
-    return name
+    return source
 
 
 def _read_like(model: Any, coding: Coding | None, source: Source) -> Source:
@@ -219,12 +295,12 @@ def _read_like(model: Any, coding: Coding | None, source: Source) -> Source:
         require_same_categories(None, source.coding)
         return source
     ignore = check.choice(_reader(model), "handle_unknown", _UNKNOWN_LEVELS) == "ignore"
-    return source.with_coding(coding.changed(ignore_unknown=ignore))
+    return source.with_coding(coding.for_predictions(ignore))
 
 
 def takes_plainly(model: Any, X: Any) -> bool:
     """Whether X is a few rows of the fitted columns, with nothing to convert or warn about."""
-    held, (coding, _, offset) = vars(model), inputs_of(model)
+    held, (coding, _, offset) = vars(model), inputs_of(model)[:3]
     p = held.get("n_features_in_", 0)
     return (
         p > 0

@@ -10,7 +10,7 @@ from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fastreg.data import as_source
-from fastreg.data.inputs.arrays import is_dask
+from fastreg.data.inputs.opening import is_dask
 from fastreg.data.source import NO_ROWS, Source
 from fastreg.data.threads import count_threads
 from fastreg.data.views.monomials import Monomials

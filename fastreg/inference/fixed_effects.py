@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from fastreg.data.block import Block, frozen
-from fastreg.data.source import Source
-from fastreg.data.views.basic import Transformed
+from fastreg.data.source import Source, Transformed
 from fastreg.data.views.clusters import CLUSTERS
 from fastreg.inference.bread import Bread
 from fastreg.inference.fit import (

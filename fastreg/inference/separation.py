@@ -10,9 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg.data.block import Block, frozen
-from fastreg.data.source import Source
+from fastreg.data.source import Source, Transformed
 from fastreg.data.storage import Coefficients
-from fastreg.data.views.basic import Transformed
 from fastreg.inference.bread import Bread
 from fastreg.solvers.losses.base import Loss
 from fastreg.solvers.losses.rows import quiet, with_offset

@@ -91,8 +91,8 @@ RECORDS = {
         n_weighted=count(),
         refined=Field(stored="sharp"),
     ),
-    "Inputs": Record(Inputs, "coding fill_values offset"),
-    "Coding": Record(Coding, "n_columns column_names levels held ignore_unknown"),
+    "Inputs": Record(Inputs, "coding fill_values offset roles first_index"),
+    "Coding": Record(Coding, "n_columns column_names levels held ignore_unknown absent"),
     "Levels": Record(Levels, "labels declared blank"),
     "Effects": Record(Effects, "columns", values=array("k", "levels")),
     "Demeaning": Record(

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -22,6 +23,8 @@ class Coding:
     levels: dict[int, Levels]  # of each categorical column, by its rising number
     held: tuple[int, ...] = ()  # features that read as 0, which holds their coefficients at 0
     ignore_unknown: bool = False  # whether a label that is no level reads as none, or is an error
+    absent: tuple[int, ...] = ()  # levels of which an unpenalised fit saw no row
+    refuses_absent: bool = False  # whether those are unknown, as they are to a prediction
 
     @cached_property
     def sizes(self) -> np.ndarray:
@@ -67,24 +70,48 @@ class Coding:
 
     def changed(self, held: tuple[int, ...] = (), ignore_unknown: bool = False) -> "Coding":
         """The same features. What was worked out about them is shared."""
-        if (held, ignore_unknown) == (self.held, self.ignore_unknown):
+        return self._with(held=held, ignore_unknown=ignore_unknown, absent=(), refuses_absent=False)
+
+    def for_predictions(self, ignore_unknown: bool) -> "Coding":
+        """The same features, for new rows: nothing tells the effect of a level that is absent."""
+        return self._with(held=(), ignore_unknown=ignore_unknown, refuses_absent=bool(self.absent))
+
+    def _with(self, **fields: Any) -> "Coding":
+        if all(getattr(self, name) == value for name, value in fields.items()):
             return self
-        other = replace(self, held=held, ignore_unknown=ignore_unknown)
+        other = replace(self, **fields)
         vars(other).update(vars(self) | vars(other))
         return other
 
+    def features_of(self, column: int, levels: np.ndarray) -> np.ndarray:
+        """The feature of each of these levels: `n_features` for none, or `UNKNOWN` to refuse it."""
+        features = np.where(levels == UNKNOWN, UNKNOWN, levels + self.spans[column].start)
+        features[np.isin(features, self.held)] = self.n_features
+        if self.refuses_absent:
+            features[np.isin(features, self.absent)] = UNKNOWN
+        return np.where((features == UNKNOWN) & self.ignore_unknown, self.n_features, features)
+
+    def refuse(self, column: int, label: Any, row: int) -> NoReturn:
+        """For a label that `features_of` refuses. None stands for a blank."""
+        own, span = self.levels[column], self.spans[column]
+        seen = ~np.isin(np.arange(span.start, span.start + len(own.labels)), self.absent)
+        Levels(own.labels[seen]).refuse(self.title(column), label, row)
+
     def holding_first(self, has_rows: np.ndarray, fit_intercept: bool) -> "Coding":
-        """Hold each category's first level that has rows.
+        """Hold each category's first level that has rows, and note those that have none.
 
         Without an intercept the first category stands in for it, and keeps all its levels.
         """
         spans = [span for span in self.spans.values() if has_rows[span].any()]
         firsts = tuple(span.start + int(has_rows[span].argmax()) for span in spans)
-        return self.changed(held=firsts if fit_intercept else firsts[1:])
+        absent = np.setdiff1d(np.flatnonzero(~has_rows), self.numeric_features)
+        held = self.changed(held=firsts if fit_intercept else firsts[1:])
+        return held._with(absent=tuple(absent.tolist()))
 
     def is_like(self, other: "Coding") -> bool:
         """Whether both have the same features, and hold the same ones."""
-        return self is other or (self.held == other.held and self.same_features(other))
+        same_rules = (self.held, self.refuses_absent) == (other.held, other.refuses_absent)
+        return self is other or (same_rules and self.same_features(other))
 
     def merged(self, other: "Coding") -> "Coding":
         """The levels of both, with none held."""

@@ -8,7 +8,16 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from fastreg.data.tables.labels import BLANK, Encoded, encode, plain, sort_of
+from fastreg.data.tables.labels import (
+    BLANK,
+    WHOLE_NUMBER,
+    Encoded,
+    encode,
+    plain,
+    sort_of,
+    tidy,
+    value_of,
+)
 from fastreg.messages import some
 
 UNKNOWN = -1
@@ -46,26 +55,62 @@ class Levels:
         ]
         return (tallies[0] + tallies[1]).levels(self.blank or other.blank)
 
+    def typed(self) -> "Levels":
+        """The levels that a DataFrame would make of untyped text, unless a spelling is lost."""
+        texts = self.labels.tolist()
+        values = list(map(value_of, texts))
+        kinds = set(map(type, values))
+        if not (
+            values and len({*values}) == len(values) and (kinds <= {int, float} or kinds == {bool})
+        ):
+            return self
+        is_exact = all(
+            WHOLE_NUMBER.fullmatch(text) or text.lower() == str(value).lower()
+            for text, value in zip(texts, values, strict=True)
+        )
+        found = encode(values) if is_exact else None
+        if found is None or sort_of(found.labels) == "text":
+            return self
+        return Levels(np.unique(found.labels[found.codes]), blank=self.blank)
+
     @cached_property
-    def _by_label(self) -> dict[str, int]:
-        return dict(zip(self.labels.tolist(), range(len(self.labels)), strict=True))
+    def _by_label(self) -> dict[Any, int]:
+        """The level of each label, as `tidy` and `value_of` give it. Stored text may be untidy."""
+        labels = self.labels
+        if labels.dtype == object:
+            keys = labels.tolist()
+            return {tidy(key): i for i, key in enumerate(keys)} | {
+                key: i for i, key in enumerate(keys)
+            }
+        if labels.dtype.kind in "fM":
+            labels = labels.astype(str).astype(float if labels.dtype.kind == "f" else "M8[us]")
+        return {key: i for i, key in enumerate(labels.tolist())}
 
     @cached_property
     def _sorted(self) -> tuple[np.ndarray, np.ndarray]:
         order = np.argsort(self.labels, kind="stable")
         return self.labels[order], order
 
-    def lookup(self, labels: np.ndarray, name: str = "The column") -> np.ndarray:
+    def lookup(
+        self, labels: np.ndarray, name: str = "The column", untyped: bool = False
+    ) -> np.ndarray:
         """The level of each label and, last, of a blank; or `UNKNOWN`. Index it with codes."""
         found = np.full(len(labels) + 1, UNKNOWN)
         found[-1] = len(self.labels) if self.blank else UNKNOWN
+        if not self.blank and self.labels.dtype == object:  # a stored model may have this level
+            found[-1] = self._by_label.get("", UNKNOWN)
         if not (len(labels) and len(self.labels)):
+            return found
+        if untyped and self.labels.dtype != object:
+            found[:-1] = [self._by_label.get(value_of(label), UNKNOWN) for label in labels]
             return found
         _require_one_sort(name, self.labels, labels)
         if labels is self.labels or np.array_equal(labels, self.labels):  # it spares the hashing
             found[:-1] = np.arange(len(labels))
         elif labels.dtype == object:
             found[:-1] = list(map(self._by_label.get, labels.tolist(), repeat(UNKNOWN)))
+            for i in np.flatnonzero(found[:-1] == UNKNOWN):
+                found[i] = self._by_label.get(tidy(labels[i]), UNKNOWN)
         else:
             rising, order = self._sorted
             at = rising.searchsorted(labels).clip(max=len(order) - 1)
@@ -75,7 +120,7 @@ class Levels:
     def codes(self, column: Any, name: str = "The column") -> np.ndarray:
         """The level of each row, or `UNKNOWN`."""
         encoded = encode(column, name)
-        return self.lookup(encoded.labels, name)[encoded.codes]
+        return self.lookup(encoded.labels, name, encoded.untyped)[encoded.codes]
 
     def refuse(self, name: str, label: Any, row: int | None) -> NoReturn:
         """For a label that is no level. None stands for a blank."""

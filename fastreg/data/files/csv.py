@@ -8,8 +8,7 @@ import codecs
 import csv
 import io
 import re
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -21,17 +20,21 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from fastreg.data.files import layout
-from fastreg.data.files.spool import Spool, Tables, Types
-from fastreg.data.files.tables import CATEGORY, Table
+from fastreg.data.files.arrow_file import ArrowFile
 from fastreg.data.files.text import Piece, pieces
-from fastreg.data.tables.columns import Selection, UnknownColumn
-from fastreg.data.tables.frames import Kind
+from fastreg.data.tables.arrow import IS_EMPTY, LABELS
+from fastreg.data.tables.columns import Header
+from fastreg.data.tables.frames import UNTYPED, Kind, NotNumbers, arrow_kind
+from fastreg.data.tables.spool import Pieces
+from fastreg.data.tables.table import Wanted
 from fastreg.data.threads import map_in_order
 from fastreg.messages import option, some
 
 _MOST_READERS = 8  # each has a few pieces in memory
 _SAMPLE = 2**18  # characters from which the layout and the types are judged
 _STAND_IN = "\x1f"  # for a delimiter that is longer than the one byte that parsers take
+_SPACES = re.compile(r'("[^"]*")|[ \t]+')
+_OUTER_SPACES = re.compile(rf"^{_STAND_IN}|{_STAND_IN}$", re.MULTILINE)
 _LAYOUT = (
     "Check that every row has as many cells as the header, and state the "
     f"{option('delimiter')} and the number of lines above the header, {option('skip')}."
@@ -64,45 +67,63 @@ class Dialect:
             raise ValueError(f"encoding must name a text encoding: {self.encoding!r}.") from None
 
 
-class CsvFile(Table):
-    is_typed = False
+Types = dict[int, pa.DataType]  # the columns to parse, by position, and the type of each
 
-    def __init__(self, path: Path, dialect: Dialect, wanted: Selection) -> None:
+
+class CsvFile(ArrowFile):
+    is_typed, is_dear = False, True
+    _is_aligned = False  # whether runs of spaces part its cells
+
+    def __init__(self, path: Path, dialect: Dialect, named: set[str]) -> None:
+        """A column that is `named` tells that the file has a header."""
         super().__init__(path)
-        self._dialect, self._skip = dialect, int(dialect.skip or 0)
+        self._dialect, self._skip, self._categories = dialect, int(dialect.skip or 0), set()
         given = "\t" if dialect.delimiter == r"\t" else dialect.delimiter
         self._replaced = given if given and len(given.encode()) > 1 else None
-        lines = io.StringIO(self._first_piece(_SAMPLE).text).readlines()
-        self._delimiter = _STAND_IN if self._replaced else given or self._found_delimiter(lines)
-        with self._explained():
-            self._find_table(layout.records(lines, self._delimiter), wanted)
-        sample, _ = self._tidied(self._first_piece(_SAMPLE))
-        self.types = self._parsed(sample, None).schema.types[: len(self.header)]
+        self._delimiter = _STAND_IN if self._replaced else given or self._found_delimiter()
+        with self.explained():
+            self._find_table(layout.records(self._first_lines(), self._delimiter), named)
+            sample = self._tidied(self._first_piece(_SAMPLE))[0]
+            types = self._parsed(sample, None).schema.types[: self._width]
+        self.kinds = [_kind(dtype) for dtype in types]
         for cells, _ in layout.records(io.StringIO(sample).readlines()[:200], self._delimiter):
             for j, cell in enumerate(cells):
                 if cell[:1] == "0" and cell[1:].isdecimal():  # as a label, 007 is not 7
-                    self.types[j] = pa.string()
+                    self.kinds[j] = "text"
+                elif len(cell) > 15 and cell.isdecimal() and self.kinds[j] != "text":
+                    self.kinds[j] = "decimal"  # a float would lose digits
+
+    def _raw_pieces(self, size: int) -> Iterator[Piece]:
+        return pieces(self.path, self._dialect.encoding, self._skip, size)
 
     def _pieces(self, size: int) -> Iterator[Piece]:
-        for piece in pieces(self.path, self._dialect.encoding, self._skip, size):
-            if self._replaced:
-                piece = piece._replace(text=piece.text.replace(self._replaced, _STAND_IN))
-            yield piece
+        for piece in self._raw_pieces(size):
+            text = piece.text.replace(self._replaced, _STAND_IN) if self._replaced else piece.text
+            if self._is_aligned:
+                text = _OUTER_SPACES.sub("", _SPACES.sub(lambda run: run[1] or _STAND_IN, text))
+            yield piece._replace(text=text)
 
     def _first_piece(self, size: int) -> Piece:
         """With enough lines to judge by, however long they are."""
-        with self._explained(), closing(self._pieces(size)) as found:  # type: ignore[type-var]
+        with self.explained(), closing(self._pieces(size)) as found:  # type: ignore[type-var]
             piece = next(found, Piece("", 1, 0, 1.0))
         cut_short = piece.n_lines < 16 and size <= len(piece.text) and size < 64 * _SAMPLE
         return self._first_piece(8 * size) if cut_short else piece
 
-    def _found_delimiter(self, lines: list[str]) -> str:
-        with self._explained():
-            found = layout.find_delimiter(lines[:200])
+    def _first_lines(self) -> list[str]:
+        return io.StringIO(self._first_piece(_SAMPLE).text).readlines()[:2000]
+
+    def _found_delimiter(self) -> str:
+        lines = self._first_lines()[:200]
+        with self.explained():
+            found = layout.find_delimiter(lines)
+        if found is None:
+            self._is_aligned = layout.is_aligned([line for line in lines if line.strip()])
+            return _STAND_IN if self._is_aligned else ";" if self._dialect.decimal == "," else ","
         is_decimal_mark = found == self._dialect.decimal and '"' not in "".join(lines)
         return ";" if is_decimal_mark and "," not in lines[0] else found
 
-    def _find_table(self, rows: list[layout.Record], wanted: Selection) -> None:
+    def _find_table(self, rows: list[layout.Record], named: set[str]) -> None:
         if not rows:
             raise ValueError(f"{self.path} is empty.")
         rows = rows[:200]
@@ -112,23 +133,23 @@ class CsvFile(Table):
         self._n_cells = usual if usual > len(first) else len(first)
         digits = len(str(self._n_cells - 1))
         numbered = [f"column{j:0{digits}}" for j in range(self._n_cells)]
-        if self._is_headed(table, asked_by_name=not wanted.names() <= {*numbered}):
+        if self._is_headed(table, asked_by_name=not named <= {*numbered}):
             self._skip += table[0].last_line
             names = [name.replace(_STAND_IN, self._replaced or _STAND_IN) for name in first]
+            names = ["", *names] if layout.has_row_names(table) else names
             self._unnamed = [j for j, name in enumerate(names) if not name]
         else:
             self._skip += rows[-len(table) - 1].last_line if len(table) < len(rows) else 0
             names, self._unnamed = [""] * len(first), []
         while not any(cell for row in table for cell in row.cells[len(names) - 1 : len(names)]):
             names.pop()  # a delimiter ends each line
-        self._padding = {*numbered[len(names) :], *range(len(names), self._n_cells)}
-        self._n_cells = max(usual, len(names))
-        self.header = _made_unique([name or numbered[j] for j, name in enumerate(names)])
-        self._repeated = {
-            name for name, own in zip(names, self.header, strict=True) if name and name != own
-        }
-        self.row_labels = [j for j, name in enumerate(names) if re.match(r"Unnamed: 0\b", name)]
-        self.row_labels += [j for i, j in enumerate(self._unnamed) if i == j]
+        self._width, self._n_cells = len(names), max(usual, len(names))
+        unique = _made_unique([name or numbered[j] for j, name in enumerate(names)])
+        self.header = Header(unique, self.path)
+        self._repeated = {name for name, own in zip(names, unique, strict=True) if name != own}
+        self.padding = {*numbered[len(names) :], *range(len(names), self._n_cells)}
+        again = [j for j, name in enumerate(names) if re.match(r"Unnamed: 0\b", name)]
+        self.row_labels = [*again, *(j for i, j in enumerate(self._unnamed) if i == j)]
 
     def _is_headed(self, table: list[layout.Record], asked_by_name: bool) -> bool:
         if self._dialect.header is not None:
@@ -142,71 +163,90 @@ class CsvFile(Table):
             )
         return False
 
-    def choose(self, wanted: Selection) -> None:
-        wanted = wanted._replace(drop=[name for name in wanted.drop if name not in self._padding])
-        if twice := wanted._replace(features=None).names() & self._repeated:
+    def check_choice(self, named: set[str], features: Sequence[int]) -> None:
+        if twice := named & self._repeated:
             raise ValueError(
                 f"{self.path} has several columns called {min(twice)!r}. Rename them, or give "
                 "that column by its number."
             )
-        try:
-            super().choose(wanted)
-        except ValueError as error:
-            odd = len(self.header) == 1 or (isinstance(error, UnknownColumn) and self._unnamed)
-            raise ValueError(f"{error} {_LAYOUT}" if odd else str(error)) from None
-        taken = [self.header[j] for j in sorted({*self._unnamed} & {*self.positions.features})]
-        if taken and wanted.features is None:
+        if taken := [self.header[j] for j in sorted({*self._unnamed} & {*features})]:
             raise ValueError(
                 f"The header of {self.path} has no name for {some(taken)}. Leave that out with "
                 f"{option('drop', taken)}. If a title was taken for the header, state "
                 f"{option('skip')}."
             )
 
-    def _is_text(self, j: int) -> bool:
-        return self.types[j] not in (pa.int64(), pa.float64(), pa.bool_(), pa.null())
+    def advice(self, text: str | None) -> str:
+        if text is None:
+            return _LAYOUT if self._width == 1 or self._unnamed else ""
+        if not re.fullmatch(r"[+-]?[\d.,]*[.,]\d+([eE][+-]?\d+)?", text):
+            return ""
+        mark = max(",.", key=text.rfind)
+        if text.count(mark) > 1 or mark == self._dialect.decimal:
+            return "Save the numbers without thousands separators."
+        return (
+            f"If {mark!r} is the decimal mark, pass {option('decimal', mark)}. If it separates "
+            "thousands, save the numbers without it."
+        )
 
-    def _text_features(self) -> list[str]:
-        return [self.header[j] for j in self.positions.features if self._is_text(j)]
-
-    def kinds(self) -> list[Kind]:
-        return ["text" if self._is_text(j) else "number" for j in self.positions.features]
-
-    def new_spool(self) -> Spool:
-        return Spool()
-
-    def _label_type(self, j: int) -> pa.DataType:
-        """Whole numbers are read as floats too, since a 1.5 may come further down."""
-        return pa.float64() if self.types[j] in (pa.int64(), pa.float64()) else pa.string()
-
-    def _number_type(self, j: int) -> pa.DataType:
-        return pa.bool_() if self.types[j] == pa.bool_() else pa.float64()
-
-    def _tables(self, types: Types, n_rows: int, threads: int) -> Tables:
+    def read(self, wanted: Wanted, n_rows: int, threads: int) -> Pieces:
         def parse(piece: Piece) -> tuple[pa.Table, float]:
             return self._table(types, piece), piece.progress
 
+        def parsed_as(j: int, as_labels: bool) -> pa.DataType:
+            """Whole numbers are read as floats too, since a 1.5 may come further down."""
+            return (
+                pa.string()
+                if as_labels
+                else pa.bool_()
+                if self.kind(j) == "boolean"
+                else pa.float64()
+            )
+
+        types = {j: parsed_as(j, as_labels) for j, as_labels in (wanted or {0: True}).items()}
         size = min(max(2**21, 2**12 * len(types)), 2**25)  # Arrow has a cost for each column
         return map_in_order(parse, self._all_pieces(size), min(threads, _MOST_READERS))
 
     def _all_pieces(self, size: int) -> Iterator[Piece]:
-        end = ""
+        """Without the empty rows at the very end, which spreadsheets leave."""
+        end, waiting = "", list[Piece]()
         for piece in self._pieces(size):
-            end = (end + piece.text[-_SAMPLE:])[-_SAMPLE:]
-            yield piece
+            text = piece.text
+            filled = text.rstrip(f" \t\n{self._delimiter}") if self._n_cells > 1 else text[:-1]
+            cut = text.index("\n", len(filled)) + 1 if filled else 0
+            n_empty = text.count("\n", cut)
+            if cut:
+                yield from waiting
+                yield piece._replace(text=text[:cut], n_lines=piece.n_lines - n_empty)
+                end, waiting = (end + text[max(0, cut - _SAMPLE) : cut])[-_SAMPLE:], []
+            if n_empty:
+                line = piece.first_line + piece.n_lines - n_empty
+                waiting.append(Piece(text[cut:], line, n_empty, piece.progress))
         if layout.ends_with_totals(end):
-            message = f"The last row of {self.path} looks like totals, but is read as data."
-            warnings.warn(f"{message} If it is no data, delete it.", stacklevel=2)
+            raise ValueError(
+                f"The last row of {self.path} looks like totals, which would be fitted as data. "
+                "Delete it or, if it is data, move it up."
+            )
 
     def _table(self, types: Types, piece: Piece) -> pa.Table:
-        table = self._as_written(types, piece)
+        table, is_empty = self._as_written(types, piece), None
         if table is None:
-            text, lines = self._tidied(piece)
+            text, lines, is_empty = self._tidied(piece)
             try:
                 table = self._parsed(text, types)
             except pa.ArrowInvalid as error:
                 raise self._bad_cell(error, lines) from None
-        columns = [self._trimmed(table[str(j)], kind == CATEGORY) for j, kind in types.items()]
-        return pa.table(columns, list(map(str, types)))
+        fields, columns = [], []
+        for j, dtype in types.items():
+            column = table[str(j)]
+            if dtype == pa.string():
+                if self._replaced:
+                    column = pc.replace_substring(column, _STAND_IN, self._replaced)
+                column, dtype = column.dictionary_encode(), LABELS
+            fields.append(pa.field(self.header[j], dtype, metadata=UNTYPED))
+            columns.append(column)
+        marks = pa.repeat(False, len(table)) if is_empty is None else pa.array(is_empty, pa.bool_())
+        return pa.table([*columns, marks], schema=pa.schema([*fields, (IS_EMPTY, pa.bool_())]))
 
     def _as_written(self, types: Types, piece: Piece) -> pa.Table | None:
         """None if the piece has to be tidied."""
@@ -214,13 +254,13 @@ class CsvFile(Table):
             '"' in piece.text and f'{self._delimiter} "' in piece.text
         ):  # Arrow would keep these quotes
             return None
-        padding = dict.fromkeys(range(len(self.header), self._n_cells), pa.null())
+        padding = dict.fromkeys(range(self._width, self._n_cells), pa.null())
         with suppress(pa.ArrowInvalid):
             table = self._parsed(piece.text, types | padding)
             # Arrow lets a quote that is never closed swallow the rows below it.
             long_cells = len(table) < piece.n_lines and '"' in piece.text
             empty_row = partial(re.search, rf'(?m)^[ \t"{re.escape(self._delimiter)}]+$')
-            blanks = all(self._trimmed(column).null_count for column in table.columns)
+            blanks = all(map(_has_blanks, table.columns))
             if not long_cells and not (blanks and empty_row(piece.text)):
                 return table
         return None
@@ -228,7 +268,7 @@ class CsvFile(Table):
     def _parsed(self, text: str, types: Types | None) -> pa.Table:
         """The columns in `types`, or else all of them, with the types that they seem to have."""
         data, names = text.encode(), list(map(str, range(self._n_cells)))
-        named = {str(j): pa.string() if t == CATEGORY else t for j, t in (types or {}).items()}
+        named = {str(j): dtype for j, dtype in (types or {}).items()}
         if not data:
             return pa.schema(named or dict.fromkeys(names, pa.null())).empty_table()
         return pyarrow.csv.read_csv(
@@ -247,20 +287,10 @@ class CsvFile(Table):
             ),
         )
 
-    def _trimmed(self, column: pa.ChunkedArray, is_category: bool = False) -> pa.ChunkedArray:
-        if column.type != pa.string():
-            return column
-        if self._replaced:
-            column = pc.replace_substring(column, _STAND_IN, self._replaced)
-        column = pc.utf8_trim_whitespace(column)
-        if is_category:  # where NA may be a label
-            return pc.if_else(pc.equal(column, ""), None, column).dictionary_encode()
-        return pc.if_else(pc.is_in(column, pa.array(layout.BLANKS)), None, column)
-
-    def _tidied(self, piece: Piece) -> tuple[str, list[int]]:
-        """The rows without spaces around cells and without empty rows, and the line of each."""
-        width, delimiter = len(self.header), self._delimiter
-        tidy, lines, line = io.StringIO(), [], piece.first_line
+    def _tidied(self, piece: Piece) -> tuple[str, list[int], list[bool]]:
+        """The rows without spaces around cells, and for each its line and whether it is empty."""
+        width, delimiter = self._width, self._delimiter
+        tidy, lines, is_empty, line = io.StringIO(), [], [], piece.first_line
         text = re.sub(rf'" +(?=[{re.escape(delimiter)}\n])', '"', piece.text)
         reader = csv.reader(
             io.StringIO(piece.text if delimiter == " " else text),
@@ -281,16 +311,17 @@ class CsvFile(Table):
                             f"There are {len(cells)} cells on line {line} of {self.path}, "
                             f"not {width}. {_LAYOUT}"
                         )
-                if any(cells) or self._n_cells == 1:
+                if any(cells) or self._n_cells in (1, len(cells)):
                     writer.writerow(cells[:width] + [""] * (self._n_cells - len(cells[:width])))
                     lines.append(line)
+                    is_empty.append(not any(cells) and self._n_cells > 1)
                 line = piece.first_line + reader.line_num
         except csv.Error:
             raise ValueError(
                 f"A quote on line {line} of {self.path} is not closed at the end of its cell. "
                 "Close it, and double any quote within it."
             ) from None
-        return tidy.getvalue(), lines
+        return tidy.getvalue(), lines, is_empty
 
     def _bad_cell(self, error: Exception, lines: list[int]) -> Exception:
         cell = re.search(r"column #(\d+): (?:Row #(\d+))?.*?value '(.*)'", str(error), re.DOTALL)
@@ -298,30 +329,20 @@ class CsvFile(Table):
             return error
         j, value = int(cell[1]), cell[3][:80]
         line = f"line {lines[int(cell[2]) - 1]}" if cell[2] else f"a line from {lines[0]} on"
-        kind = "True or False" if self.types[j] == pa.bool_() else "a number"
-        return ValueError(
-            f"Column {self.header[j]!r} holds the text {value!r}, not {kind}, on {line} of "
-            f"{self.path}. {self._remedy(j, value)}"
-        )
+        kind = "True or False" if self.kind(j) == "boolean" else "a number"
+        name = self.header[j]
+        cause = f"Column {name!r} holds the text {value!r}, not {kind}, on {line} of {self.path}."
+        return NotNumbers(cause, "Correct it.", name, value)
 
-    def _remedy(self, j: int, value: str) -> str:
-        """For a cell of column `j` that is not a number."""
-        mark = max(",.", key=value.rfind)
-        if re.fullmatch(r"[+-]?[\d.,]*[.,]\d+([eE][+-]?\d+)?", value):
-            if value.count(mark) > 1 or mark == self._dialect.decimal:
-                return "Save the numbers without thousands separators."
-            return (
-                f"If {mark!r} is the decimal mark, pass {option('decimal', mark)}. If it separates "
-                "thousands, save the numbers without it."
-            )
-        if self.header[j] in (text := self._text_features()):
-            return (
-                f"Correct that cell, fit the text as levels with {option('categorical', text)}, "
-                f"or leave it out with {option('drop', text)}."
-            )
-        if j in self.positions.targets and self._is_text(j):
-            return "Correct that cell, or use a classifier if these are labels."
-        return "Correct that cell, or leave it blank."
+
+def _kind(dtype: pa.DataType) -> Kind:
+    return "text" if (kind := arrow_kind(dtype)) == "other" else kind
+
+
+def _has_blanks(column: pa.ChunkedArray) -> bool:
+    if column.type != pa.string():
+        return bool(column.null_count)
+    return bool(pc.any(pc.equal(pc.utf8_trim_whitespace(column), "")).as_py())
 
 
 def _made_unique(names: list[str]) -> list[str]:

@@ -1,40 +1,14 @@
-"""What a Source needs of one file, whatever its format."""
+"""What all files share, whatever their format: stamps, partition keys, and being read in turn."""
 
 import os
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from copy import copy
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, Self
 
-import numpy as np
-
-from fastreg.data.tables.columns import Column
+from fastreg.data.tables.columns import Header
 from fastreg.data.tables.frames import Kind
-from fastreg.data.tables.labels import Encoded
-
-if TYPE_CHECKING:  # it needs Arrow, which .npy files do not
-    from fastreg.data.files.spool import Spool
-
-
-class RawRows(NamedTuple):
-    """Rows as a file holds them, each part as (n, columns). A blank is NaN or None."""
-
-    X: np.ndarray  # the features that are numbers
-    y: np.ndarray
-    beside: dict[str, np.ndarray]
-    labels: dict[int, Encoded]  # the others, by their number among the features
-    is_finite: bool = False  # whether X is known to be
-
-    @property
-    def parts(self) -> list[np.ndarray]:
-        return [self.X, self.y, *self.beside.values()]
-
-
-class Batch(NamedTuple):
-    n_rows: int
-    raw: Callable[[], RawRows]  # any thread may call it
-    progress: float  # the share of the file that has been read; 0 if that is not known
+from fastreg.data.tables.table import Batch, Request, Table
+from fastreg.messages import option
 
 
 class Stamps:
@@ -42,6 +16,7 @@ class Stamps:
 
     def __init__(self, paths: Sequence[Path]) -> None:
         self._stamps = {path: self._stamp(path) for path in paths}
+        self.size = sum(stamp[0] for stamp in self._stamps.values())
 
     @staticmethod
     def _stamp(path: Path) -> tuple[int, int, bytes]:
@@ -56,57 +31,97 @@ class Stamps:
                 raise ValueError(f"{path} has changed since it was first read. Start again.")
 
 
-class File(ABC):
-    n_rows: int | None = None
-    header: Sequence[Column]
-    features: Sequence[Column]
-    targets: Sequence[Column]
-    beside: dict[str, Column]
-    flat_target: bool
-    whole_targets = False  # whether they are integers, even if they arrive as floats
-    has_exposure = False  # whether its offsets are yet to be taken the logarithm of
-    is_typed = True  # if not, its labels arrive as text, whatever they spell
-    categories: tuple[int, ...] = ()  # the features that are read as labels
-    skips_numbers = skips_labels = False  # whether a pass has no use for those features
-    spool: "Spool | None" = None
+class Files(Table):
+    """Files end to end. Their columns are matched by name, and the header has those of all."""
 
-    def __init__(self, path: Path, *beside: Path) -> None:
-        self.path, self.stamps = path, Stamps([path, *beside])
+    is_file = True
 
-    @abstractmethod
-    def batches(self, n_rows: int, threads: int, labels: bool) -> Iterator[Batch]:
-        """The rows in order, at most `n_rows` at a time. Targets may be text if `labels`."""
+    def __init__(self, files: Sequence[Any]) -> None:
+        """Each is a Table that has `stamps`."""
+        self._files, first = files, files[0]
+        self.header = _united([file.header for file in files])
+        self._places = [  # of each column in each file
+            None
+            if file.header.columns == self.header.columns
+            else [*map(file.header.get, self.header.columns)]
+            for file in files
+        ]
+        self.is_typed, self.row_shapes = first.is_typed, first.row_shapes
+        self.row_labels = [self.header.find(f.header[j]) for f in files for j in f.row_labels]
+        if all(file.n_rows is not None for file in files):
+            self.n_rows = sum(file.n_rows for file in files)
+        self._kinds: dict[int, Kind] = {}
 
-    @abstractmethod
-    def kinds(self) -> list[Kind]:
-        """What each feature holds."""
+    def _having(self, column: int) -> Iterator[tuple[Table, int | None]]:
+        for file, places in zip(self._files, self._places, strict=True):
+            yield file, column if places is None else places[column]
 
-    @abstractmethod
-    def as_text(self) -> Iterator[tuple[str, ...]]:
-        """The features of each row, as they are written. A blank is empty."""
+    def kind(self, column: int) -> Kind:
+        if column not in self._kinds:
+            kinds = {file.kind(j) for file, j in self._having(column) if j is not None}
+            for kind in "category", "text", "other", "decimal", "float", "integer", "boolean":
+                if kind in kinds:
+                    return self._kinds.setdefault(column, kind)
+        return self._kinds[column]
 
-    def new_spool(self) -> "Spool | None":
-        """A place to keep what has been parsed, if parsing is dear."""
-        return None
+    def check_choice(self, named: set[str], features: Sequence[int]) -> None:
+        first, places = self._files[0], self._places[0]
+        own = features if places is None else [j for i in features if (j := places[i]) is not None]
+        first.check_choice(named, own)
 
-    def numeric(self) -> list[int]:
-        """The features in a batch's X."""
-        if self.skips_numbers:
-            return []
-        return np.delete(np.arange(len(self.features)), list(self.categories)).tolist()
+    def advice(self, text: str | None) -> str:
+        return str(self._files[0].advice(text))
 
-    def labelled(self) -> tuple[int, ...]:
-        """The features in a batch's labels."""
-        return () if self.skips_labels else self.categories
+    def spooled(self, at_once: bool) -> Self:
+        if (first := self._files[0].spooled(at_once)) is self._files[0]:
+            return self
+        return self.changed(_files=[file.changed(spool=first.spool) for file in self._files])
 
-    def changed(self, **attributes: Any) -> Self:
-        file = copy(self)
-        vars(file).update(attributes)
-        return file
+    def expect_more_passes(self) -> None:
+        self._files[0].expect_more_passes()
 
-    def with_columns(self, names: dict[str, str]) -> Self:
-        """The same file, with these columns as extras and not as features."""
-        raise ValueError(f"The columns of {self.path} have no names. Give their numbers to read.")
+    def _require_everywhere(self, column: int) -> None:
+        found = list(self._having(column))
+        for file, j in found:
+            if j is None:
+                holder = next(other for other, place in found if place is not None)
+                name = self.header[column]
+                raise ValueError(
+                    f"{file.title} has no column {name!r}, which {holder.title} has. Add it, or "
+                    f"leave it out with {option('drop', [name])}."
+                )
 
-    def place(self, column: Column, row: int) -> str:
-        return f"column {column!r}, data row {row + 1} of {self.path}"
+    def batches(self, request: Request) -> Iterator[Batch]:
+        for column in request.every:
+            self._require_everywhere(column)
+        for file in self._files:
+            file.stamps.require_unchanged()
+        n_read, done, total = 0, 0, sum(file.stamps.size for file in self._files)
+        for file, places in zip(self._files, self._places, strict=True):
+            own, n_rows = request, 0
+            if places is not None:
+                wanted, every = (
+                    {places[j]: how for j, how in each.items()} for each in request[:2]
+                )
+                own = request._replace(wanted=wanted, every=every)
+            for batch in file.batches(own):
+                frame = (
+                    batch.frame
+                    if places is None
+                    else batch.frame.selected([j or 0 for j in places])
+                )
+                progress = (done + batch.progress * file.stamps.size) / total
+                yield batch._replace(frame=frame, first_row=n_read + n_rows, progress=progress)
+                n_rows += frame.shape[0]
+            file.stamps.require_unchanged()
+            n_read, done = n_read + n_rows, done + file.stamps.size
+
+
+def _united(headers: Sequence[Header]) -> Header:
+    first = headers[0]
+    if not first.is_named:
+        return Header(range(max(map(len, headers))), first.title)
+    for header in headers[1:]:
+        if new := [name for name in header.columns if first.get(name) is None]:
+            first = Header([*first.columns, *new], first.title)
+    return first

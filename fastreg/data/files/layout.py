@@ -12,11 +12,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-BLANKS = ["", "NA", "N/A", "n/a", "#N/A", "NULL", "null"]
+from fastreg.data.tables.labels import BLANK_WORDS
+
+BLANKS = ["", *sorted(BLANK_WORDS)]
 _DELIMITERS = "\t", ";", "|", ","  # the first wins a tie, since a comma may be a decimal mark
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _VALUE = re.compile(rf"{_NUMBER.pattern}|true|false|[+-]?(nan|inf|infinity)", re.IGNORECASE)
-_TOTAL = re.compile(r'^[ "]*((grand )?totals?|sum):?[ "]*[,;|\t]', re.IGNORECASE | re.MULTILINE)
+_TOTAL = re.compile(
+    r'^[ ",;|\t\x1f]*((grand )?totals?|sum):?[ "]*[,;|\t\x1f]', re.IGNORECASE | re.MULTILINE
+)
 _ENOUGH_ROWS = 8  # to tell that a cell is unlike those below it
 
 csv.field_size_limit(max(csv.field_size_limit(), 2**21))
@@ -39,7 +43,7 @@ def usual_width(rows: Sequence[Record]) -> int:
     return max(widths, key=lambda width: (widths[width], width), default=0)
 
 
-def find_delimiter(lines: Sequence[str]) -> str:
+def find_delimiter(lines: Sequence[str]) -> str | None:
     """The one that cuts the most lines alike, and then the one that leaves the most numbers."""
 
     def merit(delimiter: str) -> tuple[int, int]:
@@ -52,7 +56,26 @@ def find_delimiter(lines: Sequence[str]) -> str:
 
     merits = {delimiter: merit(delimiter) for delimiter in _DELIMITERS}
     best = max(merits, key=merits.__getitem__)
-    return best if merits[best][0] else ","
+    return best if merits[best][0] else None
+
+
+def is_aligned(lines: Sequence[str]) -> bool:
+    """Whether spaces part the columns of lines that no delimiter cuts."""
+    return any(
+        len(words) > 1 and any(map(_is_value, words)) for words in map(str.split, lines[-3:])
+    )
+
+
+def has_row_names(rows: Sequence[Record]) -> bool:
+    """Whether the header lacks a name for a first column of row names, as R writes it."""
+    first, *below = (row.cells for row in rows)
+    names = [row[0] for row in below]
+    return (
+        {len(row) for row in below} == {len(first) + 1}
+        and any(row[-1] for row in below)
+        and len({*names}) == len(names)
+        and all(name.isdecimal() or not _is_value(name) for name in names)
+    )
 
 
 def without_title(rows: list[Record]) -> list[Record]:
@@ -94,7 +117,7 @@ def may_start_with_numbered_names(rows: Sequence[Record]) -> bool:
 
 def ends_with_totals(text: str) -> bool:
     """Whether the last line begins with a word such as Total, as no line above it does."""
-    above, _, last = text.rstrip('\n\t ,;|"').rpartition("\n")
+    above, _, last = text.rstrip().rpartition("\n")
     return bool(_TOTAL.match(last)) and not _TOTAL.search(above)
 
 

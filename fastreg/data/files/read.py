@@ -1,22 +1,31 @@
-"""`read`: a Source over .npy, CSV and Parquet files."""
+"""`read`: a Source over files."""
 
-import glob
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from fastreg.data.design.survey import is_auto
-from fastreg.data.files.file import File
+from fastreg.data.design.categorical import is_auto
+from fastreg.data.design.design import Design, checked_missing
+from fastreg.data.files.file import Files
+from fastreg.data.files.folder import FilePath, matching_files, partition_keys, require_no_log
+from fastreg.data.files.formats import format_of
+from fastreg.data.files.libsvm import LibsvmSource
 from fastreg.data.files.npy import NpyFile
-from fastreg.data.files.source import FileSource
-from fastreg.data.inputs.arrays import NO_EXTRAS, with_offset
+from fastreg.data.inputs.arrays import NO_EXTRAS
+from fastreg.data.inputs.opening import roles_of
+from fastreg.data.inputs.table_source import TableSource, source_of
 from fastreg.data.source import Source
-from fastreg.data.tables.columns import Column, Selection, listed
+from fastreg.data.tables.columns import Column, listed
 from fastreg.messages import option
 
-FilePath = str | os.PathLike[str]
+_OPTIONS = {  # of the formats that take any
+    "CSV": ("delimiter", "decimal", "encoding", "skip", "header"),
+    "workbook": ("sheet", "skip", "header"),
+}
+_LIBRARIES = {"workbook": "fastexcel", "Stata": "pandas"}  # that a format needs beside Arrow
 
 
 def read(
@@ -36,10 +45,13 @@ def read(
     encoding: str | None = None,
     skip: int | None = None,
     header: bool | None = None,
+    sheet: str | int | None = None,
 ) -> Source:
     """A Source over a local file, a folder of Parquet files, or the files that match a glob.
 
-    Files are read in the order of their names. Subfolders called key=value give columns.
+    It reads CSV and other text (also in .gz, .bz2, .zst, .xz and .zip), Parquet, Feather, ORC, JSON
+    Lines, workbooks, Stata, LIBSVM and .npy. Files are read in the order of their names. Subfolders
+    called key=value give columns.
 
     Parameters
     ----------
@@ -56,160 +68,93 @@ def read(
         Features whose levels each get a coefficient. "auto" takes all text, also in a list.
     missing : "raise", "drop" or "impute"
         What a blank or NaN does: raise, skip its row, or take the feature's mean in the training
-        rows, or a level of its own. By default it raises, unless the model was fitted by imputing.
+        rows, or a level of its own. "impute" skips a row whose target is blank. By default the
+        estimator's own `missing` decides.
     delimiter, decimal, encoding, skip
         For CSV: the separator, the decimal mark, the text encoding, and the number of lines above
         the header. The separator and those lines are found unless they are given.
     header : bool, optional
         For CSV: whether the first row holds names. Needed only where numbers may be names.
+    sheet : str or int, optional
+        For a workbook with several sheets: the name or number of one.
     """
-    if missing not in (None, "raise", "drop", "impute"):
-        raise ValueError(f"missing must be 'raise', 'drop' or 'impute', not {missing!r}.")
+    checked_missing(missing)
     paths = matching_files(path)
-    given = {
-        "delimiter": delimiter,
-        "decimal": decimal,
-        "encoding": encoding,
-        "skip": skip,
-        "header": header,
-    }
-    dialect = {name: value for name, value in given.items() if value is not None}
-    kinds = {_kind(file) for file in paths}
-    if len(kinds) > 1:
-        raise ValueError(f"{path} matches {' and '.join(sorted(kinds))} files. Narrow the pattern.")
-    if dialect and kinds != {"CSV"}:
-        raise ValueError(f"{', '.join(dialect)}: only for CSV files, which {path} is not.")
-    if offset is not None and exposure is not None:
-        raise ValueError(f"Give {option('offset')} or {option('exposure')}, not both.")
-    beside = with_offset(extras, offset if exposure is None else exposure)
-    if listed(weight):
-        beside["sample_weight"] = weight
-    for role, column in beside.items():
-        if len(listed(column)) != 1:
-            raise ValueError(f"{role.removeprefix('sample_')} must be one column, not {column!r}.")
-        [beside[role]] = listed(column)
-    chosen = None if features is None else listed(features)
-    wanted = Selection(chosen, listed(target), beside, listed(drop))
-
-    files: Sequence[File]
-    if kinds == {"npy"}:
-        files = arrays = _arrays(paths, wanted)
-        stored = [j for array in arrays for j in array.levels if j in array.features]
-        is_plain = not (stored or listed(categorical)) and exposure is None
-        if len(arrays) == 1 and is_plain and missing in (None, "raise"):
-            return arrays[0].source
+    given = {"delimiter": delimiter, "decimal": decimal, "encoding": encoding, "skip": skip}
+    given |= {"header": header, "sheet": sheet}
+    options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    kind = _one_format(path, paths, options)
+    roles = roles_of(listed(target) or None, listed(weight) or None, offset, exposure, extras)
+    roles = {role: listed(columns) for role, columns in roles.items()}
+    for role, columns in roles.items():
+        if role != "y" and len(columns) != 1:
+            raise ValueError(f"{role.removeprefix('sample_')} must be one column, not {columns!r}.")
+    if kind == "LIBSVM":
+        choices = {"features": features, "drop": drop, "categorical": categorical}
+        _refuse_columns(path, roles | {name: v for name, v in choices.items() if listed(v)})
+        source = LibsvmSource(paths)
+        return source.with_missing(missing) if missing in ("drop", "impute") else source
+    dropped, named = listed(drop), listed(categorical)
+    files: Sequence[Any]
+    if kind == "npy":
+        files, roles = _arrays(paths, roles)
     else:
-        files, stored = _tables(path, paths, wanted, dialect, "CSV" in kinds), []
-    named = listed(categorical)
-    auto = is_auto(categorical) or ("auto" in named and "auto" not in files[0].header)
-    named = _features(files[0], [column for column in named if not (auto and is_auto(column))])
-    files = [file.changed(has_exposure=exposure is not None) for file in files]
-    return FileSource(files, missing, [*named, *stored], auto)
-
-
-def is_csv(path: FilePath) -> bool:
-    return _kind(matching_files(path)[0]) == "CSV"
-
-
-def _features(file: File, columns: list[Column]) -> list[Column]:
-    """These columns of the file, as its features are called."""
-    if not columns:
-        return []
-    own = Selection([*file.features], [], {}, []).among(file.header, file.path).features
-    called = dict(zip(own, file.features, strict=True))
-    found = Selection(columns, [], {}, []).among(file.header, file.path).features
-    for j in found:
-        if j not in called:
-            raise ValueError(
-                f"Column {file.header[j]!r} of {file.path} is no feature. Take it out of "
-                f"{option('categorical')}."
-            )
-    return [called[j] for j in found]
-
-
-def _arrays(paths: list[Path], wanted: Selection) -> list[NpyFile]:
-    """Their columns have no names, so a name is that of a second file."""
-    given = {"y": wanted.targets[0]} | wanted.beside if len(wanted.targets) == 1 else wanted.beside
-    files = {
-        role: _second_files(name, len(paths))
-        for role, name in given.items()
-        if isinstance(name, str | os.PathLike)
-    }
-    wanted = wanted._replace(
-        targets=[] if "y" in files else wanted.targets,
-        beside={role: column for role, column in wanted.beside.items() if role not in files},
-    )
-    return [
-        NpyFile(path, wanted, {role: found[i] for role, found in files.items()})
-        for i, path in enumerate(paths)
-    ]
-
-
-def _tables(
-    given: FilePath, paths: list[Path], wanted: Selection, dialect: dict[str, Any], csv: bool
-) -> Sequence[File]:
-    if not find_spec("pyarrow"):
-        raise ImportError(
-            "Reading CSV and Parquet files needs fastreg's `tables` extra: pip install pyarrow"
+        require_no_log(path, paths)
+        columns = [*listed(features), *dropped, *(each for own in roles.values() for each in own)]
+        files = _tables(kind, paths, options, {name for name in columns if isinstance(name, str)})
+        files = [*map(type(files[0]).with_keys, files, partition_keys(path, paths))]
+        dropped = [name for name in dropped if name not in getattr(files[0], "padding", ())]
+    table = files[0] if kind == "npy" and len(files) == 1 else Files(files)
+    design = Design.of(table, roles, None if features is None else listed(features), dropped)
+    auto = is_auto(categorical) or ("auto" in named and "auto" not in table.header.columns)
+    declared = {table.header.find(name) for name in named if not (auto and is_auto(name))}
+    for j in declared - {*design.features}:
+        raise ValueError(
+            f"Column {table.header[j]!r} of {table.title} is no feature. Take it out of "
+            f"{option('categorical')}."
         )
-    from fastreg.data.files.csv import CsvFile, Dialect
-    from fastreg.data.files.folder import partition_keys
-    from fastreg.data.files.parquet import ParquetFile
-    from fastreg.data.files.tables import Table, choose_columns
-
-    tables: Sequence[Table]
-    if csv:
-        tables = [CsvFile(path, Dialect(**dialect), wanted) for path in paths]
-    elif (folder := Path(given).expanduser().absolute()).is_dir():
-        tables = list(map(ParquetFile, paths, partition_keys(folder, paths)))
-    else:
-        tables = [ParquetFile(path, {}) for path in paths]
-    choose_columns(tables, wanted)
-    return tables
+    declared.update(*(getattr(file, "categories", ()) for file in files))
+    design = replace(design, missing=missing, categorical=frozenset(declared), auto=auto)
+    return TableSource(design) if missing in ("drop", "impute") else source_of(design)
 
 
-def matching_files(pattern: FilePath) -> list[Path]:
-    if not isinstance(pattern, str | os.PathLike):
-        raise TypeError(f"Pass a file's path or a glob, not a {type(pattern).__name__}.")
-    name = os.path.expanduser(pattern)
-    if os.path.isdir(name):
-        return _parquet_files(Path(name).absolute())
-    names = [name] if os.path.exists(name) else sorted(glob.glob(name, recursive=True))
-    if not names:
-        raise FileNotFoundError(f"No local file matches {name}. Check the path.")
-    for name in names:
-        if not os.path.isfile(name):
-            raise ValueError(f"{name} is not a regular file, so it cannot be read more than once.")
-    return [Path(name).absolute() for name in names]
+def options_of(path: FilePath) -> Sequence[str]:
+    """The arguments of `read` that say how the format of these files is laid out."""
+    return _OPTIONS.get(format_of(matching_files(path)[0]), ())
 
 
-def _parquet_files(folder: Path) -> list[Path]:
-    """At any depth, but for names that begin with a dot or an underscore, as writers' notes do."""
-
-    def is_note(name: str) -> bool:
-        return name.startswith(".") or (name.startswith("_") and "=" not in name)
-
-    def refuse(error: OSError) -> None:
-        raise error  # or a partition would be left out in silence
-
-    found = []
-    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
-        folders[:] = [name for name in folders if not is_note(name)]
-        found += [Path(parent, name) for name in names if not is_note(name)]
-    if found := sorted(filter(_is_parquet, found)):
-        return found
-    raise IsADirectoryError(
-        f"{folder} is a folder that holds no Parquet file. Name its files, as in '{folder}/*.csv'."
-    )
+def _one_format(pattern: FilePath, paths: list[Path], options: dict[str, Any]) -> str:
+    kinds = sorted({format_of(path) for path in paths})
+    if len(kinds) > 1:
+        raise ValueError(f"{pattern} matches {' and '.join(kinds)} files. Narrow the pattern.")
+    for name in options.keys() - _OPTIONS.get(kinds[0], ()):
+        takers = " and ".join(kind for kind, own in _OPTIONS.items() if name in own)
+        raise ValueError(f"{option(name)} is only for {takers} files, which {pattern} is not.")
+    return kinds[0]
 
 
-def _is_parquet(path: Path) -> bool:
-    if path.suffix.lower() in (".parquet", ".parq", ".pq"):
-        return True
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(4) == b"PAR1"
+def _refuse_columns(path: FilePath, given: dict[str, Any]) -> None:
+    if given.get("y") in ([0], ["label"], ["target"], ["y"]):
+        del given["y"]
+    for role in given:
+        name = {"y": "target", "sample_weight": "weight"}.get(role, role)
+        raise ValueError(
+            f"{path} is a LIBSVM file, whose lines hold a target and all the features. Leave out "
+            f"{option(name)}."
+        )
+
+
+def _arrays(paths: list[Path], roles: dict[str, Any]) -> tuple[list[NpyFile], dict[str, Any]]:
+    """The files, and the roles that are columns. Columns have no names: a name is a file's."""
+    beside = {
+        role: _second_files(own[0], len(paths))
+        for role, own in roles.items()
+        if len(own) == 1 and isinstance(own[0], str | os.PathLike)
+    }
+    files = [
+        NpyFile(path, {r: own[i] for r, own in beside.items()}) for i, path in enumerate(paths)
+    ]
+    return files, {role: own for role, own in roles.items() if role not in beside}
 
 
 def _second_files(column: FilePath, count: int) -> list[Path]:
@@ -225,14 +170,21 @@ def _second_files(column: FilePath, count: int) -> list[Path]:
     return found
 
 
-def _kind(path: Path) -> str:
-    with path.open("rb") as file:
-        start = file.read(6)
-    if start == b"\x93NUMPY" or path.suffix.lower() == ".npy":
-        return "npy"
-    if start.startswith(b"PK\x03\x04"):
-        raise ValueError(
-            f"{path} is a zip archive, such as .xlsx or .npz. Unpack it, or save its table as CSV, "
-            "Parquet or .npy."
-        )
-    return "Parquet" if _is_parquet(path) else "CSV"
+def _tables(
+    kind: str, paths: list[Path], options: dict[str, Any], named: set[str]
+) -> Sequence[Any]:
+    for library in "pyarrow", _LIBRARIES.get(kind, "pyarrow"):
+        if not find_spec(library):
+            raise ImportError(
+                f"Reading {kind} files needs fastreg's `tables` extra: pip install {library}"
+            )
+    from fastreg.data.files import csv, typed
+
+    sheet = options.pop("sheet", None)
+    if kind == "workbook":
+        from fastreg.data.files.workbook import Workbook
+
+        return [Workbook(path, csv.Dialect(**options), named, sheet) for path in paths]
+    if kind == "CSV":
+        return [csv.CsvFile(path, csv.Dialect(**options), named) for path in paths]
+    return [typed.READERS[kind](path) for path in paths]

@@ -2,15 +2,18 @@
 
 import codecs
 import io
-from collections.abc import Iterator
+import lzma
+import zipfile
+import zlib
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import pyarrow as pa
+from fastreg.messages import option, some
 
-from fastreg.messages import option
-
-_CODECS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2"}
+_ARROW_CODECS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2"}
+COMPRESSED = *_ARROW_CODECS, ".xz", ".zip"
 _LONGEST_CELL = 2**21  # characters; a quote that is open for longer is taken for a stray one
 
 
@@ -21,14 +24,51 @@ class Piece(NamedTuple):
     progress: float  # the share of the file that has been read
 
 
-def pieces(path: Path, encoding: str, skip: int, size: int) -> Iterator[Piece]:
+def only_member(path: Path) -> str:
+    """The name of the one file in a zip archive. Those that macOS adds do not count."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = [name for name in archive.namelist() if not name.endswith("/")]
+    except zipfile.BadZipFile as error:
+        raise ValueError(f"{path} cannot be read: {error}. It may be damaged.") from None
+    names = [name for name in names if not Path(name).name.startswith(".")]
+    if len(names) != 1:
+        raise ValueError(f"{path} holds {len(names)} files, not one: {some(names)}. Unpack it.")
+    return names[0]
+
+
+@contextmanager
+def unpacked(path: Path) -> Iterator[tuple[Any, Callable[[], float]]]:
+    """A stream of its bytes, and a function that gives the share of the file that has been read."""
+    suffix, size = path.suffix.lower(), path.stat().st_size
+    with ExitStack() as stack:
+        file = stack.enter_context(path.open("rb"))
+        stream: Any = file
+        try:
+            if suffix == ".zip":
+                stream = stack.enter_context(zipfile.ZipFile(file).open(only_member(path)))
+            elif suffix == ".xz":
+                stream = stack.enter_context(lzma.open(file))
+            elif suffix in _ARROW_CODECS:
+                import pyarrow as pa
+
+                stream = io.BufferedReader(pa.input_stream(file, _ARROW_CODECS[suffix]))
+            yield stream, lambda: file.tell() / size
+        except (lzma.LZMAError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+            raise OSError(error) from None
+
+
+def first_bytes(path: Path) -> bytes:
+    with suppress(OSError), unpacked(path) as (stream, _):  # its reader says what is wrong
+        return bytes(stream.read(2**12))
+    return b""
+
+
+def pieces(path: Path, encoding: str, skip: int, size: int) -> Generator[Piece, None, None]:
     """The text below the first `skip` lines, about `size` characters at a time."""
-    with pa.OSFile(str(path)) as file:
-        if encoding.lower() == "utf-16" and file.read_at(2, 0) != codecs.BOM_UTF16_BE:
-            encoding = "utf-16-le"  # which also takes a file that has no byte-order mark
-        file.seek(0)
-        unpacked = pa.input_stream(file, _CODECS.get(path.suffix.lower()))
-        stream = io.TextIOWrapper(unpacked, encoding)
+    if encoding.lower() == "utf-16" and not first_bytes(path).startswith(codecs.BOM_UTF16_BE):
+        encoding = "utf-16-le"  # which also takes a file that has no byte-order mark
+    with unpacked(path) as (raw, progress), io.TextIOWrapper(raw, encoding) as stream:
         try:
             for _ in zip(range(skip), stream, strict=False):
                 pass
@@ -39,7 +79,7 @@ def pieces(path: Path, encoding: str, skip: int, size: int) -> Iterator[Piece]:
                 if "\0" in text:  # UTF-16 read as something else, or no text at all
                     raise UnicodeError
                 n_lines = text.count("\n")
-                yield Piece(text, line, n_lines, file.tell() / file.size())
+                yield Piece(text, line, n_lines, progress())
                 line += n_lines
         except UnicodeError:
             raise ValueError(

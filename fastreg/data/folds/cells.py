@@ -6,7 +6,6 @@ then a short vector, `counts`: how many times it takes each cell, which is nearl
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -88,16 +87,6 @@ class Runs(Cells):
     def between(self, start: int, stop: int) -> np.ndarray:
         """The set of the rows from one edge to another."""
         return ((self.edges[:-1] >= start) & (self.edges[1:] <= stop)).astype(np.intp)
-
-
-@dataclass(frozen=True, eq=False)
-class Dealt(Cells):
-    """Row i is in cell `i % count`, for streams whose length is not known."""
-
-    count: int
-
-    def labels(self, start: int, stop: int) -> np.ndarray:
-        return (np.arange(start, stop) % self.count).astype(np.min_scalar_type(self.count))
 
 
 class Labelled(Cells):

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastreg.data.block import Block
 from fastreg.data.device import fetched
-from fastreg.data.folds.cells import EMPTY_FOLD, Cells, Dealt, Labelled, Runs
+from fastreg.data.folds.cells import EMPTY_FOLD, Cells, Labelled, Runs
 from fastreg.data.inputs.arrays import ArraySource
 from fastreg.data.source import Source
 
@@ -31,8 +31,8 @@ def split_rows(
 ) -> Iterator[Split]:
     """The splits that `cv` names: a number (None is 5), a splitter, or (train, test) indices.
 
-    A number gives the folds of `KFold`, or deals out the rows of a stream of unknown length in
-    turn. `stratified` makes it `StratifiedKFold`, where y must hold class numbers from 0.
+    A number gives the folds of `KFold`, for which a stream is counted first. `stratified` makes it
+    `StratifiedKFold`, where y must hold class numbers from 0.
     """
     if cv is not None and not isinstance(cv, Integral):
         groupings = group_rows(source, *index_pairs(source, cv, groups))
@@ -43,9 +43,14 @@ def split_rows(
         classes = read_targets(source, np.int32)[:, 0]
         cells = Labelled(_stratify(classes, count_folds(k, len(classes))))
     else:
-        cells = Dealt(k) if source.n_rows is None else Runs(fold_edges(source.n_rows, k))
+        n_rows = source.n_rows or source.targets().reduce(_count_rows)
+        cells = Runs(fold_edges(n_rows, count_folds(k, n_rows)))
     held_out = ((np.arange(k) == fold).astype(np.intp) for fold in range(k))
     return (Split(cells, 1 - test, test) for test in held_out)
+
+
+def _count_rows(block: Block) -> int:
+    return block.n_rows
 
 
 def count_folds(cv: Any, n_rows: int | None, groups: Any = None) -> int:

@@ -1,32 +1,20 @@
-"""The Source over arrays, memory maps, DataFrames and sparse matrices."""
+"""The Source over a Matrix and the arrays beside it. It knows nothing of named columns."""
 
 from collections.abc import Mapping
-from functools import cached_property
-from importlib import import_module
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from fastreg.data.block import UNWEIGHTED, Block, Index, column_label, frozen, refuse_value
-from fastreg.data.design.coded_matrix import CodedMatrix
-from fastreg.data.design.coding import Coding
-from fastreg.data.design.survey import Survey, candidates
-from fastreg.data.device import is_foreign, on_device
 from fastreg.data.source import Source
-from fastreg.data.tables.frames import Table
-from fastreg.data.tables.matrices import (
-    READABLE,
-    DenseMatrix,
-    as_array,
-    as_frame,
-    as_matrix,
-    as_numbers,
-)
+from fastreg.data.tables.columns import Header
+from fastreg.data.tables.labels import blanks
+from fastreg.data.tables.matrices import READABLE, DenseMatrix, as_array, as_matrix, as_numbers
+from fastreg.data.tables.table import NUMBERS, require_one_per_row
 
 Extras = Mapping[str, Any]
 NO_EXTRAS: Extras = MappingProxyType({})
-NUMBERS = "sample_weight", "offset"  # of the values that go with a row, those that are no labels
 
 
 class ArraySource(Source):
@@ -52,7 +40,7 @@ class ArraySource(Source):
             None if sample_weight is None else self._per_row(sample_weight, "sample_weight")
         )
         self.extras = {name: self._per_row(values, name) for name, values in extras.items()}
-        self.extra_names = tuple(extras)
+        self.extra_names = tuple(map(extra_name, extras))
 
     def _per_row(self, values: Any, name: str) -> Any:
         if name in NUMBERS and np.isscalar(values):
@@ -74,31 +62,36 @@ class ArraySource(Source):
         no_columns = DenseMatrix(np.empty((self.n_rows, 0)))
         return self.changed(matrix=no_columns, n_features=0, row_size=1, counters=(), coding=None)
 
+    def without_targets(self) -> Self:
+        return self.changed(
+            y=np.empty((self.n_rows, 0)), n_targets=0, flat_target=False, weight=None
+        )
+
     def of_targets(self, targets: np.ndarray) -> "ArraySource":
         return (
             self if self.flat_target else self.changed(y=self.y[:, targets], n_targets=len(targets))
         )
 
-    def with_extras(self, extras: Extras) -> "ArraySource":
-        X, extras = parted(self.matrix.values, extras) if named(extras) else (self.matrix, extras)
-        added = ArraySource(X, extras={**self.extras, **extras})
-        new = "matrix", "n_features", "row_size", "feature_names", "extras", "extra_names"
-        return self.changed(**{name: getattr(added, name) for name in (*new, "table")})
+    def arrays(self) -> dict[str, Any]:
+        """What lies beside X, by its role."""
+        own = {"y": self.y if self.n_targets else None, "sample_weight": self.weight}
+        return {role: values for role, values in own.items() if values is not None} | self.extras
 
-    @cached_property
-    def table(self) -> Table | None:
-        return self.matrix.as_table()
+    def with_roles(self, given: Extras) -> Source:
+        for role, name in given.items():
+            if isinstance(name, str):
+                Header.of(None, self.n_features).find(name, role)
+        arrays = {**self.arrays(), **given}
+        y, weight = arrays.pop("y", None), arrays.pop("sample_weight", None)
+        source = self.changed()
+        ArraySource.__init__(source, self.matrix, y, weight, arrays)
+        return source.changed(feature_names=self.feature_names)
 
-    def survey(self, categorical: Any) -> Survey | None:
-        if categorical is None and isinstance(self.matrix, DenseMatrix):
-            return None
-        reasons = candidates(self.table, categorical)
-        return Survey.of(self.table, reasons, self.first_row) if self.table and reasons else None
-
-    def with_coding(self, coding: Coding) -> Source:
-        if self.table is None or self.n_columns != coding.n_columns:
-            return super().with_coding(coding)
-        return self.coded_as(coding, matrix=CodedMatrix(self.table, coding, self.first_row))
+    def with_missing(self, missing: str) -> Source:
+        stored = getattr(self.matrix.values, "data", None) if self.is_sparse else None
+        if stored is None or np.isnan(stored.sum()):
+            return super().with_missing(missing)
+        return self.changed(missing=missing)
 
     def as_stored(self) -> Source:
         return self.changed(_as_stored=True) if self.matrix.by_columns else self
@@ -118,13 +111,14 @@ class ArraySource(Source):
         y = np.asarray(self.y[index]).reshape(len(origin), self.n_targets)
         if y.dtype.kind == "f":
             require_finite_rows("y", y, origin, self._target_names)
-        encoded = self.encode(y)
+        encoded = self.encode(y) if self.n_targets else y
         if encoded.dtype.kind == "f" and y.dtype.kind not in "fiub":  # None has become NaN
             require_finite_rows("y", encoded, origin, self._target_names)
         y = frozen(encoded, np.float64 if encoded.dtype == np.float32 else None)
         weight = UNWEIGHTED if self.weight is None else checked_weights(self.weight[index], origin)
         extras = {
-            name: checked_extra(name, values[index], origin) for name, values in self.extras.items()
+            extra_name(name): checked_extra(name, values[index], origin)
+            for name, values in self.extras.items()
         }
         if self._as_stored and isinstance(index, slice):
             X = self.matrix.stored(index)
@@ -133,18 +127,9 @@ class ArraySource(Source):
         return Block(X, y, weight, start, origin, extras, self.feature_names)
 
 
-def require_one_per_row(name: str, shape: tuple[int, ...], n_rows: int) -> None:
-    """Only y may have several columns. The first words of each message are scikit-learn's."""
-    if name == "sample_weight" and len(shape) != 1:
-        raise ValueError(
-            f"Sample weights must be 1D array or scalar, but sample_weight has shape {shape}. Pass "
-            "one weight per row."
-        )
-    if shape[:1] != (n_rows,) or len(shape) > (2 if name == "y" else 1):
-        raise ValueError(
-            "Found input variables with inconsistent numbers of samples or dimensions: X has "
-            f"{n_rows} rows and {name} has shape {shape}. Pass one {name} per row."
-        )
+def extra_name(role: str) -> str:
+    """Its key in a block's extras. An exposure comes as the offset that is its logarithm."""
+    return "offset" if role == "exposure" else role
 
 
 def checked_extra(name: str, values: Any, origin: range | np.ndarray) -> np.ndarray:
@@ -153,21 +138,19 @@ def checked_extra(name: str, values: Any, origin: range | np.ndarray) -> np.ndar
     if name in NUMBERS:
         values = frozen(as_numbers(values, name), np.float64)
         require_finite_rows(name, values[:, None], origin)
-    elif (blank := blanks(values)).any():
+    if name == "exposure":
+        for row in np.flatnonzero(values <= 0)[:1]:
+            raise ValueError(
+                f"The exposure is {values[row]:g} at row {origin[row]} (counting from 0), but it "
+                "must be above 0. Correct it, or leave out that row."
+            )
+        return frozen(np.log(values))
+    if name not in NUMBERS and (blank := blanks(values)).any():
         raise ValueError(
             f"{name} is blank at row {origin[blank.argmax()]} (counting from 0). Drop that row or "
             "give it a label."
         )
     return frozen(values)
-
-
-def blanks(values: np.ndarray) -> np.ndarray:
-    """Where there is NaN, NaT, None or pandas' NA."""
-    try:
-        blank = values != values
-    except TypeError:  # only NA refuses to be compared
-        return import_module("pandas").isna(values)
-    return blank | (values == None) if values.dtype == object else blank  # noqa: E711
 
 
 def checked_weights(values: Any, origin: range | np.ndarray) -> np.ndarray:
@@ -188,86 +171,6 @@ def require_finite_rows(
         row, column = np.argwhere(~finite)[0]
         label = column_label(column, names) if values.shape[1] > 1 else None
         refuse_value(name, values[row, column], origin[row], label)
-
-
-def as_source(
-    X: Any,
-    y: Any = None,
-    sample_weight: Any = None,
-    *,
-    offset: Any = None,
-    extras: Extras = NO_EXTRAS,
-) -> Source:
-    """A Source over an array, memory map, DataFrame, sparse matrix or Block, or X itself.
-
-    `offset` and each of the `extras`, such as {"cluster": ...}, has a value for each row, or is the
-    name of a column of X, which is then no feature. They follow the rows as `Block.extras`.
-    """
-    if isinstance(X, Block):
-        X = array_source(X.storage.matrix(), X.y, X.weight if len(X.weight) else None, X.extras)
-    if extras or offset is not None:
-        extras = with_offset(extras, offset)
-    if isinstance(X, Source):
-        if y is not None or sample_weight is not None:
-            raise ValueError(
-                "A Source carries its own y and weights. Pass it alone, without y or sample_weight."
-            )
-        if extras and (twice := {*extras} & {*X.extra_names}):
-            raise ValueError(f"This Source carries its own {min(twice)}. Pass it only once.")
-        if X.coding is not None and named(extras):
-            raise ValueError("Name the columns of extras before finding the categories.")
-        return X.with_extras(extras) if extras else X
-    if extras:
-        X, extras = parted(X, extras)
-    if is_dask(X):
-        from fastreg.data.inputs.dask_source import DaskSource
-
-        return DaskSource(X, y, sample_weight, extras)
-    return array_source(X, y, sample_weight, extras)
-
-
-def array_source(X: Any, y: Any, sample_weight: Any, extras: Extras) -> ArraySource:
-    if is_foreign(X) or on_device(X):
-        from fastreg.data.inputs.device_source import DeviceSource  # which builds on this module
-
-        return DeviceSource(X, y, sample_weight, extras)
-    return ArraySource(X, y, sample_weight, extras)
-
-
-def with_offset(extras: Extras, offset: Any) -> dict[str, Any]:
-    """The offset as one of the extras, without any that are None."""
-    for name in {"y", "sample_weight", "offset"} & {*extras}:
-        raise ValueError(f"{name} has an argument of its own. Take it out of extras.")
-    return {name: v for name, v in {"offset": offset, **extras}.items() if v is not None}
-
-
-def named(extras: Extras) -> dict[str, str]:
-    """Those that are given as the name of a column."""
-    return {role: name for role, name in extras.items() if isinstance(name, str)}
-
-
-def parted(X: Any, extras: Extras) -> tuple[Any, Extras]:
-    """X without the columns that `extras` name, and `extras` with those columns for the names."""
-    if not (names := named(extras)):
-        return X, extras
-    frame = as_frame(X)
-    for role, name in names.items():
-        if frame is None or name not in frame.columns:
-            raise ValueError(
-                f"X has no column {name!r} for {role}. Name a column of a DataFrame, or give a "
-                "value for each row."
-            )
-    extras = {**extras, **{role: frame[name] for role, name in names.items()}}
-    if not hasattr(frame, "iloc"):
-        return frame.drop({*names.values()}), extras
-    rest = frame.copy(deep=False)  # pandas' `drop` may copy the other columns
-    for name in dict.fromkeys(names.values()):
-        del rest[name]
-    return rest, extras
-
-
-def is_dask(X: Any) -> bool:
-    return type(X).__module__.startswith("dask.")
 
 
 def is_plain(values: Any, *shape: int) -> bool:

@@ -1,87 +1,89 @@
 """The Source over Dask arrays and DataFrames.
 
-Each partition is an `ArraySource` on the worker that holds it. A pass is one task per partition and
+Each partition is a `TableSource` on the worker that holds it. A pass is one task per partition and
 a tree of merges; Dask schedules them, and runs them again if a worker is lost.
 """
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial, reduce
-from importlib import import_module
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import dask
 import dask.array as da
 import numpy as np
 import scipy.sparse as sp
-from dask.array.utils import meta_from_array
 from dask.delayed import Delayed
 
 from fastreg.data.block import Block
-from fastreg.data.design.coding import Coding
-from fastreg.data.design.survey import Reason, Survey, candidates
-from fastreg.data.inputs.arrays import ArraySource, Extras, as_source, require_same_columns
+from fastreg.data.design.design import Design
+from fastreg.data.design.terms import Term
+from fastreg.data.inputs.arrays import ArraySource, require_same_columns
+from fastreg.data.inputs.designed import Designed, merged
+from fastreg.data.inputs.table_source import Counts, TableSource, report, spread
 from fastreg.data.source import BLOCK_SIZE, NO_ROWS, Encoder, Loader, Result, Source
-from fastreg.data.tables.frames import as_table
-from fastreg.data.tables.matrices import DenseMatrix
-from fastreg.data.tables.partitions import Partitions, count_rows, paired, require_shape
+from fastreg.data.tables.frames import Frame, as_frame
+from fastreg.data.tables.partitions import DaskTable, count_rows, require_shape
+from fastreg.data.tables.table import Held
 
 _FAN_IN = 8  # results merged by one task
 
 
-class _Opener(NamedTuple):
-    """Makes a Source of a partition, and checks that it is what the collection declares."""
-
-    n_features: int
-    feature_names: np.ndarray | None
-    encode: Encoder
-    coding: Coding | None
-
-    def open(self, *partition: Any) -> Source:
-        source = self._as_given(*partition)
-        return source if self.coding is None else source.with_coding(self.coding)
-
-    def survey(self, reasons: dict[int, Reason], start: int, length: int, X: Any) -> Survey:
-        table = self._as_given(start, length, X, {}).table
-        assert table is not None
-        return Survey.of(table, reasons, start)
-
-    def _as_given(
-        self, start: int, length: int | None, X: Any, beside: dict[str, Any]
-    ) -> ArraySource:
-        extras = dict(beside)
-        y, weight = extras.pop("y", None), extras.pop("sample_weight", None)
-        if not self.n_features:
-            X = DenseMatrix(np.empty((length or 0, 0)))
-        source = ArraySource(X, y, weight, extras)
-        require_same_columns(self.feature_names, source.feature_names, "every Dask partition")
-        n_rows = source.n_rows if length is None else length
-        require_shape("X", (source.n_rows, source.n_features), (n_rows, self.n_features))
-        # Dask's threads are the parallel ones.
-        return source.changed(first_row=start, encode=self.encode, n_jobs=1)
+class _Partition(NamedTuple):
+    first_row: int
+    length: int | None
+    start: int  # among the rows that are kept
 
 
 class _Job(NamedTuple):
-    """What a worker does with a partition."""
+    """What a worker does with a partition. The design's table has the columns, and no rows."""
 
-    opener: _Opener
-    function: Callable[[Block], Any]
-    block_rows: int
+    design: Design
+    encode: Encoder
+    work: Callable[[TableSource], Any]
 
-    def reduce(self, merge: Callable[[Any, Any], Any], *partition: Any) -> Any:
-        return self.opener.open(*partition).reduce(self.function, merge, self.block_rows)
-
-    def collect(self, empty: Any, start: int, length: int | None, *arrays: Any) -> Any:
+    def run(self, place: _Partition, X: Any, arrays: dict[str, Any]) -> Any:
         try:
-            source = self.opener.open(start, length, *arrays)
-            parts = list(source.map(self.function, self.block_rows)) or [empty]
+            return self.work(self.opened(place, X, arrays))
         except ValueError as error:
-            if length is None:
+            if place.length is None:
                 error.add_note("Rows are counted from the start of their Dask partition.")
             raise
-        return sp.vstack(parts, "csr") if sp.issparse(parts[0]) else np.concatenate(parts)
+
+    def opened(self, place: _Partition, X: Any, arrays: dict[str, Any]) -> TableSource:
+        """It is checked to be what the collection declares."""
+        assert isinstance(self.design.table, Held)
+        expected = self.design.table.batch.frame
+        frame = Frame(np.empty((place.length or 0, 0))) if X is None else as_frame(X)
+        if X is not None:
+            require_same_columns(expected.names, frame.names, "every Dask partition")
+            n_rows = frame.shape[0] if place.length is None else place.length
+            require_shape("X", frame.shape, (n_rows, expected.shape[1]))
+        table = Held(frame, arrays)
+        table.batch = table.batch._replace(first_row=place.first_row)
+        source = TableSource(replace(self.design, table=table))
+        return source.changed(start=place.start, encode=self.encode, n_jobs=1)  # Dask has threads
+
+
+def _count_kept(source: TableSource) -> list[int]:
+    return [source.count_kept()]
+
+
+def _for_every_row(
+    function: Callable[[Block], Any], block_rows: int, empty: Any, source: TableSource
+) -> Any:
+    parts = list(source.map(lambda block: (block.origin, function(block)), block_rows))
+    if sp.issparse(empty):
+        return sp.vstack([own for _, own in parts] or [empty], "csr")
+    table = source.design.table
+    assert isinstance(table, Held)
+    first = table.batch.first_row
+    values = spread(parts or [(range(0), empty)], first, first + table.batch.frame.shape[0])
+    return values.astype(empty.dtype, copy=False) if source.design.may_drop else values
 
 
 def _merged(merge: Callable[[Result, Result], Result], *results: Result) -> Result:
@@ -89,44 +91,46 @@ def _merged(merge: Callable[[Result, Result], Result], *results: Result) -> Resu
     return reduce(merge, results[1:], deepcopy(results[0]))
 
 
-def _stored_per_row(part: Any) -> float:
-    return max(1.0, part.nnz / max(1, part.shape[0]))
-
-
 def _once(value: Any) -> Delayed:
     """`value` as one node of the graph, so that it is sent once to each worker."""
     return dask.delayed(value, traverse=False)
 
 
-class DaskSource(Source):
-    def __init__(self, X: Any, y: Any, sample_weight: Any, extras: Extras) -> None:
-        if getattr(X, "ndim", None) != 2 or not X.shape[1] > 0:
-            raise ValueError(
-                "X must be a 2D Dask array or a Dask DataFrame, with a known number of features. "
-                "Reshape it, or call X.compute_chunk_sizes()."
-            )
-        self._X, self._given = Partitions(X), (X, y, sample_weight, extras)
-        self.n_features = self.row_size = X.shape[1]
-        if isinstance(X, da.Array):
-            self.is_sparse = sp.issparse(meta_from_array(X))
-            self._no_rows = np.empty((0, X.shape[1]), X.dtype)  # which shows the dtypes
-        else:
-            self._no_rows = import_module("dask.dataframe.utils").make_meta(X)
-            self.feature_names = as_table(self._no_rows).names
-        given = {"y": y, "sample_weight": sample_weight, **extras}
-        given = {name: values for name, values in given.items() if values is not None}
-        found = paired(self._X, given) if given else {}
-        self.extra_names = tuple(extras)
-        self._beside = {name: parts for name, (parts, _) in found.items()}
-        row_shape = found["y"][1] if "y" in found else (0,)
-        self.n_targets, self.flat_target = row_shape[0] if row_shape else 1, not row_shape
-        if self.is_sparse and y is not None:
-            self.row_size = dask.delayed(_stored_per_row)(self._X.parts[0]).compute()
+class DaskSource(Designed):
+    def __init__(self, design: Design) -> None:
+        self._counts, self._learned = Counts(), {}
+        self.adopt(design)
+        if "y" in design.roles:
+            self._table.settle()
+
+    def redesigned(self, design: Design) -> "DaskSource":
+        return DaskSource(design).set_like(self).changed(_counts=self._counts)
+
+    @property
+    def _table(self) -> DaskTable:
+        assert isinstance(self.design.table, DaskTable)
+        return self.design.table
 
     @property
     def n_rows(self) -> int:  # type: ignore[override]
-        count_rows(self._X)
-        return int(sum(self._X.lengths or ()))
+        return sum(self._kept())
+
+    @property
+    def n_dropped(self) -> int | None:
+        return self._counts.n_dropped
+
+    def _kept(self) -> Sequence[int]:
+        """The rows that each partition keeps. Where blanks drop rows, they take a pass to count."""
+        count_rows(self._table.X)
+        lengths = self._table.X.lengths or ()
+        if not self.design.may_drop:
+            return lengths
+        if "kept" not in self._learned:
+            kept = self._merge(self._tasks(self.design, _count_kept, lengths), operator.iadd)
+            report(self._counts, self.design, sum(kept), sum(lengths) - sum(kept))
+            counts = iter(kept)
+            self._learned["kept"] = [length and next(counts) for length in lengths]
+        return self._learned["kept"]
 
     @property
     def block_rows(self) -> int:
@@ -135,46 +139,47 @@ class DaskSource(Source):
 
     @property
     def long_block_rows(self) -> int:
-        return self.block_rows * (4 if isinstance(self._given[0], da.Array) else 1)
-
-    def with_extras(self, extras: Extras) -> Source:
-        X, y, weight, own = self._given
-        every = {**own, **extras}
-        offset = every.pop("offset", None)
-        source = as_source(X, y, weight, offset=offset, extras=every).set_like(self)
-        return source if self.coding is None else source.with_coding(self.coding)
-
-    def survey(self, categorical: Any) -> Survey | None:
-        if self.is_sparse or not (reasons := candidates(as_table(self._no_rows), categorical)):
-            return None
-        self.count_pass()
-        run = partial(dask.delayed(_Opener.survey), _once(self._opener), reasons)
-        return self._merge([run(*part[:3]) for part in self._partitions_with_rows()], operator.add)
-
-    def with_coding(self, coding: Coding) -> Source:
-        return self.coded_as(coding)
+        return self.block_rows * (1 if self._table.is_typed else 4)
 
     def targets(self) -> Source:
-        if not self._beside:
+        if self.missing == "drop" or not self.design.roles:
             return super().targets()
-        return self.changed(n_features=0, row_size=1, feature_names=None, counters=(), coding=None)
+        source = self.redesigned(replace(self.design.keeping([]), names=None))
+        return source.changed(counters=(), row_size=1, _learned=self._learned)
 
-    @property
-    def _opener(self) -> _Opener:
-        return _Opener(self.n_columns, self.column_names, self.encode, self.coding)
+    def without_targets(self) -> Source:
+        return self.redesigned(self.design.without_roles("y", "sample_weight"))
 
-    def _partitions(self) -> Iterator[tuple[Any, ...]]:
-        """The arguments of `_Opener.open` for each partition."""
-        start = 0
-        for i, X in enumerate(self._X.parts):
-            length = None if self._X.lengths is None else self._X.lengths[i]
-            beside = {name: parts[i] for name, parts in self._beside.items()}
-            yield start, length, X if self.n_features else None, beside
-            start += length or 0
+    def _job(self, design: Design, work: Callable[[TableSource], Any]) -> _Job:
+        return _Job(replace(design, table=self._table.without_rows), self.encode, work)
 
-    def _partitions_with_rows(self) -> list[tuple[Any, ...]]:
-        count_rows(self._X)
-        return [partition for partition in self._partitions() if partition[1]]
+    def _partitions(
+        self, kept: Sequence[int] | None
+    ) -> Iterator[tuple[_Partition, Any, dict[str, Any]]]:
+        """The arguments of `_Job.run` for each partition, or for each that keeps a row."""
+        table, design = self._table, self.design
+        reads_X = len(design.features) or any(design.roles.values())
+        lengths = table.X.lengths or [None] * len(table.X.parts)
+        firsts = accumulate((length or 0 for length in lengths), initial=0)
+        starts = accumulate(kept or [0] * len(lengths), initial=0)
+        for i, place in enumerate(map(_Partition, firsts, lengths, starts)):
+            if kept is None or kept[i]:
+                arrays = {
+                    role: own[i] for role, own in table.arrays.items() if role in design.roles
+                }
+                yield place, table.X.parts[i] if reads_X else None, arrays
+
+    def _tasks(
+        self, design: Design, work: Callable[[TableSource], Any], kept: Sequence[int] | None
+    ) -> list[Delayed]:
+        run = partial(dask.delayed(_Job.run), _once(self._job(design, work)))
+        return [run(_once(place), X, arrays) for place, X, arrays in self._partitions(kept)]
+
+    def observe(self, terms: Sequence[Term], read: Sequence[Term]) -> list[Any]:
+        self.count_pass()
+        count_rows(self._table.X)
+        work = operator.methodcaller("observe", terms, read)
+        return self._merge(self._tasks(self.design, work, self._table.X.lengths), merged)
 
     def reduce(
         self,
@@ -182,10 +187,10 @@ class DaskSource(Source):
         merge: Callable[[Result, Result], Result] = operator.add,
         block_rows: int | None = None,
     ) -> Result:
+        design = self.completed()
         self.count_pass()
-        job = _once(_Job(self._opener, function, block_rows or self.block_rows))
-        run = partial(dask.delayed(_Job.reduce), job, _once(merge))
-        return self._merge([run(*partition) for partition in self._partitions_with_rows()], merge)
+        work = operator.methodcaller("reduce", function, merge, block_rows or self.block_rows)
+        return self._merge(self._tasks(design, work, self._kept()), merge)
 
     def _merge(self, tasks: list[Delayed], merge: Callable[[Result, Result], Result]) -> Result:
         if not tasks:
@@ -206,22 +211,38 @@ class DaskSource(Source):
 
     def loaders(self, block_rows: int) -> Iterator[Loader]:
         """For work that is sequential: fetch one partition at a time."""
-        for partition in self._partitions_with_rows():
-            yield from self._opener.open(*dask.compute(*partition)).loaders(block_rows)
+        job = self._job(self.completed(), id)
+        for place, X, arrays in self._partitions(self._kept()):
+            yield from job.opened(place, *dask.compute(X, arrays)).loaders(block_rows)
 
     def collect(
         self, function: Callable[[Block], np.ndarray], block_rows: int | None = None
+    ) -> Any:
+        if self.design.may_drop:
+            return super().collect(function, block_rows)
+        return self._lazily(function, block_rows)
+
+    def for_every_row(
+        self, function: Callable[[Block], np.ndarray], block_rows: int | None = None
     ) -> da.Array:
+        if not self._table.is_ordered:
+            raise ValueError(
+                "X comes from a Dask shuffle (merge, set_index, sort_values), whose rows are in "
+                "another order on each run, so results would not line up with it. persist() the "
+                "DataFrame first, or call the model within its map_partitions."
+            )
+        return self._lazily(function, block_rows)
+
+    def _lazily(self, function: Callable[[Block], Any], block_rows: int | None) -> da.Array:
         """A lazy array, cut where X is cut. `function` may also give sparse rows."""
         shape = 1, self.n_features
         zeros = sp.csr_array(shape) if self.is_sparse else np.zeros(shape)
         extras = dict.fromkeys(self.extra_names, (0,))
         empty = function(ArraySource(zeros, extras=extras).read(slice(None)))[:0]
-        job = _once(_Job(self._opener, function, block_rows or self.block_rows))
-        run = partial(dask.delayed(_Job.collect), job, _once(empty))
-        pieces = []
-        for start, length, X, beside in self._partitions():
-            size = (np.nan if length is None else length, *empty.shape[1:])
-            own = {name: beside[name] for name in extras}
-            pieces.append(da.from_delayed(run(start, length, X, own), size, meta=empty))
-        return da.concatenate(pieces)
+        if self.design.may_drop and not sp.issparse(empty):  # it must hold NaN
+            empty = spread([(range(0), empty)], 0, 1)[:0]
+        work = partial(_for_every_row, function, block_rows or self.block_rows, empty)
+        tasks = self._tasks(self.completed(), work, None)
+        lengths = self._table.X.lengths or [np.nan] * len(tasks)
+        sizes = ((length, *empty.shape[1:]) for length in lengths)
+        return da.concatenate([*map(partial(da.from_delayed, meta=empty), tasks, sizes)])

@@ -17,20 +17,25 @@ from fastreg.data.device import (
 )
 from fastreg.data.inputs.arrays import (
     NO_EXTRAS,
-    NUMBERS,
     ArraySource,
     Extras,
     checked_extra,
     checked_weights,
+    extra_name,
     require_finite_rows,
-    require_one_per_row,
 )
 from fastreg.data.source import Source
-from fastreg.data.tables.matrices import Matrix, as_matrix, as_numbers
+from fastreg.data.tables.matrices import Matrix, as_numbers, require_table_shape
+from fastreg.data.tables.table import NUMBERS, require_one_per_row
 
 
 def _as_numbers(values: Any, name: str) -> Any:
     return values.astype(as_numbers(np.empty(0, values.dtype), name).dtype, copy=False)
+
+
+def _require_numbers(roles: Extras) -> None:
+    for name in {*roles} - {"y", *NUMBERS}:
+        refuse_on_device("ByGroup" if name == "group" else f"Taking {name} labels")
 
 
 class DeviceMatrix(Matrix):
@@ -53,9 +58,8 @@ class DeviceSource(ArraySource):
         X = DeviceArray.of(X)
         self.device = X.device
         self.device.require_float64()
-        as_matrix(np.broadcast_to(0.0, X.shape))  # which checks the shape
-        for name in {*extras} - {*NUMBERS}:
-            refuse_on_device("ByGroup" if name == "group" else f"Taking {name} labels")
+        require_table_shape(tuple(X.shape))
+        _require_numbers(extras)
         self._checked: dict[str, Any] = {}
         super().__init__(DeviceMatrix(X), y, sample_weight, extras)
 
@@ -83,14 +87,17 @@ class DeviceSource(ArraySource):
         no_columns = DeviceMatrix(self.matrix.values[:, :0])
         return self.changed(matrix=no_columns, n_features=0, row_size=1, counters=())
 
+    def without_targets(self) -> Self:
+        return super().without_targets().changed(_checked={})
+
     def of_targets(self, targets: np.ndarray) -> ArraySource:
         return super().of_targets(targets).changed(_checked={})
 
-    def with_extras(self, extras: Extras) -> ArraySource:
-        added = DeviceSource(self.matrix.values, extras={**self.extras, **extras})
-        return self.changed(extras=added.extras, extra_names=added.extra_names, _checked={})
+    def with_roles(self, given: Extras) -> Source:
+        _require_numbers(given)
+        return super().with_roles(given).changed(_checked={})
 
-    def survey(self, categorical: Any) -> None:
+    def find_coding(self, categorical: Any) -> None:
         if categorical is not None and not (isinstance(categorical, str) and categorical == "auto"):
             refuse_on_device("A fit with categorical", "Pass one-hot columns")
 
@@ -124,15 +131,18 @@ class DeviceSource(ArraySource):
         if name == "sample_weight":
             checked = checked_weights(*self._for_the_host(values, least=0.0))
         else:
-            checked = checked_extra(name, *self._for_the_host(values))
-        return values if on_device(values) else beside(self.matrix.values, checked)
+            least = np.finfo(float).tiny if name == "exposure" else -np.inf
+            checked = checked_extra(name, *self._for_the_host(values, least))
+        if not on_device(values):
+            return beside(self.matrix.values, checked)
+        return np.log(values.astype(np.float64)) if name == "exposure" else values
 
     def read(self, index: Index) -> Block:
         """`index` may be on the device too."""
         if not self._checked:
             given = self.extras | ({} if self.weight is None else {"sample_weight": self.weight})
             with at_once():
-                numbers = {name: self._checked_numbers(name, given[name]) for name in given}
+                numbers = {extra_name(n): self._checked_numbers(n, given[n]) for n in given}
                 self._checked.update(numbers, y=self._checked_y())
         start, origin = self._place(index)
         if not isinstance(index, slice):
@@ -144,3 +154,11 @@ class DeviceSource(ArraySource):
         extras = {name: frozen(values, np.float64) for name, values in extras.items()}
         weight = extras.pop("sample_weight", UNWEIGHTED)
         return Block(self.matrix.rows(index), y, weight, start, origin, extras)
+
+
+def array_source(X: Any, arrays: Extras) -> ArraySource:
+    """The Source of X, on the host or a device, beside "y", "sample_weight" and any extras."""
+    extras = dict(arrays)
+    y, weight = extras.pop("y", None), extras.pop("sample_weight", None)
+    kind = DeviceSource if is_foreign(X) or on_device(X) else ArraySource
+    return kind(X, y, weight, extras)

@@ -1,24 +1,17 @@
-"""The Source over a stream of chunks, which is replayed for each pass."""
+"""The Table of a stream of chunks, which is replayed for each pass."""
 
-import operator
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial, reduce
 from itertools import chain
-from typing import Any, NoReturn
+from typing import Any
 
-from fastreg.data.block import Block, concatenate
-from fastreg.data.design.coding import Coding
-from fastreg.data.design.survey import Survey, candidates
-from fastreg.data.inputs.arrays import (
-    ArraySource,
-    Extras,
-    array_source,
-    named,
-    require_same_columns,
-    with_offset,
-)
-from fastreg.data.source import Loader, Source
-from fastreg.data.views.extras import with_arrays
+from fastreg.data.design.design import Design
+from fastreg.data.inputs.arrays import ArraySource, require_same_columns
+from fastreg.data.inputs.opening import as_source
+from fastreg.data.inputs.table_source import HeldSource, TableSource
+from fastreg.data.source import Source
+from fastreg.data.tables.columns import Header
+from fastreg.data.tables.frames import Frame, Kind
+from fastreg.data.tables.table import Batch, Request, Table
 
 PASS_A_FUNCTION = (
     "Pass a function that returns a new iterator each time it is called, as in "
@@ -26,8 +19,10 @@ PASS_A_FUNCTION = (
 )
 
 
-class ChunkSource(Source):
-    """Chunks of any size are cut and joined into blocks of one size."""
+class Stream(Table):
+    """The first chunk tells its columns."""
+
+    lends = True
 
     def __init__(self, make_iterator: Callable[[], Iterable[Any]]) -> None:
         if not callable(make_iterator):
@@ -36,134 +31,97 @@ class ChunkSource(Source):
             )
         self._make_iterator = make_iterator
         started = self._chunks()
-        first = next(started, None)
-        if first is None:
+        if (first := next(started, None)) is None:
             raise ValueError(
                 f"The stream has no rows, or its generator is spent. {PASS_A_FUNCTION}"
             )
-        self.n_features, self.n_targets = first.n_features, first.n_targets
-        self.row_size, self.is_sparse = first.row_size, first.is_sparse
-        self.feature_names, self.flat_target = first.feature_names, first.flat_target
-        self.extra_names, self.device = first.extra_names, first.device
-        self._has_category_dtype = bool(candidates(first.table, None))
-        # These lists are shared with every view of the stream.
+        frame = _frame(first)
+        self.header, self._names = (
+            Header.of(first.feature_names, first.n_features),
+            first.feature_names,
+        )
+        self.is_typed, self.has_columns = frame.is_typed, frame.has_columns
+        self._kinds = [frame.kind(j) for j in range(first.n_features * frame.has_columns)]
+        self.is_sparse, self.device, self._n_targets = (
+            first.is_sparse,
+            first.device,
+            first.n_targets,
+        )
+        self.row_size = None if frame.has_columns else first.row_size
+        self._extras = {*first.extras}
+        self.row_shapes = dict.fromkeys([*first.extras, "sample_weight"], ())  # any chunk may weigh
+        if first.n_targets:
+            self.row_shapes["y"] = tuple(first.y.shape[1:])
         self._started: list[Iterator[ArraySource]] = [chain(iter([first]), started)]
         self._lengths: list[int] = []
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_started": []}
 
-    @property
-    def expected_rows(self) -> int | None:
-        return self._lengths[0] if self._lengths else None
-
-    def with_extras(self, extras: Extras) -> Source:
-        if not (names := named(extras)):
-            return with_arrays(self, extras)
-        return with_arrays(ChunkSource(partial(self._chunks_with, names)).set_like(self), extras)
-
-    def survey(self, categorical: Any) -> Survey | None:
-        """The first chunk names the candidates."""
-        if categorical is None and not self._has_category_dtype:
-            return None
-        every = self._checked_chunks()
-        first = next(every, None)
-        if first is None or not (reasons := candidates(first.table, categorical)):
-            return None
-        self.count_pass()
-        parts = (
-            Survey.of(chunk.table or _refuse_sparse(chunk), reasons, chunk.first_row)
-            for chunk in chain([first], every)
-        )
-        return reduce(operator.add, parts)
-
-    def with_coding(self, coding: Coding) -> Source:
-        return self.coded_as(coding)
-
-    def _chunks_with(self, names: Extras) -> Iterator[ArraySource]:
-        return (chunk.with_extras(names) for chunk in self._chunks())
+    def kind(self, column: int) -> Kind:
+        return self._kinds[column] if self.has_columns else "float"
 
     def _chunks(self) -> Iterator[ArraySource]:
-        for chunk in self._make_iterator():
-            source = _opened(chunk)
-            if source.n_rows:
-                yield source
+        return (source for source in map(_opened, self._make_iterator()) if source.n_rows)
 
-    def _require_like_first(self, chunk: ArraySource) -> None:
-        require_same_columns(self.column_names, chunk.column_names, "every chunk")
-        if (chunk.n_columns, chunk.n_targets) != (self.n_columns, self.n_targets):
-            raise ValueError(
-                f"The chunk at row {chunk.first_row} has {chunk.n_columns} features and "
-                f"{chunk.n_targets} targets, but the first had {self.n_columns} and "
-                f"{self.n_targets}. Give every chunk the same columns."
-            )
-        if chunk.device != self.device:
-            raise ValueError(
-                f"The chunk at row {chunk.first_row} is on {chunk.device or 'the host'}, but the "
-                f"first was on {self.device or 'the host'}. Put every chunk in the same place."
-            )
-        if differing := {*chunk.extra_names} ^ {*self.extra_names}:
-            raise ValueError(
-                f"Only one of the first chunk and that at row {chunk.first_row} has "
-                f"{min(differing)}. Give it to every chunk, or to none."
-            )
-
-    def _checked_chunks(self) -> Iterator[ArraySource]:
-        position = 0
+    def batches(self, request: Request) -> Iterator[Batch]:
+        position, by_columns = (
+            0,
+            len(request.wanted) < len(self.header) or any(request.wanted.values()),
+        )
         for chunk in self._started.pop() if self._started else self._chunks():
-            chunk = chunk.changed(first_row=position, encode=self.encode)
-            self._require_like_first(chunk)
-            yield chunk
+            self._require_like_first(chunk, position)
+            if not (frame := _frame(chunk)).has_columns and by_columns:
+                raise ValueError(
+                    f"The chunk at row {position} is sparse, but the stream has categories or "
+                    "named columns. Yield tables or arrays."
+                )
+            yield Batch(frame, chunk.arrays(), position)
             position += chunk.n_rows
-        self._require_same_length(position)
-
-    def loaders(self, block_rows: int) -> Iterator[Loader]:
-        pieces: list[Block] = []
-        position = 0
-        for chunk in self._checked_chunks():
-            rows = chunk if self.coding is None else chunk.with_coding(self.coding)
-            while (taken := position - chunk.first_row) < chunk.n_rows:
-                piece = rows.read(slice(taken, taken + block_rows - position % block_rows))
-                # Copied now: the reader may refill this buffer while a thread still works on it.
-                pieces.append(concatenate([piece]))
-                position += piece.n_rows
-                if position % block_rows == 0:
-                    yield _joining(pieces)
-                    pieces = []
-        if pieces:
-            yield _joining(pieces)
-
-    def _require_same_length(self, n_rows: int) -> None:
-        if not self._lengths and n_rows:
-            self._lengths.append(n_rows)
-        if [n_rows] != self._lengths:
+        if not self._lengths and position:
+            self._lengths.append(position)
+        if [position] != self._lengths:
             raise ValueError(
-                f"The stream gave {n_rows} rows on this pass and another number before: its "
+                f"The stream gave {position} rows on this pass and another number before: its "
                 f"generator is spent, or its data changed. {PASS_A_FUNCTION}"
             )
 
+    def _require_like_first(self, chunk: ArraySource, row: int) -> None:
+        require_same_columns(self._names, chunk.feature_names, "every chunk")
+        if (chunk.n_features, chunk.n_targets) != (len(self.header), self._n_targets):
+            raise ValueError(
+                f"The chunk at row {row} has {chunk.n_features} features and {chunk.n_targets} "
+                f"targets, but the first had {len(self.header)} and {self._n_targets}. Give every "
+                "chunk the same columns."
+            )
+        if chunk.device != self.device:
+            raise ValueError(
+                f"The chunk at row {row} is on {chunk.device or 'the host'}, but the first was on "
+                f"{self.device or 'the host'}. Put every chunk in the same place."
+            )
+        if differing := {*chunk.extras} ^ self._extras:
+            raise ValueError(
+                f"Only one of the first chunk and that at row {row} has {min(differing)}. Give it "
+                "to every chunk, or to none."
+            )
 
-def _refuse_sparse(chunk: ArraySource) -> NoReturn:
-    raise ValueError(
-        f"The chunk at row {chunk.first_row} is sparse, but the stream has categories. Yield "
-        "tables or arrays."
-    )
+
+def _frame(chunk: ArraySource) -> Frame:
+    if isinstance(chunk, HeldSource) and chunk.coding is None:
+        return chunk.frame.selected(chunk.design.features)
+    return Frame(chunk.matrix.values if chunk.device else chunk.matrix, chunk.feature_names)
 
 
 def _opened(chunk: Any) -> ArraySource:
-    if isinstance(chunk, ArraySource):
-        return chunk
     parts = chunk if isinstance(chunk, tuple) else (chunk,)
     if not 1 <= len(parts) <= 4:
         raise ValueError(
             f"A chunk has {len(parts)} parts. Yield (X, y), and at most a weight and an offset."
         )
     X, y, weight, offset = (*parts, None, None, None)[:4]
-    return array_source(X, y, weight, with_offset({}, offset))
-
-
-def _joining(pieces: list[Block]) -> Loader:
-    return lambda: pieces[0] if len(pieces) == 1 else concatenate(pieces)
+    if not isinstance(source := as_source(X, y, weight, offset=offset), ArraySource):
+        raise TypeError(f"A chunk must be in memory, and a {type(X).__name__} is not. Compute it.")
+    return source
 
 
 def chunks(make_iterator: Callable[[], Iterable[Any]]) -> Source:
@@ -174,4 +132,4 @@ def chunks(make_iterator: Callable[[], Iterable[Any]]) -> Source:
     what `as_source` makes of arrays. For `predict`, X alone will do. The first chunk is read at
     once, to learn the columns. Chunks may be arrays on a GPU, and are then computed on there.
     """
-    return ChunkSource(make_iterator)
+    return TableSource(Design.of(Stream(make_iterator), {}))

@@ -1,16 +1,20 @@
-"""Which of a file's columns are the features, the targets, the weight and the extras."""
+"""Finding a column in a header, by its name or its number."""
 
 import difflib
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any
 
+from fastreg.data.tables.labels import tidy
 from fastreg.messages import some
 
-Column = str | int  # a name, or a position counted from 0
+Column = str | int  # a name, or a position counted from 0; from the end if it is negative
 
 
 def listed(columns: Any) -> list[Any]:
+    """A list of the given columns, which may be one or None."""
     if columns is None:
         return []
     several = isinstance(columns, Iterable) and not isinstance(columns, str)
@@ -18,65 +22,66 @@ def listed(columns: Any) -> list[Any]:
 
 
 class UnknownColumn(ValueError):
-    """A name that the file's header lacks."""
+    """A name or number that the header lacks."""
 
 
-class Positions(NamedTuple):
-    features: list[int]
-    targets: list[int]
-    beside: dict[str, int]
+class Header:
+    """The columns of the table that is called `title`. Without names they are a range."""
+
+    def __init__(self, columns: Sequence[Column], title: object = "X") -> None:
+        self.columns, self.title = columns, title
+
+    @classmethod
+    def of(cls, names: Any, n_columns: int, title: object = "X") -> "Header":
+        return cls(range(n_columns) if names is None else list(names), title)
+
+    def __len__(self) -> int:
+        return len(self.columns)
+
+    def __getitem__(self, position: int) -> Column:
+        return self.columns[position]
+
+    @property
+    def is_named(self) -> bool:
+        return not isinstance(self.columns, range)
+
+    @cached_property
+    def _exact(self) -> dict[Column, int]:
+        counts = Counter(self.columns)
+        return {name: j for j, name in enumerate(self.columns) if counts[name] == 1}
+
+    @cached_property
+    def _loose(self) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        for position, name in enumerate(self.columns if self.is_named else ()):
+            found.setdefault(_loosely(name), []).append(position)
+        return found
+
+    def get(self, column: Any) -> int | None:
+        """Its position, or None. A name that is not there exactly may differ in case and spaces."""
+        if isinstance(column, Integral) and not isinstance(column, bool):
+            return int(column) % len(self) if -len(self) <= int(column) < len(self) else None
+        if not (isinstance(column, str) and self.is_named):
+            return None
+        if column in self._exact:
+            return self._exact[column]
+        alike = self._loose.get(_loosely(column), [])
+        return alike[0] if len(alike) == 1 else None
+
+    def find(self, column: Any, purpose: str = "") -> int:
+        """Its position, or an error that lists the columns. `purpose` says what it is for."""
+        if (position := self.get(column)) is not None:
+            return position
+        if len(self._loose.get(_loosely(column), [])) > 1:
+            raise ValueError(f"{self.title} has several columns called {column!r}. Rename them.")
+        known = some(self.columns) if self.is_named else f"numbered from 0 to {len(self) - 1}"
+        close = difflib.get_close_matches(_loosely(column), self._loose, 1, 0.7)
+        raise UnknownColumn(
+            f"{self.title} has no column {column!r}{purpose and ' for '}{purpose}. Its columns are "
+            f"{known}."
+            + "".join(f" Did you mean {self[self._loose[name][0]]!r}?" for name in close)
+        )
 
 
-class Selection(NamedTuple):
-    features: list[Column] | None  # None for all that have no other part
-    targets: list[Column]
-    beside: dict[str, Column]  # "sample_weight", "offset" and any other extras
-    drop: list[Column]
-
-    def names(self) -> set[str]:
-        columns = *(self.features or ()), *self.targets, *self.beside.values(), *self.drop
-        return {column for column in columns if isinstance(column, str)}
-
-    def among(self, header: Sequence[Column], file: object) -> Positions:
-        """Find the columns. A name that is not there exactly may differ in case and spaces."""
-        exact = {name: position for position, name in enumerate(header)}
-        loose: dict[str, list[int]] = {}
-        for position, name in enumerate(header):
-            loose.setdefault(_plain(name), []).append(position)
-
-        def find(column: Column) -> int:
-            if isinstance(column, Integral) and -len(header) <= int(column) < len(header):
-                return int(column) % len(header)
-            if isinstance(column, str) and column in exact:
-                return exact[column]
-            if isinstance(column, str) and len(alike := loose.get(_plain(column), [])) == 1:
-                return alike[0]
-            close = difflib.get_close_matches(_plain(column), loose, 1, 0.7)
-            raise UnknownColumn(
-                f"{file} has no column {column!r}. Its columns are {some(header)}."
-                + "".join(f" Did you mean {header[loose[name][0]]!r}?" for name in close)
-            )
-
-        targets, drop = list(map(find, self.targets)), {*map(find, self.drop)}
-        beside = {role: find(column) for role, column in self.beside.items()}
-        weight = [beside["sample_weight"]] if "sample_weight" in beside else []
-        if self.features is None:
-            taken = {*targets, *beside.values(), *drop}
-            features = [position for position in range(len(header)) if position not in taken]
-        else:
-            features = [position for position in map(find, self.features) if position not in drop]
-        if not features:
-            raise ValueError(f"{file} has no feature left. Its columns are {some(header)}.")
-        seen: set[int] = set()
-        for position in features + targets + weight:
-            if position in seen:
-                raise ValueError(
-                    f"Column {header[position]!r} is named twice among the features, the target "
-                    "and the weight. Name it once."
-                )
-            seen.add(position)
-        return Positions(features, targets, beside)
-
-
-def _plain(name: Column) -> str:
-    return " ".join(str(name).casefold().split())
+def _loosely(name: Any) -> str:
+    return " ".join(tidy(str(name)).casefold().split())

@@ -1,146 +1,250 @@
-"""A table whose columns are read one by one: a DataFrame, an Arrow table or a 2D array."""
+"""Frame: some rows at hand, read by column. pandas, Polars, Arrow and NumPy differ only here."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import Any, Literal
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from copy import copy
+from functools import cached_property
+from typing import Any, Literal, NoReturn, Self
 
 import numpy as np
 
-from fastreg.data.design.coding import column_title
-from fastreg.data.storage.base import Index
-from fastreg.data.tables.labels import Encoded, encode, maker_of
+from fastreg.data.device import is_foreign, on_device, refuse_foreign
+from fastreg.data.storage.base import Index, frozen
+from fastreg.data.tables.labels import (
+    Encoded,
+    arrow_codes,
+    blanks,
+    encode,
+    maker_of,
+    reads_as_number,
+)
+from fastreg.data.tables.matrices import DenseMatrix, Matrix, as_matrix, require_table_shape
+from fastreg.messages import option
 
-Kind = Literal["category", "text", "time", "number"]
+Kind = Literal["float", "integer", "boolean", "decimal", "category", "text", "other"]
+NUMERIC = "float", "integer", "boolean", "decimal"
 
-_RUN = 2**18  # rows of an array that are encoded at once
+UNTYPED = {b"fastreg": b"untyped"}  # the metadata of an Arrow field whose format has no types
+ROW_LABELS = re.compile(r"__index_level_\d+__|__null_dask_index__")  # as pandas and Dask store them
+_NUMPY_KINDS: dict[str, Kind] = {"f": "float", "i": "integer", "u": "integer", "b": "boolean"}
 
 
-class Table(ABC):
-    names: np.ndarray | None = None
-    is_typed = True  # whether each column has a dtype of its own
+class NotNumbers(ValueError):
+    """Its arguments are the cause, the remedy, the name of the column, and the text in it."""
 
-    def __init__(self, values: Any) -> None:
-        self.values, self.shape = values, values.shape
+    def __str__(self) -> str:
+        return f"{self.args[0]} {self.args[1]}"
 
-    def title(self, column: int) -> str:
-        return column_title(column, self.names)
 
-    @abstractmethod
-    def kinds(self) -> list[Kind]:
-        """What each column holds."""
+class Frame:
+    """This base has no columns to read: it is a sparse matrix, a lazy view or a device's array."""
 
-    @abstractmethod
-    def numbers(self, column: int, rows: Index) -> np.ndarray:
-        """These cells as an array, in place where that is possible. A blank is NaN or None."""
+    has_columns = False
+    is_typed = False  # whether each column has a dtype of its own
+    title: object = "X"
 
-    @abstractmethod
+    def __init__(self, values: Any, names: Any = None) -> None:
+        self.values, self.shape = values, tuple(values.shape)
+        self.positions: range | np.ndarray = range(self.shape[1])  # of its columns in `values`
+        self.names = None
+        if names is not None and any(isinstance(name, str) for name in names):
+            self.names = np.array([str(name) for name in names], object)
+
+    def selected(self, columns: Sequence[int]) -> Self:
+        """These columns alone. Nothing is copied."""
+        if columns == range(self.shape[1]):
+            return self
+        part, index = copy(self), np.asarray(columns, np.intp)
+        part.shape, part.positions = (self.shape[0], len(index)), np.asarray(self.positions)[index]
+        part.names = None if self.names is None else self.names[index]
+        vars(part).pop("_types", None)
+        return part
+
+    def name(self, column: int) -> Any:
+        return int(self.positions[column]) if self.names is None else self.names[column]
+
+    def kind(self, column: int) -> Kind:
+        return "float"
+
+    def cells(self, column: int, rows: Index) -> np.ndarray:
+        """These cells in their own type, in place where possible. A blank is NaN or None."""
+        raise NotImplementedError
+
     def labels(self, column: int, rows: Index = slice(None)) -> Encoded:
-        """These cells as labels."""
+        return encode(self.cells(column, rows), f"Column {self.name(column)!r} of {self.title}")
+
+    def numbers(self, column: int, rows: Index) -> np.ndarray:
+        """These cells as float64, with NaN for a blank."""
+        values = self.cells(column, rows)
+        if values.ndim == 1 and values.dtype.kind not in "cmM":
+            with suppress(TypeError, ValueError):
+                values = (
+                    np.where(blanks(values), np.nan, values) if values.dtype == object else values
+                )
+                return frozen(values, np.float64)
+        self._refuse(self.name(column), values)
+
+    def _refuse(self, name: Any, values: np.ndarray) -> NoReturn:
+        words = (str(c) for c in values.flat if isinstance(c, str) and not reads_as_number(c))
+        holds = "objects" if values.ndim > 1 or values.dtype == object else str(values.dtype)
+        if text := next(words, ""):
+            holds = f"text such as {text!r}"
+        raise NotNumbers(
+            f"Column {name!r} of {self.title} holds {holds}, not real numbers.",
+            f"If it is a category, fit with {option('categorical', [name])}. Otherwise correct, "
+            "convert or drop it.",
+            name,
+            text,
+        )
+
+    def dtype(self) -> type:
+        """The type of float that holds all its columns."""
+        return np.float64
+
+    def rectangle(self, rows: Index) -> np.ndarray:
+        """These rows of all its columns as floats, by rows or by columns."""
+        columns = [self.numbers(j, rows) for j in range(self.shape[1])]
+        return np.array(columns, self.dtype()).T
 
     def chunks(self, column: int, most: int) -> list[np.ndarray]:
         """Views of a column of floats, end to end. Empty unless it lies in at `most` so many."""
         return []
 
-    def runs(self) -> Iterator[slice]:
-        """All rows, in runs whose labels fit in memory."""
-        yield slice(0, self.shape[0])
+    def lies_by_columns(self) -> bool:
+        return False
 
 
 def _kind_of_objects(values: Any) -> Kind:
     """With no rows to look at, they may be text."""
-    return "text" if not len(values) or any(isinstance(v, str) for v in values) else "number"
+    return "text" if not len(values) or any(isinstance(v, str) for v in values) else "float"
 
 
-class _Array(Table):
+class ArrayFrame(Frame):
     """It may lie on disk, so nothing is kept for each row."""
 
-    is_typed = False
+    has_columns = True
 
-    def kinds(self) -> list[Kind]:
-        kind, columns = self.values.dtype.kind, range(self.shape[1])
-        if kind == "O":
-            return [_kind_of_objects(self.values[:, j]) for j in columns]
-        return ["text" if kind in "UST" else "number" for _ in columns]
+    def kind(self, column: int) -> Kind:
+        if (kind := self.values.dtype.kind) == "O":
+            return _kind_of_objects(self.cells(column, slice(None)))
+        return "text" if kind in "UST" else _NUMPY_KINDS.get(kind, "float")
 
-    def numbers(self, column: int, rows: Index) -> np.ndarray:
-        return np.asarray(self.values[rows, column])
+    def cells(self, column: int, rows: Index) -> np.ndarray:
+        return np.asarray(self.values[rows, self.positions[column]])
 
-    def labels(self, column: int, rows: Index = slice(None)) -> Encoded:
-        return encode(self.numbers(column, rows), self.title(column))
+    def dtype(self) -> type:
+        return np.float32 if self.values.dtype == np.float32 else np.float64
 
-    def runs(self) -> Iterator[slice]:
-        return (slice(start, start + _RUN) for start in range(0, self.shape[0] or 1, _RUN))
+    def rectangle(self, rows: Index) -> np.ndarray:
+        if self.values.dtype.kind not in _NUMPY_KINDS:
+            return super().rectangle(rows)
+        return np.asarray(np.take(self.values[rows], self.positions, axis=1), self.dtype())
 
 
-class _Frame(Table):
+class _Typed(Frame):
     """Text is hashed once, and its codes are kept: a byte or a few for each row."""
 
-    def __init__(self, frame: Any) -> None:
-        super().__init__(frame)
-        names = list(frame.column_names if maker_of(frame) == "pyarrow" else frame.columns)
-        if all(isinstance(name, str) for name in names):
-            self.names = np.array(names, object)
-        self._encoded: dict[int, Encoded] = {}
+    has_columns = is_typed = True
 
-    @abstractmethod
-    def _column(self, column: int) -> Any: ...
+    def __init__(self, values: Any, names: Sequence[Any], dtypes: Sequence[Any]) -> None:
+        super().__init__(values, names)
+        self._dtypes, self._encoded = dtypes, dict[int, Encoded]()
+
+    def _column(self, column: int) -> Any:
+        raise NotImplementedError
+
+    def _encode(self, column: int) -> Encoded:
+        return encode(self._column(column), f"Column {self.name(column)!r} of {self.title}")
 
     def labels(self, column: int, rows: Index = slice(None)) -> Encoded:
-        if column not in self._encoded:
-            self._encoded[column] = encode(self._column(column), self.title(column))
-        whole = self._encoded[column]
+        if (own := self.positions[column]) not in self._encoded:
+            self._encoded[own] = self._encode(column)
+        whole = self._encoded[own]
         return whole._replace(codes=whole.codes[rows])
 
+    @cached_property
+    def _types(self) -> dict[Any, int]:
+        """A column of each type."""
+        return {self._dtypes[own]: j for j, own in enumerate(self.positions)}
 
-class _Pandas(_Frame):
+    def dtype(self) -> type:
+        is_narrow = {str(dtype).lower() for dtype in self._types} <= {"float32", "float"}
+        return np.float32 if is_narrow else np.float64
+
+    def lies_by_columns(self) -> bool:
+        return True
+
+    def _is_numeric(self) -> bool:
+        return all(str(t) != "object" and self.kind(j) in NUMERIC for t, j in self._types.items())
+
+
+class _Pandas(_Typed):
     def __init__(self, frame: Any) -> None:
-        super().__init__(frame)
+        super().__init__(frame, list(frame.columns), list(frame.dtypes))
         self._arrays: dict[int, Any] = {}
 
     def _column(self, column: int) -> Any:
-        return self.values.iloc[:, column]
+        return self.values.iloc[:, self.positions[column]]
 
-    def kinds(self) -> list[Kind]:
-        return [self._kind(j, dtype) for j, dtype in enumerate(self.values.dtypes)]
-
-    def _kind(self, column: int, dtype: Any) -> Kind:
-        if dtype.kind in "fiubc":
-            return "number"
+    def kind(self, column: int) -> Kind:
+        dtype = self._dtypes[self.positions[column]]
+        if dtype.kind in _NUMPY_KINDS:
+            return _NUMPY_KINDS[dtype.kind]
         if hasattr(dtype, "pyarrow_dtype"):
-            return _arrow_kind(dtype.pyarrow_dtype)
-        if dtype.name == "category":
-            return "category"
-        if dtype.kind in "mM":
-            return "time"
-        is_text = dtype.name in ("str", "string")
-        return "text" if is_text else _kind_of_objects(self._column(column))
+            return arrow_kind(dtype.pyarrow_dtype)
+        if dtype == object:  # noqa: E721
+            return _kind_of_objects(self._column(column))
+        named: dict[str, Kind] = {"category": "category", "str": "text", "string": "text"}
+        return named.get(dtype.name, "other")
 
-    def numbers(self, column: int, rows: Index) -> np.ndarray:
-        if column not in self._arrays:  # pandas takes longer to find a column than to slice it
+    def cells(self, column: int, rows: Index) -> np.ndarray:
+        if (own := self.positions[column]) not in self._arrays:  # it is slow to find
             series = self._column(column)
             in_numpy = isinstance(series.dtype, np.dtype)
-            self._arrays[column] = series.to_numpy() if in_numpy else series.array
-        return np.asarray(self._arrays[column][rows])
+            self._arrays[own] = series.to_numpy() if in_numpy else series.array
+        return np.asarray(self._arrays[own][rows])
+
+    def rectangle(self, rows: Index) -> np.ndarray:
+        if self._is_numeric():
+            part = self.values.iloc[rows]
+            with suppress(TypeError, ValueError):  # column by column says why
+                own = part if isinstance(self.positions, range) else part.iloc[:, self.positions]
+                return np.asarray(own.to_numpy(self.dtype()))
+        return super().rectangle(rows)
 
     def chunks(self, column: int, most: int) -> list[np.ndarray]:
         series = self._column(column)
         in_place = isinstance(series.dtype, np.dtype) and series.dtype.kind == "f"
         return [series.to_numpy()] if in_place else []
 
+    def lies_by_columns(self) -> bool:
+        return bool(self.cells(0, slice(2)).flags.c_contiguous)
 
-class _Polars(_Frame):
+
+class _Polars(_Typed):
+    def __init__(self, frame: Any) -> None:
+        super().__init__(frame, frame.columns, frame.dtypes)
+
     def _column(self, column: int) -> Any:
-        return self.values.to_series(column)
+        return self.values.to_series(int(self.positions[column]))
 
-    def kinds(self) -> list[Kind]:
+    def kind(self, column: int) -> Kind:
+        dtype = self._dtypes[self.positions[column]]
+        if dtype.is_integer() or dtype.is_float():
+            return "integer" if dtype.is_integer() else "float"
         named: dict[str, Kind] = {"Enum": "category", "Categorical": "category", "String": "text"}
-        return [
-            "time" if dtype.is_temporal() else named.get(type(dtype).__name__, "number")
-            for dtype in self.values.dtypes
-        ]
+        named |= {"Boolean": "boolean", "Decimal": "decimal", "Null": "float"}
+        return named.get(type(dtype).__name__, "other")
 
-    def numbers(self, column: int, rows: Index) -> np.ndarray:
-        return self._column(column)[rows].to_numpy()
+    def cells(self, column: int, rows: Index) -> np.ndarray:
+        return np.asarray(self._column(column)[rows].to_numpy())
+
+    def rectangle(self, rows: Index) -> np.ndarray:
+        if not self._is_numeric():
+            return super().rectangle(rows)
+        own = self.values if isinstance(self.positions, range) else self.values[:, self.positions]
+        return np.asarray(own[rows].to_numpy(), self.dtype())
 
     def chunks(self, column: int, most: int) -> list[np.ndarray]:
         series = self._column(column)
@@ -149,29 +253,74 @@ class _Polars(_Frame):
         return [chunk.to_numpy() for chunk in series.get_chunks()]
 
 
-def _arrow_kind(dtype: Any) -> Kind:
+def arrow_kind(dtype: Any) -> Kind:
     from pyarrow import types
 
     if types.is_dictionary(dtype):
         return "category"
     if types.is_string(dtype) or types.is_large_string(dtype) or types.is_string_view(dtype):
         return "text"
-    return "time" if types.is_temporal(dtype) else "number"
+    if types.is_floating(dtype) or types.is_null(dtype):
+        return "float"
+    if types.is_decimal(dtype):
+        return "decimal"
+    return "integer" if types.is_integer(dtype) else "boolean" if dtype == "bool" else "other"
 
 
-class _Arrow(_Frame):
+def pandas_categories(schema: Any) -> set[str]:
+    """The names of the columns of an Arrow schema that were pandas categories."""
+    columns = (schema.pandas_metadata or {}).get("columns", [])
+    return {str(each.get("field_name")) for each in columns if each["pandas_type"] == "categorical"}
+
+
+def arrow_row_labels(schema: Any) -> list[int]:
+    """The columns of an Arrow schema that were the index of a pandas or Dask frame."""
+    index = (schema.pandas_metadata or {}).get("index_columns", [])
+    return [j for j, name in enumerate(schema.names) if name in index or ROW_LABELS.fullmatch(name)]
+
+
+class ArrowFrame(_Typed):
+    def __init__(self, table: Any, categories: set[str] | None = None) -> None:
+        """`categories` names the columns whose dictionaries declare their levels."""
+        super().__init__(table, table.column_names, table.schema.types)
+        self._categories = pandas_categories(table.schema) if categories is None else categories
+        # The batches of a pass share these, so that a dictionary that recurs is read once.
+        self.dictionaries: dict[int, tuple[Any, Encoded]] = {}
+
     def _column(self, column: int) -> Any:
-        return self.values.column(column)
+        return self.values.column(int(self.positions[column]))
 
-    def kinds(self) -> list[Kind]:
-        return [_arrow_kind(dtype) for dtype in self.values.schema.types]
+    def kind(self, column: int) -> Kind:
+        is_listed = self.values.field(own := int(self.positions[column])).name in self._categories
+        return "category" if is_listed else arrow_kind(self._dtypes[own])
 
-    def numbers(self, column: int, rows: Index) -> np.ndarray:
+    def _encode(self, column: int) -> Encoded:
+        import pyarrow as pa
+
+        field = self.values.field(own := int(self.positions[column]))
+        if not pa.types.is_dictionary(field.type):
+            return super()._encode(column)
+        codes, dictionary = arrow_codes(self._column(column))
+        last = self.dictionaries.get(own)
+        if last is None or not last[0].equals(dictionary):
+            declared = field.type.ordered or field.name in self._categories
+            places = np.arange(len(dictionary), dtype=np.int32)
+            entries = pa.DictionaryArray.from_arrays(places, dictionary, ordered=declared)
+            found = encode(entries, f"Column {field.name!r} of {self.title}")
+            untyped = found.untyped or field.metadata == UNTYPED
+            last = self.dictionaries[own] = dictionary, found._replace(untyped=untyped)
+        return Encoded(codes, last[1].labels).through(last[1])
+
+    def cells(self, column: int, rows: Index) -> np.ndarray:
+        import pyarrow as pa
+
         values = self._column(column)
+        if pa.types.is_dictionary(values.type):  # NumPy would get a label in place of a null
+            return self.labels(column, rows).decoded()
         part = values[rows] if isinstance(rows, slice) else values.take(rows)
-        if _arrow_kind(part.type) == "category":  # NumPy would get a label in place of a null
-            part = part.cast(part.type.value_type)
-        return part.to_numpy(zero_copy_only=False)
+        if pa.types.is_decimal(part.type):  # Arrow's own cast may be off in the last digit
+            part = part.cast(pa.string()).cast(pa.float64())
+        return np.asarray(part.to_numpy(zero_copy_only=False))
 
     def chunks(self, column: int, most: int) -> list[np.ndarray]:
         from pyarrow import types
@@ -182,8 +331,34 @@ class _Arrow(_Frame):
         return [chunk.to_numpy() for chunk in values.chunks]
 
 
-_FRAMES: dict[str, type[Table]] = {"pandas": _Pandas, "polars": _Polars, "pyarrow": _Arrow}
+def as_frame(X: Any) -> Frame:
+    """A Frame over a DataFrame of any library, an array or a sparse matrix."""
+    if isinstance(X, Matrix) or not hasattr(X.__class__, "columns"):
+        if is_foreign(X) or on_device(X):
+            require_table_shape(tuple(X.shape))
+            return Frame(X)
+        if type(matrix := as_matrix(X)) is DenseMatrix:
+            return ArrayFrame(matrix.values)
+        return Frame(matrix, matrix.feature_names)
+    refuse_foreign(X, "X")
+    if (frame := _dataframe(X)) is None:
+        return ArrayFrame(as_matrix(X).values)
+    require_table_shape(frame.shape)
+    return frame
 
 
-def as_table(values: Any) -> Table:
-    return _FRAMES.get(maker_of(values), _Array)(values)
+def _dataframe(X: Any) -> Frame | None:
+    if hasattr(X, "iloc"):
+        return _Pandas(X)
+    if maker_of(X) == "polars":
+        return _Polars(X)
+    import narwhals as nw
+
+    if hasattr(X, "__arrow_c_stream__"):
+        table = nw.from_arrow(X, backend="pyarrow").to_native()
+    elif isinstance(foreign := nw.from_native(X, pass_through=True), nw.DataFrame | nw.LazyFrame):
+        table = (foreign.collect() if isinstance(foreign, nw.LazyFrame) else foreign).to_arrow()
+    else:
+        return None
+    kept = [j for j, name in enumerate(table.column_names) if not ROW_LABELS.fullmatch(name)]
+    return ArrowFrame(table.select(kept))

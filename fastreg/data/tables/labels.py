@@ -1,16 +1,25 @@
 """A column of labels from NumPy, pandas, Polars or Arrow, as a dictionary and a code for each row.
 
 Whatever made the column, labels come out in one of three sorts: text as an object array of `str`,
-numbers (as integers if they are whole), or dates and durations.
+numbers (as integers if they are whole), or dates and durations. Text stays as it was typed, but for
+the spaces around it and Unicode's composed form.
 """
 
 import datetime
-from numbers import Real
+import re
+import unicodedata
+from collections.abc import Collection
+from contextlib import suppress
+from decimal import Decimal
+from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
 BLANK = -1
+BLANK_WORDS = frozenset(["NA", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan"])
+WHOLE_NUMBER = re.compile(r"0|-?([1-9]\d{0,17}|[1-8]\d{18})", re.ASCII)  # that fits an int64
+FRACTION = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d*)?([eE][-+]?\d+)?", re.ASCII)
 
 
 class Encoded(NamedTuple):
@@ -19,6 +28,25 @@ class Encoded(NamedTuple):
     codes: np.ndarray  # signed integers
     labels: np.ndarray  # distinct
     declared: bool = False  # whether the column's dtype lists the labels, in this order
+    untyped: bool = False  # whether they are text only because their format has no types
+
+    def without(self, words: Collection[str]) -> "Encoded":
+        """The same column, in which these words are blanks."""
+        is_blank = np.array([label in words for label in self.labels], bool)
+        if not is_blank.any():
+            return self
+        renumbered = np.where(is_blank, BLANK, np.cumsum(~is_blank) - 1)
+        return self.through(self._replace(codes=renumbered, labels=self.labels[~is_blank]))
+
+    def through(self, dictionary: "Encoded") -> "Encoded":
+        """The same rows with other labels. `dictionary` has a row for each of the present ones."""
+        places = _narrow(np.append(dictionary.codes, BLANK), len(dictionary.labels))
+        return dictionary._replace(codes=places.take(self.codes))
+
+    def decoded(self) -> np.ndarray:
+        """The label of each row. A blank is None."""
+        has_blanks = self.codes.min(initial=0) == BLANK
+        return (np.array([*self.labels, None], object) if has_blanks else self.labels)[self.codes]
 
     def counts(self) -> np.ndarray:
         """The rows of each label, and last those that are blank."""
@@ -31,15 +59,46 @@ class Encoded(NamedTuple):
 
 
 def maker_of(value: Any) -> str:
-    """The library that defines this value's class, or the class that it extends."""
-    makers = (kind.__module__.partition(".")[0] for kind in type(value).__mro__)
+    """The library that defines this value's class, or the class that it extends or stands for."""
+    makers = (kind.__module__.partition(".")[0] for kind in value.__class__.__mro__)
     return next((name for name in makers if name in _ENCODERS), "numpy")
 
 
 def encode(column: Any, name: str = "The column") -> Encoded:
-    """None, NaN and NaT are blanks. A category dtype's own codes are used in place."""
-    codes, labels, declared = _ENCODERS[maker_of(column)](column)
-    return Encoded(codes, _of_one_sort(labels, name), declared)
+    """The labels of a column. None, NaN, NaT and empty text are blanks."""
+    found = _ENCODERS[maker_of(column)](column)
+    labels = _of_one_sort(found.labels, name)
+    if labels.dtype != object or not len(labels):
+        return found._replace(labels=labels)
+    found = found._replace(labels=labels, untyped=not isinstance(found.labels[0], str | bytes))
+    tidied = [tidy(label) or None for label in labels.tolist()]
+    if tidied == labels.tolist():  # a category dtype's own codes are then used in place
+        return found
+    merged = _from_objects(np.array(tidied, object))
+    return found.through(found._replace(codes=merged.codes, labels=merged.labels))
+
+
+def tidy(text: str) -> str:
+    """The text without the spaces around it, in Unicode's composed form."""
+    return text.strip() if text.isascii() else unicodedata.normalize("NFC", text.strip())
+
+
+def value_of(text: str) -> Any:
+    """The number, truth value or time that an untyped cell spells, or else its text: 007 stays."""
+    if WHOLE_NUMBER.fullmatch(text):
+        return int(text)
+    if FRACTION.fullmatch(text):
+        return float(text)
+    with suppress(ValueError):
+        return datetime.datetime.fromisoformat(text)
+    return {"true": True, "false": False}.get(text.lower(), text)
+
+
+def blanks(values: np.ndarray) -> np.ndarray:
+    """Where there is NaN, NaT, None or pandas' NA."""
+    if values.dtype != object:
+        return values != values
+    return np.array(list(map(_is_blank, values.flat)), bool).reshape(values.shape)
 
 
 def sort_of(labels: np.ndarray) -> str:
@@ -79,9 +138,12 @@ def _unboxed(labels: np.ndarray, name: str) -> np.ndarray:
         return labels if kinds <= {str} else np.array([str(label) for label in labels], object)
     if all(issubclass(kind, datetime.date) for kind in kinds):
         return labels.astype("M8[us]")
-    numbers = all(issubclass(kind, Real | np.bool_) for kind in kinds)
-    if numbers and (unboxed := np.array(labels.tolist())).dtype != object:
-        return unboxed
+    if all(issubclass(kind, Real | np.bool_) for kind in kinds):
+        unboxed = np.array(labels.tolist())
+        if unboxed.dtype != object and unboxed.tolist() == labels.tolist():
+            return unboxed
+    if all(issubclass(kind, Integral | Decimal) for kind in kinds):  # floats would lose digits
+        return np.array([format(Decimal(label), "f") for label in labels], object)
     examples = {type(label): label for label in labels[::-1]}.values()
     raise ValueError(
         f"{name} holds {' and '.join(repr(plain(label)) for label in examples)}, but its labels "
@@ -150,6 +212,8 @@ def _from_polars(column: Any) -> Encoded:
     if column.dtype in (pl.String, pl.Categorical):
         text = column.cast(pl.String)
         column = text.cast(pl.Enum(text.drop_nulls().unique()))
+    if column.dtype == pl.Decimal:
+        return _from_objects(np.array(column.to_list(), object))
     if column.dtype != pl.Enum:
         found = _from_numpy(column.drop_nulls().to_numpy())
         return _with_blanks(column.is_not_null().to_numpy(), found)
@@ -161,17 +225,38 @@ def _from_polars(column: Any) -> Encoded:
 def _from_arrow(column: Any) -> Encoded:
     import pyarrow as pa
 
+    if pa.types.is_struct(getattr(column.type, "storage_type", column.type)):
+        return _from_objects(_arrow_labels(column))
+    codes, dictionary = arrow_codes(column)
+    labels = _arrow_labels(dictionary)
+    found = Encoded(_narrow(codes, len(labels)), labels, getattr(column.type, "ordered", False))
+    own = _from_numpy(labels)  # a dictionary may repeat a label, or hold a blank
+    return found.through(own) if own.counts().max() > 1 or own.counts()[BLANK] else found
+
+
+def arrow_codes(column: Any) -> tuple[np.ndarray, Any]:
+    """The place of each row in the dictionary of an Arrow column, and that dictionary."""
+    import pyarrow as pa
+
     if not pa.types.is_dictionary(column.type):
-        column = column.dictionary_encode()
+        is_view = pa.types.is_string_view(column.type) or pa.types.is_null(column.type)
+        column = (column.cast(pa.large_string()) if is_view else column).dictionary_encode()
     if isinstance(column, pa.ChunkedArray):
-        column = column.combine_chunks()
-    codes = column.indices.cast(pa.int32()).fill_null(BLANK).to_numpy()
-    labels = column.dictionary.to_numpy(zero_copy_only=False)
-    # A dictionary may repeat a label, or hold a blank.
-    own = _from_numpy(labels)
-    if own.codes.min(initial=0) == BLANK or own.counts().max() > 1:
-        return own._replace(codes=np.append(own.codes, BLANK)[codes])
-    return Encoded(_narrow(codes, len(labels)), labels, column.type.ordered)
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    return column.indices.cast(pa.int32()).fill_null(BLANK).to_numpy(), column.dictionary
+
+
+def _arrow_labels(values: Any) -> np.ndarray:
+    storage = getattr(values.type, "storage_type", values.type)
+    if [storage.field(i).name for i in range(storage.num_fields)] != ["left", "right"]:
+        return values.to_numpy(zero_copy_only=False)
+    # pandas stores the intervals of `cut` so. They are spelled as it prints them.
+    form = (
+        "[{left}, {right})" if getattr(values.type, "closed", "") == "left" else "({left}, {right}]"
+    )
+    return np.array(
+        [ends and form.format(**ends) for ends in values.cast(storage).to_pylist()], object
+    )
 
 
 def _narrow(codes: np.ndarray, n_labels: int) -> np.ndarray:

@@ -1,10 +1,7 @@
 """X as the user holds it, behind one operation: give me these rows, laid out for kernels."""
 
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,20 +11,12 @@ from fastreg.data.storage import Stored
 from fastreg.data.storage.base import Index, frozen, readable_dtype
 from fastreg.data.storage.column_major import ColumnMajor
 from fastreg.data.storage.sparse import from_scipy, make_csr
-from fastreg.data.tables.frames import Table, as_table
-from fastreg.data.tables.labels import maker_of, reads_as_number
-from fastreg.data.tables.table_numbers import TableNumbers
-from fastreg.kernels.layout import (
-    first_at_or_after,
-    has_duplicates,
-    interleave,
-    strictly_sorted,
-)
+from fastreg.data.tables.labels import encode, maker_of
+from fastreg.kernels.layout import first_at_or_after, has_duplicates, strictly_sorted
 from fastreg.kernels.rows import Rows
 
 READABLE = np.dtype(np.float64), np.dtype(np.float32)
 LARGEST_BY_NUMPY = 2**17  # values by columns; more are worth the kernels that read them in place
-ROW_LABELS = re.compile(r"__index_level_\d+__|__null_dask_index__")  # as pandas and Dask store them
 
 
 class Matrix(ABC):
@@ -52,10 +41,6 @@ class Matrix(ABC):
     def stored(self, rows: slice) -> Any:
         """As `rows`, but a ColumnMajor where that spares the copy."""
         return self.rows(rows)
-
-    def as_table(self) -> Table | None:
-        """Its columns one by one, if they may hold labels."""
-        return None
 
     def cells(self, index: Index) -> np.ndarray:
         """Dense rows as floats, in whichever order they are stored."""
@@ -84,18 +69,6 @@ def as_numbers(values: np.ndarray, name: str) -> np.ndarray:
         raise type(error)(message) from None
 
 
-def refuse_column(column: Any, holds: Any, cells: Any = ()) -> NoReturn:
-    """Among `cells`, the first text that is no number is shown."""
-    for cell in cells:
-        if isinstance(cell, str) and not reads_as_number(cell):
-            holds = f"text such as {str(cell)!r}"
-            break
-    raise ValueError(
-        f"Column {column!r} of X holds {holds}, not real numbers. If it is a category, fit with "
-        f"categorical=[{column!r}]. Otherwise correct, convert or drop it."
-    ) from None
-
-
 def _lies_by_columns(values: np.ndarray) -> bool:
     in_order = values.strides[0] == values.itemsize and not values.flags.c_contiguous
     return in_order and values.flags.aligned and values.dtype in READABLE
@@ -108,16 +81,6 @@ def row_major(values: np.ndarray) -> np.ndarray:
     return ColumnMajor.of_array(values).rows(slice(None))
 
 
-def copy_columns(columns: Sequence[np.ndarray], out: np.ndarray) -> bool:
-    """Write them side by side into a C-ordered `out`. Returns True only if all is finite."""
-    assert (
-        out.flags.c_contiguous
-        and [each.shape for each in columns] == [out.shape[:1]] * out.shape[1]
-    )
-    columns = [np.ascontiguousarray(column, out.dtype) for column in columns]
-    return interleave(np.array([column.ctypes.data for column in columns], np.intp), out)
-
-
 class DenseMatrix(Matrix):
     """An array or memory map, or anything sliced like one (an HDF5 or Zarr dataset)."""
 
@@ -127,9 +90,6 @@ class DenseMatrix(Matrix):
             flags = values.flags
             self.by_columns = values.strides[0] == values.itemsize and not flags.c_contiguous
             self.in_place = flags.c_contiguous and flags.aligned and values.dtype in READABLE
-
-    def as_table(self) -> Table:
-        return as_table(self.values)
 
     def cells(self, index: Index) -> np.ndarray:
         return as_numbers(np.asarray(self.values[index]), "X")
@@ -150,80 +110,6 @@ class DenseMatrix(Matrix):
 
     def columns(self, index: Index) -> np.ndarray:
         return as_numbers(np.asarray(self.values[:, index]), "X")
-
-
-class FrameMatrix(Matrix):
-    """A pandas DataFrame, or any other behind narwhals. Its columns may differ in type."""
-
-    by_columns = True
-
-    def __init__(self, frame: Any) -> None:
-        self._frame, self.shape, self._is_pandas = frame, frame.shape, hasattr(frame, "iloc")
-        self.values = frame if self._is_pandas else frame.to_native()
-        names = list(frame.columns)
-        if all(isinstance(name, str) for name in names):
-            self.feature_names = np.array(names, dtype=object)
-        self._types = types = list(frame.dtypes) if self._is_pandas else frame.schema.dtypes()
-        self._dtype = np.float32 if {str(t).lower() for t in types} == {"float32"} else np.float64
-        self._no_numbers = [  # though converting them would not fail
-            position
-            for position, kind in enumerate(types)
-            if getattr(kind, "kind", "") in ("c", "m", "M")
-            or (not self._is_pandas and (kind.is_temporal() or kind.is_nested()))
-        ]
-
-    def as_table(self) -> Table | None:
-        return None if maker_of(self.values) == "numpy" else as_table(self.values)
-
-    def _refuse(self, position: int, rows: Index = slice(0)) -> NoReturn:
-        cells = self.values.iloc[rows, position] if self._is_pandas else self._frame[rows, position]
-        refuse_column(list(self._frame.columns)[position], self._types[position], cells.to_list())
-
-    def _cells(self, rows: Index, columns: Index | None = None) -> np.ndarray:
-        if not self._is_pandas:
-            part = self._frame[rows] if columns is None else self._frame[rows, columns]
-            return as_numbers(part.to_numpy(), "X")
-        part = self.values.iloc[rows] if columns is None else self.values.iloc[rows, columns]
-        return np.asarray(part.to_numpy(self._dtype))
-
-    def _read(self, rows: Index, columns: Index | None = None) -> np.ndarray:
-        for position in self._no_numbers:
-            self._refuse(position)
-        try:
-            return self._cells(rows, columns)
-        except (TypeError, ValueError):
-            for position in range(self.shape[1]):
-                try:
-                    self._cells(rows, slice(position, position + 1))
-                except (TypeError, ValueError):
-                    self._refuse(position, rows)
-            raise
-
-    def cells(self, index: Index) -> np.ndarray:
-        return self._read(index)
-
-    @cached_property
-    def _numbers(self) -> TableNumbers | None:
-        """If it is tall and large, and its dtypes leave nothing to refuse."""
-        n, p = self.shape
-        if self._is_pandas:
-            is_plain = all(isinstance(t, np.dtype) and t.kind in "fiub" for t in self._types)
-            is_plain &= np.asarray(self.values.iloc[:2, 0]).flags.c_contiguous  # or it lies by rows
-        else:
-            is_plain = all(
-                t.is_float() or t.is_integer() or str(t) == "Boolean" for t in self._types
-            )
-        table = self.as_table() if is_plain and n >= p and n * p > LARGEST_BY_NUMPY else None
-        return TableNumbers(table, self._dtype) if table else None
-
-    def rows(self, index: Index) -> Rows:
-        return self._numbers.rows(index) if self._numbers else row_major(self.cells(index))
-
-    def stored(self, rows: slice) -> Any:
-        return self._numbers.stored(rows) if self._numbers else self.rows(rows)
-
-    def columns(self, index: Index) -> np.ndarray:
-        return self._read(slice(None), index)
 
 
 class SparseMatrix(Matrix):
@@ -324,29 +210,14 @@ def as_array(values: Any, name: str) -> Any:
         raise TypeError(f"{name} is sparse. Pass {name}.toarray().")
     if np.ma.is_masked(values):
         raise ValueError(f"{name} has masked entries. Fill them, or drop their rows.")
+    if maker_of(values) == "pyarrow" and hasattr(getattr(values, "type", None), "index_type"):
+        return encode(values, name).decoded()  # NumPy would get a label in place of a null
     on_disk = hasattr(values, "chunks") and hasattr(values, "dtype")
     return values if on_disk else np.asarray(values)
 
 
-def as_frame(X: Any) -> Any:
-    """X as a pandas or narwhals DataFrame, or None if it is no table."""
-    if not hasattr(type(X), "columns"):
-        return None
-    refuse_foreign(X, "X")
-    if hasattr(X, "iloc"):
-        return X
-    import narwhals as nw
-
-    if hasattr(X, "column_names") and hasattr(X, "__arrow_c_stream__"):
-        table = nw.from_arrow(X, backend="pyarrow")
-        return table.drop([name for name in table.columns if ROW_LABELS.fullmatch(name)])
-    frame = nw.from_native(X, pass_through=True)
-    if isinstance(frame, nw.LazyFrame):  # once, since a query may order its rows anew on each run
-        return frame.collect()
-    return frame if isinstance(frame, nw.DataFrame) else None
-
-
 def as_matrix(X: Any) -> Matrix:
+    """An array or a sparse matrix as a Matrix."""
     if isinstance(X, Matrix):
         return X
     if hasattr(X, "__next__") or callable(X):
@@ -354,18 +225,16 @@ def as_matrix(X: Any) -> Matrix:
             "X is a generator or a function. To fit a stream, pass fastreg.chunks(function), "
             "with a function that returns a new iterator of (X, y) each time it is called."
         )
-    values = frame = as_frame(X)
-    if frame is None:
-        values = X if sp.issparse(X) else as_array(X, "X")
-    if len(values.shape) != 2:
+    values = X if sp.issparse(X) else as_array(X, "X")
+    require_table_shape(values.shape)
+    return SparseMatrix(values) if sp.issparse(values) else DenseMatrix(values)
+
+
+def require_table_shape(shape: tuple[int, ...]) -> None:
+    if len(shape) != 2:
         raise ValueError(
-            f"X must be a 2D array of (rows, features), not of shape {values.shape}. Reshape your "
+            f"X must be a 2D array of (rows, features), not of shape {shape}. Reshape your "
             "data: X.reshape(-1, 1) for a single feature, X.reshape(1, -1) for a single row."
         )
-    if values.shape[1] == 0:
-        raise ValueError(
-            f"X has 0 feature(s) (shape={values.shape}) while a minimum of 1 is required."
-        )
-    if frame is not None:
-        return FrameMatrix(values)
-    return SparseMatrix(values) if sp.issparse(values) else DenseMatrix(values)
+    if shape[1] == 0:
+        raise ValueError(f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required.")

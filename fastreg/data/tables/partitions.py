@@ -7,6 +7,8 @@ from graphs that still share such tasks, and a shuffle is run only once.
 
 import re
 from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Mapping
+from importlib import import_module
 from itertools import accumulate, pairwise
 from operator import getitem
 from typing import Any
@@ -14,9 +16,12 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
+import scipy.sparse as sp
+from dask.array.utils import meta_from_array
 
-from fastreg.data.inputs.arrays import NUMBERS, require_one_per_row
+from fastreg.data.tables.frames import Kind, as_frame
 from fastreg.data.tables.matrices import as_array
+from fastreg.data.tables.table import NUMBERS, Batch, Held, Request, Table, require_one_per_row
 
 _MOVES_ROWS = re.compile("shuffle|merge|join")
 _UNORDERED_SHUFFLE = re.compile("diskshuffle-|shuffle-transfer-|hash-join-transfer-")
@@ -44,6 +49,49 @@ class Partitions:
         return set(filter(_UNORDERED_SHUFFLE.match, self._tasks()))
 
 
+class DaskTable(Table):
+    """Its batches are its partitions, which stay with the workers."""
+
+    def __init__(self, X: Any, given: Mapping[str, Any]) -> None:
+        if getattr(X, "ndim", None) != 2 or not X.shape[1] > 0:
+            raise ValueError(
+                "X must be a 2D Dask array or a Dask DataFrame, with a known number of features. "
+                "Reshape it, or call X.compute_chunk_sizes()."
+            )
+        self.X, self._given = Partitions(X), (X, given)
+        if isinstance(X, da.Array):
+            self.is_sparse = sp.issparse(meta_from_array(X))
+            no_rows = np.empty((0, X.shape[1]), X.dtype)
+        else:
+            no_rows = import_module("dask.dataframe.utils").make_meta(X)
+        self.without_rows = Held(as_frame(no_rows), {})
+        self.header, self.is_typed = self.without_rows.header, self.without_rows.is_typed
+        self.has_columns, self.is_ordered = not self.is_sparse, not self.X.shuffles()
+        found = paired(self.X, given) if given else {}
+        self.arrays = {role: parts for role, (parts, _) in found.items()}
+        self.row_shapes = {role: shape for role, (_, shape) in found.items()}
+        if self.is_sparse and "y" in given:
+            self.row_size = dask.delayed(_stored_per_row)(self.X.parts[0]).compute()
+
+    def kind(self, column: int) -> Kind:
+        return self.without_rows.kind(column)
+
+    def with_arrays(self, arrays: Mapping[str, Any]) -> "DaskTable":
+        return DaskTable(self._given[0], {**self._given[1], **arrays})
+
+    def settle(self) -> None:
+        """Let its rows keep their places from pass to pass."""
+        if not self.is_ordered:
+            _settle_order(self.X, {}, [])
+
+    def batches(self, request: Request) -> Iterator[Batch]:
+        raise TypeError("A Dask collection is read by its workers.")
+
+
+def _stored_per_row(part: Any) -> float:
+    return max(1.0, part.nnz / max(1, part.shape[0]))
+
+
 def count_rows(*collections: Partitions) -> None:
     """Fill in the unknown lengths, in one computation."""
     unknown = [collection for collection in collections if collection.lengths is None]
@@ -56,7 +104,7 @@ def _length(part: Any) -> int:
     return int(part.shape[0])
 
 
-def paired(X: Partitions, given: dict[str, Any]) -> dict[str, tuple[list[Any], tuple[int, ...]]]:
+def paired(X: Partitions, given: Mapping[str, Any]) -> dict[str, tuple[list[Any], tuple[int, ...]]]:
     """For each of y, the weights and so on: its partitions, cut as X is, and a row's shape."""
     lazy = {name: Partitions(v) for name, v in given.items() if dask.is_dask_collection(v)}
     _settle_order(X, lazy, [name for name, values in given.items() if not np.isscalar(values)])

@@ -1,82 +1,15 @@
-"""Sources that read another Source: its blocks changed on the way, or some of its rows."""
+"""Sources that read another Source: in another storage, or some of its rows."""
 
 import operator
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, Self
 
 import numpy as np
 
 from fastreg.data.block import Block, Index
-from fastreg.data.design.coding import Coding
-from fastreg.data.design.survey import Survey
 from fastreg.data.device import on_device
-from fastreg.data.source import NO_ROWS, Loader, Result, Source
+from fastreg.data.source import NO_ROWS, Loader, Result, Source, Transformed, View
 from fastreg.data.storage.plain import plain
-
-_INHERITED = (
-    *("n_rows", "n_features", "n_targets", "row_size", "feature_names", "extra_names", "coding"),
-    *("is_sparse", "flat_target", "seekable", "n_jobs", "verbose", "counters", "device"),
-)
-
-
-class View(Source):
-    def __init__(self, parent: Source) -> None:
-        self.__dict__.update({name: getattr(parent, name) for name in _INHERITED})
-        self.parent = parent
-
-    def with_settings(self, **settings: Any) -> Self:
-        return self.changed(parent=self.parent.with_settings(**settings), **settings)
-
-    def survey(self, categorical: Any) -> Survey | None:
-        return self.parent.survey(categorical)
-
-    def with_coding(self, coding: Coding) -> Source:
-        if self.coding is not None:  # its steps, or the blocks that it holds, may rely on that one
-            return super().with_coding(coding)
-        return self.coded_as(coding, parent=self.parent.with_coding(coding))
-
-    def fill_values(self) -> np.ndarray | None:
-        return self.parent.fill_values()
-
-    def with_fill_values(self, values: np.ndarray | None) -> Source:
-        parent = self.parent.with_fill_values(values)
-        return self if parent is self.parent else self.changed(parent=parent)
-
-    def spooled(self, at_once: bool) -> Self:
-        parent = self.parent.spooled(at_once)
-        return self if parent is self.parent else self.changed(parent=parent)
-
-
-class Transformed(View):
-    """`step` of each block, run where the block is read. It keeps the rows and their order."""
-
-    def __init__(self, parent: Source, step: Callable[[Block], Block]) -> None:
-        super().__init__(parent)
-        self.step = step
-
-    def bound_step(self) -> Callable[[Block], Block]:
-        """What runs on each block. It holds no source, since a cluster would have to send that."""
-        return self.step
-
-    def read(self, index: Index) -> Block:
-        return self.bound_step()(self.parent.read(index))
-
-    def loaders(self, block_rows: int) -> Iterator[Loader]:
-        step = self.bound_step()
-        for load in self.parent.loaders(block_rows):
-            yield lambda load=load: step(load())  # type: ignore[misc]
-
-    def reduce(
-        self,
-        function: Callable[[Block], Result],
-        merge: Callable[[Result, Result], Result] = operator.add,
-        block_rows: int | None = None,
-    ) -> Result:
-        step = self.bound_step()
-        return self.parent.reduce(
-            lambda block: function(step(block)), merge, block_rows or self.block_rows
-        )
 
 
 def _as_plain(block: Block) -> Block:

@@ -6,17 +6,17 @@ from typing import NoReturn
 
 import numpy as np
 
+from fastreg.data import source
 from fastreg.data.block import Block, frozen
 from fastreg.data.inputs.arrays import checked_extra, checked_weights, require_finite_rows
 from fastreg.data.source import Source
 from fastreg.data.storage import storage_of
 from fastreg.data.storage.base import Codes
 from fastreg.data.tables.matrices import as_matrix, as_numbers
-from fastreg.data.views import basic
 from fastreg.kernels.rows import Csr
 
 
-class Transformed(basic.Transformed):
+class Transformed(source.Transformed):
     """`step` of each block, run where the block is read. It keeps the rows and the shapes.
 
     What the step returns is converted and checked like any X, y and weights.

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from fastreg.data.block import Block, frozen
-from fastreg.data.inputs.arrays import as_source, is_dask, parted
-from fastreg.data.source import Source
+from fastreg.data.inputs.opening import as_source, is_dask, require_same_order
+from fastreg.data.source import Source, Transformed
 from fastreg.data.storage import Coefficients
 from fastreg.data.storage.base import Codes
-from fastreg.data.tables.frames import as_table
+from fastreg.data.tables.frames import as_frame
 from fastreg.data.tables.labels import BLANK, encode
-from fastreg.data.views.basic import Transformed
 
 CLUSTERS = "cluster", "second cluster"  # the names of the extras
 
@@ -26,8 +25,13 @@ def listed_clusters(cluster: Any) -> dict[str, Any]:
     elif is_dask(cluster) and cluster.ndim == 2:
         each = [getattr(cluster, "iloc", cluster)[:, j] for j in range(cluster.shape[1])]
     elif len(getattr(cluster, "shape", ())) == 2:
-        table = as_table(cluster)
-        each = [_without_labels(table.labels(j).codes) for j in range(cluster.shape[1])]
+        frame, columns = as_frame(cluster), range(cluster.shape[1])
+        own = (cluster.iloc[:, j] for j in columns)  # these keep their index
+        each = (
+            [*own]
+            if hasattr(cluster, "iloc")
+            else [_without_labels(frame.labels(j).codes) for j in columns]
+        )
     else:
         each = [] if cluster is None else [cluster]
     if len(each) > len(CLUSTERS):
@@ -50,8 +54,7 @@ def _as_numbers(labels: Any, role: str) -> Any:
     is_plain = isinstance(dtype := getattr(labels, "dtype", None), np.dtype) and dtype.kind in "iuf"
     if is_plain or isinstance(labels, str) or is_dask(labels):
         return labels
-    native = labels.to_native() if hasattr(type(labels), "to_native") else labels  # from narwhals
-    return _without_labels(encode(native, role).codes)
+    return _without_labels(encode(labels, role).codes)
 
 
 def among_features(clusters: dict[str, Any], names: np.ndarray | None, n: int) -> dict[str, int]:
@@ -69,9 +72,8 @@ def among_features(clusters: dict[str, Any], names: np.ndarray | None, n: int) -
 
 def with_labels(X: Any, y: Any, sample_weight: Any, clusters: dict[str, Any]) -> Source:
     """A column that is named here is no feature."""
-    if not (isinstance(X, Source) or is_dask(X)):
-        X, found = parted(X, clusters)
-        clusters = dict(found)
+    for role, labels in clusters.items():
+        require_same_order(X, y, role, labels)
     extras = {role: _as_numbers(labels, role) for role, labels in clusters.items()}
     return as_source(X, y, sample_weight, extras=extras)
 

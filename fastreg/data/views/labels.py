@@ -8,8 +8,7 @@ import numpy as np
 
 from fastreg.data.block import Block, frozen
 from fastreg.data.device import beside, doubted, fetched, on_device
-from fastreg.data.source import Source
-from fastreg.data.views.basic import Transformed
+from fastreg.data.source import Source, Transformed
 
 
 class ClassCounts(NamedTuple):

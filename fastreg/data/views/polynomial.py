@@ -12,11 +12,11 @@ from fastreg.data.block import Block, Index, frozen
 from fastreg.data.design.coding import Coding
 from fastreg.data.inputs.arrays import ArraySource
 from fastreg.data.memory import require_memory
-from fastreg.data.source import Source
+from fastreg.data.source import Source, Transformed, View
 from fastreg.data.storage.sparse import make_csr
 from fastreg.data.tables.matrices import Matrix
 from fastreg.data.threads import map_in_order
-from fastreg.data.views.basic import Subset, Transformed, View
+from fastreg.data.views.basic import Subset
 from fastreg.data.views.monomials import FEWER_TERMS, Monomials
 from fastreg.kernels.rows import Csr
 
@@ -133,7 +133,10 @@ class PolynomialSource(Transformed):
     def targets(self) -> Source:
         return self.parent.targets()
 
-    def survey(self, categorical: Any) -> None:
+    def named_roles(self) -> None:
+        """Products are no columns of a table."""
+
+    def find_coding(self, categorical: Any) -> None:
         """Products are numbers, whatever their factors were."""
 
     def with_coding(self, coding: Coding) -> Source:

@@ -104,7 +104,7 @@ def _in_place(source: Source) -> tuple[Rows, Source] | None:
     """All of X, if kernels can read it where it lies, and a source of its y and weights."""
     if isinstance(source, Reweighted) and (found := _in_place(source.parent)):
         return found[0], Reweighted(found[1], source.step)
-    if type(source) is not ArraySource:
+    if not isinstance(source, ArraySource) or source.device:
         return None
     matrix, values = source.matrix, source.matrix.values
     by_columns = isinstance(matrix, SparseMatrix) and values.format == "csc"

@@ -15,9 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg.data.block import Block
-from fastreg.data.source import Loader, Result, Source
+from fastreg.data.source import Loader, Result, Source, View
 from fastreg.data.threads import count_threads
-from fastreg.data.views.basic import View
 
 
 class _Request(NamedTuple):

@@ -7,8 +7,7 @@ import numpy as np
 
 from fastreg.data.block import Block, frozen
 from fastreg.data.device import beside
-from fastreg.data.source import Source
-from fastreg.data.views.basic import Transformed
+from fastreg.data.source import Source, Transformed
 from fastreg.data.views.labels import class_totals
 from fastreg.solvers.glm.fit import MAX_ITER, TOLERANCE, GlmRows, Start, check_request
 from fastreg.solvers.glm.null import NullModel, null_model

@@ -14,9 +14,8 @@ import numpy as np
 from fastreg.data.block import Block, concatenate, frozen, pick
 from fastreg.data.device import beside, fetched
 from fastreg.data.hashing import scrambled
-from fastreg.data.source import Loader, Source
+from fastreg.data.source import Loader, Source, View
 from fastreg.data.threads import map_in_order
-from fastreg.data.views.basic import View
 
 _PIECES = 4  # blocks in a sample, for the threads
 

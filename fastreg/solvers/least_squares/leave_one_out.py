@@ -16,10 +16,9 @@ from fastreg.data.block import Block, concatenate, frozen
 from fastreg.data.device import doubted, refuse_on_device
 from fastreg.data.memory import require_memory
 from fastreg.data.predictions import margin_rows
-from fastreg.data.source import Source, gathered
+from fastreg.data.source import Source, Transformed, gathered
 from fastreg.data.storage import storage_of
 from fastreg.data.threads import serial_blas
-from fastreg.data.views.basic import Transformed
 from fastreg.kernels.leverage import residuals_and_leverages
 from fastreg.kernels.vector.simd import LANES, aligned_zeros, padded
 from fastreg.solvers import choose

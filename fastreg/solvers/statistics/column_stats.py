@@ -7,10 +7,9 @@ import numpy as np
 
 from fastreg.data.block import Block, column_label
 from fastreg.data.device import doubted, on_device
-from fastreg.data.source import Source
+from fastreg.data.source import Source, Transformed
 from fastreg.data.storage import Stored, storage_of
 from fastreg.data.storage.plain import plain
-from fastreg.data.views.basic import Transformed
 from fastreg.solvers.statistics.centring import Centring, far_from_zero
 
 EPS = float(np.finfo(np.float64).eps)

@@ -13,8 +13,9 @@ import numpy as np
 from fastreg.data import as_source
 from fastreg.data.block import Block, concatenate
 from fastreg.data.design.coding import Coding
+from fastreg.data.design.steps import relabelling
 from fastreg.data.source import Source
-from fastreg.data.views.relabelled import levels_with_rows, relabelling
+from fastreg.data.views.relabelled import levels_with_rows
 from fastreg.solvers.statistics.measuring import measure, require_moments_fit
 from fastreg.solvers.statistics.moments import Moments
 

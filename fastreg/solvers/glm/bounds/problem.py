@@ -11,8 +11,8 @@ from functools import cached_property, partial
 import numpy as np
 
 from fastreg.data.block import Block
+from fastreg.data.source import Transformed
 from fastreg.data.storage import Coefficients
-from fastreg.data.views.basic import Transformed
 from fastreg.solvers.glm.bounds.box import Box, Face
 from fastreg.solvers.glm.null import NullModel, null_model
 from fastreg.solvers.glm.passes import Point

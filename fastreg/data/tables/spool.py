@@ -1,4 +1,4 @@
-"""Parsed pieces of CSV files, kept in a temporary file so that later passes need no parser."""
+"""What was dear to read, kept in a temporary file for later passes: parsed text, or a query."""
 
 import tempfile
 import threading
@@ -6,13 +6,13 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from io import FileIO
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-Types = dict[int, pa.DataType]  # the columns to read, by position, and the type to read each as
-Tables = Iterator[tuple[pa.Table, float]]  # each with the share of its file that has been read
+from fastreg.data.tables.table import Request, Wanted
+
+Pieces = Iterator[tuple[pa.Table, float]]  # each with the share of its table that has been read
 
 
 class _Piece(NamedTuple):
@@ -24,46 +24,48 @@ class _Piece(NamedTuple):
 class Spool:
     """The file has no name, so it goes when this object does, or when the process ends.
 
-    If it cannot be written, nothing more is kept, and each pass parses the text again.
+    If it cannot be written, nothing more is kept, and each pass reads the table again.
     """
 
     def __init__(self) -> None:
         self.at_once = False  # whether another pass is certain to follow the first
         self._file: FileIO | None = None
         self._lock = threading.Lock()
-        self._kept: dict[Path, tuple[Types, list[_Piece]]] = {}
-        self._seen: set[Path] = set()
+        self._kept: dict[object, tuple[Wanted, list[_Piece]]] = {}
+        self._seen: set[object] = set()
         self._is_full = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Spool, ()
 
-    def tables(
-        self, path: Path, wanted: Types, every: Types, parse: Callable[[Types], Tables]
-    ) -> Tables:
-        """The `wanted` columns at least. What is kept holds `every` column that a fit reads."""
-        types, pieces = self._kept.get(path, (None, []))
-        if types is not None and wanted.items() <= types.items():
-            return ((self._read(piece), piece.progress) for piece in pieces)
-        is_worth_it = self.at_once or path in self._seen
-        self._seen.add(path)
-        if self._is_full or not is_worth_it:
-            return parse(wanted)
-        return self._keeping(path, every, parse(every))
+    def pieces(
+        self, key: object, request: Request, read: Callable[[Wanted], Pieces], may_read_again: bool
+    ) -> Pieces:
+        """The wanted columns at least, of the table `key`. What is kept holds `every` column."""
+        columns, kept = self._kept.get(key, (None, []))
+        if columns is not None and request.wanted.items() <= columns.items():
+            return ((self._read(piece), piece.progress) for piece in kept)
+        is_worth_it = self.at_once or key in self._seen
+        self._seen.add(key)
+        if may_read_again and (self._is_full or not is_worth_it):
+            return read(request.wanted)
+        return self._keeping(key, request.every, read(request.every), may_read_again)
 
-    def _keeping(self, path: Path, types: Types, tables: Tables) -> Tables:
-        pieces: list[_Piece] = []
-        for table, progress in tables:
+    def _keeping(self, key: object, columns: Wanted, pieces: Pieces, may_give_up: bool) -> Pieces:
+        kept: list[_Piece] = []
+        for table, progress in pieces:
             with self._lock:
                 try:
                     if not self._is_full:
-                        pieces.append(_Piece(*self._write(table), progress))
+                        kept.append(_Piece(*self._write(table), progress))
                 except OSError:
+                    if not may_give_up:
+                        raise OSError("there is no room for its rows under TMPDIR") from None
                     self._give_up()
             yield table, progress
         with self._lock:
             if not self._is_full:
-                self._kept[path] = types, pieces
+                self._kept[key] = columns, kept
 
     def _write(self, table: pa.Table) -> tuple[int, int]:
         if self._file is None:

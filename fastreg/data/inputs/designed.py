@@ -1,0 +1,224 @@
+"""What every Source over a table shares: it has a Design, which it can change and teach."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fastreg.data.block import Index
+from fastreg.data.design.coding import Coding
+from fastreg.data.design.design import Design
+from fastreg.data.design.terms import Category, Numbers, Rows, Term
+from fastreg.data.inputs.arrays import checked_weights, extra_name
+from fastreg.data.source import Source
+from fastreg.data.tables.columns import Header, listed
+from fastreg.data.tables.frames import NUMERIC
+from fastreg.data.tables.labels import BLANK, sort_of, value_of
+from fastreg.data.tables.table import NUMBERS, Batch
+from fastreg.messages import IN_PYTHON, option
+
+
+class _Cells:
+    """The columns of one role in a batch. Like an array on disk, it is read when it is sliced."""
+
+    chunks = dtype = None
+
+    def __init__(self, design: Design, batch: Batch, role: str) -> None:
+        self._design, self._batch, self._role = design, batch, role
+        self.columns = [design.table.header[j] for j in design.roles[role]]
+        self.shape = (batch.frame.shape[0], len(self.columns))[: 1 + (len(self.columns) > 1)]
+
+    def __getitem__(self, rows: Index) -> np.ndarray:
+        columns = [self._read(term, rows) for term in self._design.role_terms[self._role]]
+        return columns[0] if len(columns) == 1 else np.column_stack(columns)
+
+    def _read(self, term: Term, rows: Index) -> np.ndarray:
+        [column], frame, table = term.wanted, self._batch.frame, self._design.table
+        kind = table.kind(column)
+        if self._role in NUMBERS or (isinstance(term, Numbers) and kind not in NUMERIC):
+            return frame.numbers(column, rows)
+        if isinstance(term, Numbers) or (
+            table.is_typed and kind in ("float", "integer", "boolean")
+        ):
+            values = frame.cells(column, rows)
+            return _as_whole(values) if kind == "integer" else values
+        assert isinstance(term, Category)
+        found = term.labels(frame, rows)
+        for row in np.flatnonzero(found.codes == BLANK)[:1]:
+            number = Rows(frame, rows, self._batch.first_row).number(row)
+            raise ValueError(
+                f"{term.title} is blank at row {number} (counting from 0). Give it a label, or "
+                f"skip incomplete rows with {option('missing', 'drop')}."
+            )
+        if self._design.numbered.get(self._role):
+            return np.array(list(map(value_of, found.labels[found.codes])))
+        return found.decoded()
+
+
+def _as_whole(values: np.ndarray) -> np.ndarray:
+    """Whole numbers that a file gave as floats, so that the class 1 is not called 1.0."""
+    is_exact = (
+        values.dtype.kind == "f" and (np.abs(values) < 2**53).all() and not (values % 1).any()
+    )
+    return values.astype(np.int64) if is_exact else values
+
+
+def role_arrays(design: Design, batch: Batch) -> dict[str, Any]:
+    """The values of y, the weight and the extras in a batch."""
+    found = {role: _Cells(design, batch, role) for role, own in design.roles.items() if own}
+    for role in found.keys() & batch.arrays.keys():
+        raise ValueError(f"This Source carries its own {role}. Pass it only once.")
+    return {role: own for role, own in {**batch.arrays, **found}.items() if role in design.roles}
+
+
+def observed(design: Design, terms: Sequence[Term], batch: Batch, index: Index) -> list[Any]:
+    """What each term sees in these rows."""
+    weights = partial(_weights, design, batch, index)
+    return [term.observe(Rows(batch.frame, index, batch.first_row, weights)) for term in terms]
+
+
+def _weights(design: Design, batch: Batch, index: Index) -> np.ndarray:
+    n, given = batch.frame.shape[0], role_arrays(design, batch).get("sample_weight", 1.0)
+    origin = np.arange(*index.indices(n)) if isinstance(index, slice) else index
+    values = given[index] if np.shape(given) else np.full(len(origin), given)
+    return checked_weights(values, origin + batch.first_row)
+
+
+def merged(earlier: list[Any], later: list[Any]) -> list[Any]:
+    """What terms have seen in both parts. A part without rows has an empty list."""
+    return (
+        [a + b for a, b in zip(earlier, later, strict=True)]
+        if earlier and later
+        else earlier or later
+    )
+
+
+def is_by_name(role: str, values: Any, n_rows: int | None) -> bool:
+    """Whether these are names of columns. A list with an entry for each row holds labels."""
+    several = role == "y" and isinstance(values, list) and 0 < len(values) != n_rows
+    return isinstance(values, str) or (several and all(isinstance(v, str) for v in values))
+
+
+class Designed(Source, ABC):
+    design: Design
+    _learned: dict[Any, Any]  # what took a pass to find out. Its views share it
+
+    @abstractmethod
+    def redesigned(self, design: Design) -> Source:
+        """The same table under another design."""
+
+    @abstractmethod
+    def observe(self, terms: Sequence[Term], read: Sequence[Term]) -> list[Any]:
+        """One pass: what each of the `terms` sees. A blank in any of `read` may drop a row."""
+
+    def adopt(self, design: Design) -> None:
+        """Take the design, and describe the blocks that it makes."""
+        self.design, self.missing, self.coding, table = (
+            design,
+            design.missing,
+            design.coding,
+            design.table,
+        )
+        self.n_features, self.feature_names = len(design.features), design.names
+        self.row_size, self.is_sparse = table.row_size or max(1, self.n_features), table.is_sparse
+        if design.coding is not None:
+            self.n_features, self.is_sparse = design.coding.n_features, True
+            self.feature_names = design.coding.feature_names
+        shape: Sequence[int] = (0,)
+        if (columns := design.roles.get("y")) is not None:
+            shape = (
+                (len(columns),) if len(columns) > 1 else () if columns else table.row_shapes["y"]
+            )
+        self.n_targets, self.flat_target = shape[0] if shape else 1, not shape
+        self.extra_names = tuple(
+            extra_name(r) for r in design.roles if r not in ("y", "sample_weight")
+        )
+
+    def _learn(self, terms: Sequence[Term], read: Sequence[Term]) -> list[Any]:
+        self.design.table.expect_more_passes()
+        seen = self.observe(terms, read)
+        return [
+            term.learned(own, self.design.table) for term, own in zip(terms, seen, strict=False)
+        ]
+
+    def with_roles(self, given: Mapping[str, Any]) -> Source:
+        n_rows = self.design.table.n_rows
+        named = {role: listed(v) for role, v in given.items() if is_by_name(role, v, n_rows)}
+        if named and self.coding is not None:
+            raise ValueError("Name the columns of extras before finding the categories.")
+        arrays = {role: values for role, values in given.items() if role not in named}
+        return self.redesigned(self.design.with_roles(named, arrays))
+
+    def with_missing(self, missing: str) -> Source:
+        if not self.design.table.has_columns:
+            return super().with_missing(missing)
+        return self.redesigned(replace(self.design, missing=missing))
+
+    def with_features(self, names: np.ndarray) -> Source:
+        design = self.design
+        if design.names is None or self.coding is not None or np.array_equal(design.names, names):
+            return self
+        own, purpose = Header(list(design.names), design.table.title), "a feature of the model"
+        return self.redesigned(design.keeping([own.find(name, purpose) for name in names], names))
+
+    def named_roles(self) -> dict[str, list[str]] | None:
+        named, table = self.design.named_roles(), self.design.table
+        return named if named or (table.is_file and table.header.is_named) else None
+
+    def find_coding(self, categorical: Any) -> Coding | None:
+        if not self.n_features or not (terms := self.design.candidates(categorical)):
+            return None
+        learned = self._learn(list(terms.values()), self.design.terms_with(terms))
+        levels = {i: term.levels for i, term in zip(terms, learned, strict=False) if term}
+        return Coding(self.n_columns, self.column_names, levels) if levels else None
+
+    def with_coding(self, coding: Coding) -> Source:
+        if self.n_columns != coding.n_columns or not self.design.table.has_columns:
+            return super().with_coding(coding)
+        return self.coded_as(coding, design=replace(self.design, coding=coding))
+
+    def fill_values(self) -> np.ndarray | None:
+        design = self.design
+        if design.missing != "impute" or design.fill_values is not None or not self.n_features:
+            return design.fill_values
+        if (key := tuple(design.numeric)) not in self._learned:
+            learned = self._learn([Numbers(key)], design.terms) if key else []
+            self._learned[key] = learned[0].means if learned else np.zeros(len(key))
+        return self._learned[key]
+
+    def with_fill_values(self, values: np.ndarray | None) -> Source:
+        if self.missing in ("raise", "drop") or (values is None and self.missing is None):
+            return self
+        if not self.design.table.has_columns:
+            return super().with_fill_values(values)
+        # These rows' own means would make each prediction depend on the other rows.
+        missing = "raise" if values is None else "impute"
+        return self.redesigned(replace(self.design, missing=missing, fill_values=values))
+
+    def completed(self) -> Design:
+        """The design, with all that it must learn before it can make a block."""
+        design = self.design
+        for i in {*design.declared()} - {*design.categories}:
+            raise ValueError(
+                f"Column {design.table.header[design.features[i]]!r} of {design.table.title} is a "
+                "category, but here it would be read as numbers: the model was fitted so, or this "
+                f"use takes no categories. Leave it out of `categorical`.{IN_PYTHON}call the "
+                "Source's categorised()."
+            )
+        if self.encode is Source.encode and any(
+            map(design.may_be_classes, design.roles.get("y", ()))
+        ):
+            design = replace(design, y_is_number=True)
+        for role, term in design.uncertain_roles().items():
+            if role not in self._learned:
+                learned = self._learn([term], design.terms)
+                self._learned[role] = all(
+                    sort_of(own.levels.labels) == "numbers" for own in learned
+                )
+            design = replace(design, numbered={**design.numbered, role: self._learned[role]})
+        if design.missing == "impute" and design.fill_values is None:
+            design = replace(design, fill_values=self.fill_values())
+        return design

@@ -1,0 +1,330 @@
+"""The Sources that apply a Design to a table: a batch at a time, or in place to a frame at hand."""
+
+import operator
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy
+from dataclasses import replace
+from functools import partial, reduce
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from fastreg.data.block import Block, Index, concatenate
+from fastreg.data.design.blanks import advised, explain_cells, is_dropped
+from fastreg.data.design.coding import Coding
+from fastreg.data.design.design import Design
+from fastreg.data.design.steps import fill_block
+from fastreg.data.design.terms import Numbers, Term
+from fastreg.data.inputs.arrays import ArraySource
+from fastreg.data.inputs.designed import Designed, merged, observed, role_arrays
+from fastreg.data.inputs.device_source import array_source
+from fastreg.data.source import NO_ROWS, Loader, Source
+from fastreg.data.tables.frames import NUMERIC, Frame
+from fastreg.data.tables.labels import BLANK, blanks
+from fastreg.data.tables.table import Batch, Held, Request, Wanted
+from fastreg.data.threads import count_threads, map_in_order
+from fastreg.messages import option
+
+_LABELS_AT_ONCE = 2**18  # rows of an array
+
+
+class _Part(NamedTuple):
+    """The rows of a batch that make one block."""
+
+    batch: Batch
+    rows: Index
+    start: int  # among the rows that are kept
+    n_rows: int
+
+
+class Counts:
+    """What the latest whole pass found. A source shares it with all that are made of it."""
+
+    n_kept: int | None = None
+    n_dropped: int | None = None
+    estimate: int | None = None
+    n_read = 0  # of the pass under way
+
+
+class TableSource(Designed):
+    """Its categories are found when a fit asks, so that `predict` pays no pass for them."""
+
+    _every: Wanted | None = None  # the columns of the source whose `targets` these are
+    start: int | None = None  # where its rows begin among those kept, if it is a Dask partition
+
+    def __init__(self, design: Design) -> None:
+        self._counts, self._learned = Counts(), {}
+        self.adopt(design)
+
+    def adopt(self, design: Design) -> None:
+        super().adopt(design)
+        self.n_rows = None if design.may_drop else design.table.n_rows
+        self.device = design.table.device
+
+    def redesigned(self, design: Design) -> "TableSource":
+        source = self.changed(_learned={} if design.roles != self.design.roles else self._learned)
+        source.adopt(design)
+        return source
+
+    @property
+    def n_dropped(self) -> int | None:
+        """The incomplete rows that were skipped. None until a pass has ended."""
+        return self._counts.n_dropped
+
+    @property
+    def n_given(self) -> int | None:
+        return self._counts.n_read or None
+
+    @property
+    def expected_rows(self) -> int | None:
+        return self.n_rows or self._counts.n_kept or self._counts.estimate
+
+    def spooled(self, at_once: bool) -> Self:
+        table = self.design.table.spooled(at_once)
+        return (
+            self
+            if table is self.design.table
+            else self.changed(design=replace(self.design, table=table))
+        )
+
+    def targets(self) -> Source:
+        design = self.design
+        design.table.expect_more_passes()
+        if design.missing == "drop" or design.table.lends or not design.roles:  # X must be read
+            return super().targets()
+        source = self.redesigned(replace(design.keeping([]), names=None))
+        return source.changed(
+            _every=design.wanted(design.terms), row_size=self.row_size, counters=()
+        )
+
+    def without_targets(self) -> Source:
+        return self.redesigned(self.design.without_roles("y", "sample_weight"))
+
+    def observe(self, terms: Sequence[Term], read: Sequence[Term]) -> list[Any]:
+        def of(part: _Part) -> tuple[int, list[Any]]:
+            return part.n_rows, observed(self.design, terms, part.batch, part.rows)
+
+        self.count_pass()
+        design = self.design
+        wanted = read if design.missing == "drop" else terms
+        parts = self._parts(design, wanted, self.block_rows, design.wanted(read))
+        seen = map(of, parts) if design.table.lends else map_in_order(of, parts, self.n_jobs)
+        with advised(design):
+            return reduce(
+                merged, (own for _, own in self.with_progress(seen, operator.itemgetter(0))), []
+            )
+
+    def _parts(
+        self, design: Design, terms: Sequence[Term], block_rows: int, every: Wanted | None
+    ) -> Iterator[_Part]:
+        wanted = design.wanted(terms)
+        request = Request(wanted, every or wanted, block_rows, count_threads(self.n_jobs))
+        n_kept = n_dropped = 0
+        for batch in design.table.batches(request):
+            n = batch.frame.shape[0]
+            # A stream is cut where its blocks end, however long its chunks are.
+            first = -batch.first_row % block_rows if design.table.lends else 0
+            edges = sorted({0, *range(first, n, block_rows), n})
+            for run in map(slice, edges, edges[1:]):
+                rows, n_rows, n_incomplete = _kept(design, terms, batch, run)
+                if n_rows:
+                    yield _Part(batch, rows, (self.start or 0) + n_kept, n_rows)
+                n_kept, n_dropped = n_kept + n_rows, n_dropped + n_incomplete
+            if batch.progress:
+                self._counts.estimate = int(n_kept / batch.progress)
+            self._counts.n_read = batch.first_row + n
+        if self.start is None:
+            report(self._counts, design, n_kept, n_dropped)
+
+    def count_kept(self) -> int:
+        """The rows that no blank leaves out. It takes a pass."""
+        with advised(design := self.design):
+            return sum(
+                part.n_rows for part in self._parts(design, design.terms, self.block_rows, None)
+            )
+
+    def loaders(self, block_rows: int) -> Iterator[Loader]:
+        design = self.completed()
+        pieces: list[Block] = []
+        batch = source = None
+        with advised(design):
+            for part in self._parts(design, design.terms, block_rows, self._every):
+                if part.batch is not batch:
+                    batch = part.batch
+                    source = array_source(design.matrix(batch), role_arrays(design, batch))
+                    source.first_row, source.encode = batch.first_row, self.encode
+                    source.feature_names = self.feature_names
+                assert source is not None
+                if not design.table.lends:
+                    yield partial(_block, design, source, part)
+                    continue
+                # Copied now: the stream may refill this buffer while a thread still works on it.
+                pieces.append(concatenate([_block(design, source, part)]))
+                if sum(piece.n_rows for piece in pieces) >= block_rows:
+                    yield partial(_joined, pieces)
+                    pieces = []
+        if pieces:
+            yield partial(_joined, pieces)
+
+    def for_every_row(
+        self, function: Callable[[Block], np.ndarray], block_rows: int | None = None
+    ) -> Any:
+        if not self.design.table.is_ordered:
+            raise ValueError(
+                "The query X may give its rows in another order each time, so predictions would "
+                "not line up with it. Collect it or save it to a file first, or predict each of "
+                "its batches."
+            )
+        if self.n_rows is not None or self.device:
+            return self.collect(function, block_rows)
+        own = self.changed(_counts=copy(self._counts))  # other threads may be reading it too
+        parts = list(own.map(lambda block: (block.origin, function(block)), block_rows))
+        vars(self._counts).update(vars(own._counts))
+        return spread(parts, 0, own._counts.n_read)
+
+
+def spread(parts: list[tuple[Any, np.ndarray]], first_row: int, stop: int) -> np.ndarray:
+    """The values of each part at its rows, and NaN at the other rows up to `stop`."""
+    values = np.concatenate([own for _, own in parts])
+    if len(values) == stop - first_row:
+        return values
+    dtype = np.float64 if values.dtype.kind in "fiu" else object
+    out = np.full((stop - first_row, *values.shape[1:]), np.nan, dtype)
+    for origin, own in parts:
+        out[np.asarray(origin, np.intp) - first_row] = own
+    return out
+
+
+def _kept(
+    design: Design, terms: Sequence[Term], batch: Batch, run: slice
+) -> tuple[Index, int, int]:
+    """The rows of the run that are kept, their number, and that of the incomplete ones."""
+    is_empty = None if batch.is_empty is None else batch.is_empty[run]
+    if design.missing == "impute" and not design.may_drop:  # these too get a prediction
+        is_empty = None
+    if is_empty is None and not design.may_drop:
+        return run, run.stop - run.start, 0
+    if batch.file:
+        batch.file.guard()
+    left_out = is_dropped(design, terms, batch, run)
+    n_incomplete = np.count_nonzero(left_out if is_empty is None else left_out & ~is_empty)
+    rows = np.flatnonzero(~left_out if is_empty is None else ~(left_out | is_empty)) + run.start
+    return run if len(rows) == len(left_out) else rows, len(rows), int(n_incomplete)
+
+
+def _block(design: Design, source: ArraySource, part: _Part) -> Block:
+    """The cells of a file are checked at once, so that an error can give their place in it."""
+    batch, rows = part.batch, part.rows
+    if batch.file:
+        batch.file.guard()
+    with advised(design):
+        try:
+            block = source.read(rows)._replace(start=part.start)
+        except ValueError:
+            if batch.file:
+                explain_cells(design, batch, rows)
+            raise
+        if design.fill_values is not None:
+            block = fill_block(design.fill_values, block)
+        if batch.file and not np.isfinite(block.storage.values).all():
+            explain_cells(design, batch, rows)
+    return block
+
+
+def _joined(pieces: list[Block]) -> Block:
+    return pieces[0] if len(pieces) == 1 else concatenate(pieces)
+
+
+def report(counts: Counts, design: Design, n_kept: int, n_dropped: int) -> None:
+    """Note what a whole pass found. Raise if no row is left, and warn once of those dropped."""
+    table = design.table
+    if n_dropped and not n_kept:
+        how = f" with {option('drop')}" * table.is_file
+        raise ValueError(
+            f"Every row of {table.title} has a blank. Leave out the empty columns{how}."
+        )
+    if not n_kept:
+        raise ValueError(f"{table.title} has no rows of data." if table.is_file else NO_ROWS)
+    is_news = n_dropped and n_dropped != counts.n_dropped
+    counts.n_kept, counts.n_dropped = n_kept, n_dropped
+    if is_news:
+        warnings.warn(f"Skipped {n_dropped} incomplete rows of {n_kept + n_dropped}.", stacklevel=2)
+
+
+class HeldSource(Designed, ArraySource):
+    """A frame at hand that has no blank to drop or fill, so that it can be read in any order."""
+
+    def __init__(self, design: Design) -> None:
+        assert isinstance(design.table, Held)
+        self.design, self._batch, self._learned = design, design.table.batch, {}
+        arrays = role_arrays(design, self._batch)
+        y, weight = arrays.pop("y", None), arrays.pop("sample_weight", None)
+        names = getattr(y, "columns", design.table.y_names)
+        if design.roles.get("y"):  # splitters and some solvers take all of it
+            y = y[:]
+        ArraySource.__init__(self, design.matrix(self._batch), y, weight, arrays)
+        self.missing, self.coding, self._target_names = design.missing, design.coding, names
+        if design.coding is None:
+            self.feature_names = design.names
+
+    def without_targets(self) -> "HeldSource":
+        design = self.design.without_roles("y", "sample_weight")
+        return super().without_targets().changed(design=design)
+
+    @property
+    def frame(self) -> Frame:
+        return self._batch.frame
+
+    def redesigned(self, design: Design) -> Source:
+        return source_of(design).set_like(self)
+
+    def observe(self, terms: Sequence[Term], read: Sequence[Term]) -> list[Any]:
+        step = self.n_rows if self._batch.frame.is_typed else _LABELS_AT_ONCE
+        step = self.block_rows if any(isinstance(term, Numbers) for term in terms) else step
+        runs = (slice(start, start + step) for start in range(0, self.n_rows, max(1, step)))
+        return reduce(merged, (observed(self.design, terms, self._batch, run) for run in runs), [])
+
+    def with_coding(self, coding: Coding) -> Source:
+        source = super().with_coding(coding)
+        if source is self or not isinstance(source, HeldSource):
+            return source
+        return source.changed(matrix=source.design.matrix(self._batch))
+
+    def with_fill_values(self, values: np.ndarray | None) -> Source:
+        if self.missing is None:  # a view keeps the rows in reach
+            return Source.with_fill_values(self, values)
+        return self.changed(design=replace(self.design, fill_values=values))
+
+    def with_settings(self, **settings: Any) -> Self:
+        self.design.table.guard()  # for solvers that read the matrix in place
+        return super().with_settings(**settings)
+
+    def read(self, index: Index) -> Block:
+        self.design.table.guard()
+        return super().read(index)
+
+
+def source_of(design: Design) -> Source:
+    """The Source that suits the design and its table."""
+    table = design.table
+    in_place = isinstance(table, Held) and not design.declared()
+    if in_place and not (design.missing in ("drop", "impute") and _has_blanks(design)):
+        return HeldSource(design)
+    return TableSource(design)
+
+
+def _has_blanks(design: Design) -> bool:
+    assert isinstance(design.table, Held)
+    frame, arrays = design.table.batch[:2]
+    columns = [*design.features, *(j for own in design.roles.values() for j in own)]
+    labelled = [j for j in columns if frame.kind(j) not in NUMERIC]
+    numbers, step = Numbers(sorted({*columns} - {*labelled})), 2**20 // len(columns) + 1
+    for run in (slice(start, start + step) for start in range(0, frame.shape[0], step)):
+        if (
+            (numbers.columns and numbers.blanks(frame, run).any())
+            or any((frame.labels(j, run).codes == BLANK).any() for j in labelled)
+            or any(np.ndim(own) and blanks(np.asarray(own[run])).any() for own in arrays.values())
+        ):
+            return True
+    return False
