@@ -92,7 +92,7 @@ def test_standard_errors_are_statsmodels(rng):
 @pytest.mark.parametrize(
     "label",
     [
-        lambda g: np.array(["é", "=b", "007", "7", "NA", "a", "Z", ""])[g],
+        lambda g: np.array(["é", "=b", "007", "7", "NA", "a", "Z", "a b"])[g],
         lambda g: g * 10**12 - 5,
         lambda g: 1.5 - g,
         lambda g: np.datetime64("2020-01-09") - g,

@@ -64,8 +64,7 @@ def test_a_source_equals_its_arrays(make, model, shape, cv, rng, tmp_path):
     X = rng.normal(size=shape)
     y = X[:, :3].sum(axis=1) + rng.normal(size=len(X))
     given = make(X, y, tmp_path)
-    dealt = cv == 3 and getattr(given[0], "n_rows", len(y)) is None
-    expected = MODELS[model](ms.PredefinedSplit(np.arange(len(y)) % 3) if dealt else cv).fit(X, y)
+    expected = MODELS[model](cv).fit(X, y)
     assert_same(MODELS[model](cv).fit(*given), expected)
 
 

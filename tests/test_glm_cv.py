@@ -96,8 +96,8 @@ def test_the_folds_of_a_stream_share_its_replays(held, data, monkeypatch):
         n_passes = model.fit(fr.chunks(chunks)).solution_.n_passes
         assert n_passes > replays[cv] if held else n_passes == replays[cv]
     assert replays[6] <= 1.2 * replays[2]
-    dealt = [(np.arange(240) % 6 != k, np.arange(240) % 6 == k) for k in range(6)]
-    assert_like_a_loop(model, *data, dealt, rtol=1e-5)
+    folds = [(np.arange(240) // 40 != k, np.arange(240) // 40 == k) for k in range(6)]
+    assert_like_a_loop(model, *data, folds, rtol=1e-5)
 
 
 @pytest.mark.parametrize("standardize", [False, True])

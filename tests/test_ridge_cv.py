@@ -189,11 +189,11 @@ def test_folds_standardize_by_their_training_rows_and_allow_an_alpha_of_zero(rng
         assert found.best_score_ == pytest.approx(search.fit(X, y, groups=groups).best_score_, 1e-7)
 
 
-def test_a_stream_is_dealt_into_folds_in_one_pass(rng, small_blocks):
+def test_a_stream_is_counted_and_then_folded_in_one_pass(rng, small_blocks):
     X, y = problem(rng, 300, 5)
     found = fr.RidgeCV(ALPHAS, cv=4).fit(stream(X, y))
-    assert_like(found, sk.RidgeCV(ALPHAS, cv=ms.PredefinedSplit(np.arange(300) % 4)).fit(X, y))
-    assert found.solution_.n_passes == 1
+    assert_like(found, sk.RidgeCV(ALPHAS, cv=4).fit(X, y))
+    assert found.solution_.n_passes == 2
 
 
 @pytest.mark.parametrize("load", [reference.housing, reference.randhie])

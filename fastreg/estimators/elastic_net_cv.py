@@ -14,6 +14,7 @@ from fastreg.estimators import parameters as check
 from fastreg.estimators.base import LinearRegressor
 from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.elastic_net import elastic_net_attributes
+from fastreg.estimators.inputs import carrying_groups
 from fastreg.estimators.paths import descent_terms, enet_path, lasso_path
 from fastreg.estimators.routing import RoutesMetadata
 from fastreg.estimators.scoring import plain_cv
@@ -104,6 +105,7 @@ class ElasticNetCV(LinearRegressor, RoutesMetadata):
     ) -> Self:
         """The model, fitted to arrays or a Source. `groups` and `params` go to the splitter."""
         groups, _ = self._route("fit", sample_weight, groups, **params)
+        X, y, sample_weight = carrying_groups(self, X, y, sample_weight, groups)
         source = self._training_source(X, y, sample_weight).counted()
         objectives, settings = self._candidates(source)
         alphas, eps = self._alphas(objectives), check.number(self, "eps", above=True)

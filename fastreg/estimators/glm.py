@@ -12,6 +12,7 @@ from fastreg.data.source import Source
 from fastreg.estimators import parameters as check
 from fastreg.estimators.base import LinearModel, regression_attributes
 from fastreg.estimators.declaring import with_parameters
+from fastreg.estimators.inputs import offset_from
 from fastreg.estimators.per_feature import shared_terms
 from fastreg.estimators.summary import likelihood_state, likelihood_summary
 from fastreg.solvers.glm.fit import MAX_ITER, TOLERANCE, solve_glm
@@ -104,17 +105,23 @@ class GlmModel(RegressorMixin, LinearModel):
         self._require_fitted()
         return self.__dict__.get("family_") or self._family()  # `coef_` may have been assigned
 
-    def predict(self, X: Any, *, offset: Any = None) -> Any:
+    def predict(self, X: Any, *, offset: Any = None, exposure: Any = None) -> Any:
         """The mean of y, computed a block at a time. X may be a Source."""
         finish = partial(_means, self._fitted_family())
-        return self._margins(X, finish, offset)
+        return self._margins(X, finish, offset_from(offset, exposure))
 
     def score(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        exposure: Any = None,
     ) -> float:
         """D², the share of the null deviance that is explained. The null model keeps the offset."""
         family, (coef, intercept) = self._fitted_family(), self._coefficients()
-        source = self._test_source(X, y, sample_weight, offset)
+        source = self._test_source(X, y, sample_weight, offset_from(offset, exposure))
         if (source.n_targets, source.n_features) != coef.shape:
             raise ValueError(f"score needs {coef.shape[1]} features and one y for each row.")
         return explained_share(family, source, coef, intercept)
@@ -133,11 +140,21 @@ class GlmRegressor(GlmModel):
     alpha: float | None = 1.0
     warm_start: bool = False
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        exposure: Any = None,
+    ) -> Self:
         """The model, fitted to arrays or a Source. A stream is replayed for each pass.
 
-        `offset` has a value for each row, or is the name of a column of X.
+        y, `sample_weight`, `offset` and `exposure` each have a value for each row, or are the name
+        of a column of X. An exposure is an offset of its logarithm.
         """
+        offset = offset_from(offset, exposure)
         alpha = 0.0 if self.alpha is None else check.number(self, "alpha")
         l1_ratio, (tol, max_iter) = check.number(self, "l1_ratio", 0, 1), self._settings()
         self._family()  # a wrong name should cost no pass

@@ -12,6 +12,7 @@ from fastreg.data.views.relabelled import holding_first_levels
 from fastreg.estimators import parameters as check
 from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.glm import GlmModel
+from fastreg.estimators.inputs import carrying_groups, offset_from
 from fastreg.estimators.routing import RoutesMetadata
 from fastreg.estimators.scoring import plain_cv
 from fastreg.estimators.search import searched
@@ -106,6 +107,7 @@ class GeneralizedLinearRegressorCV(GlmModel, RoutesMetadata):
         sample_weight: Any = None,
         *,
         offset: Any = None,
+        exposure: Any = None,
         groups: Any = None,
         **params: Any,
     ) -> Self:
@@ -114,6 +116,8 @@ class GeneralizedLinearRegressorCV(GlmModel, RoutesMetadata):
         `groups` goes to the splitter; `params` are routed.
         """
         groups, _ = self._route("fit", sample_weight, groups, **params)
+        X, y, sample_weight = carrying_groups(self, X, y, sample_weight, groups)
+        offset = offset_from(offset, exposure)
         ratios, n_alphas = check.numbers(self, "l1_ratio", high=1.0), self._count_alphas()
         family, settings = self._family(), self._settings()
         source = self._training_source(X, y, sample_weight, offset).counted()

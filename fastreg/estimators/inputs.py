@@ -16,6 +16,7 @@ from fastreg.data.design.coding import Coding, require_same_categories
 from fastreg.data.design.design import checked_missing
 from fastreg.data.inputs.arrays import is_plain, require_same_columns
 from fastreg.data.inputs.designed import Designed
+from fastreg.data.inputs.opening import require_same_order
 from fastreg.data.source import Source
 from fastreg.data.tables.columns import Header
 from fastreg.data.threads import count_threads
@@ -153,6 +154,15 @@ def _surveyed(model: Any, source: Source) -> Source:
     if source.coding is not None:
         raise ValueError(f"{type(reader).__name__} takes no categories. Leave them out.")
     return source
+
+
+def carrying_groups(model: Any, X: Any, y: Any, weight: Any, groups: Any) -> tuple[Any, Any, Any]:
+    """X, y and the weights, with a splitter's `groups` if those name a column or may lose rows."""
+    require_same_order(X, y, "groups", groups)
+    drops = (model.missing or (isinstance(X, Source) and X.missing)) in ("drop", "impute")
+    if isinstance(groups, str) or (groups is not None and drops):
+        return as_source(X, y, weight, extras={"group": groups}), None, None
+    return X, y, weight
 
 
 def training_data(model: Any, X: Any, y: Any, sample_weight: Any) -> Source | Moments:

@@ -19,7 +19,7 @@ from fastreg.estimators import parameters as check
 from fastreg.estimators.classifier import winners
 from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.fitted import Fitted
-from fastreg.estimators.inputs import source_from
+from fastreg.estimators.inputs import carrying_groups, source_from
 from fastreg.estimators.logistic import LogisticModel, LogisticRegression
 from fastreg.estimators.routing import RoutesMetadata
 from fastreg.estimators.scoring import BY_BLOCKS, Scorer, candidate
@@ -97,6 +97,7 @@ class LogisticRegressionCV(LogisticModel, RoutesMetadata):
     ) -> Self:
         """The model, fitted to arrays or a Source. `groups` goes to `cv`; `params` are routed."""
         groups, to_scorer = self._route("fit", sample_weight, groups, **params)
+        X, y, sample_weight = carrying_groups(self, X, y, sample_weight, groups)
         (ratios, Cs), settings = self._candidates(), self._settings()
         refit, legacy = check.flag(self, "refit"), check.flag(self, "use_legacy_attributes")
         given = self._training_source(X, y, sample_weight).counted()

@@ -5,6 +5,7 @@ from typing import Any, Self
 from fastreg.estimators import absorbing
 from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.glm import GlmRegressor
+from fastreg.estimators.inputs import offset_from
 from fastreg.solvers.losses import Loss
 from fastreg.solvers.losses.families import FAMILIES
 
@@ -32,11 +33,21 @@ class PoissonRegressor(GlmRegressor):
     def _family(self) -> Loss:
         return FAMILIES["poisson"]
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        exposure: Any = None,
+    ) -> Self:
         """The model, fitted to arrays or a Source. A stream is replayed for each pass.
 
-        `offset` has a value for each row, or is the name of a column of X.
+        y, `sample_weight`, `offset` and `exposure` each have a value for each row, or are the name
+        of a column of X. An exposure is an offset of its logarithm.
         """
+        offset = offset_from(offset, exposure)
         if not absorbing.absorbed_columns(self):
             return super().fit(X, y, sample_weight, offset=offset)
         source, fit = absorbing.fit_glm(self, X, y, sample_weight, offset)

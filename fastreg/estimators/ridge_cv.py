@@ -13,6 +13,7 @@ from fastreg.data.threads import serial_blas
 from fastreg.estimators import parameters as check
 from fastreg.estimators.base import LinearRegressor
 from fastreg.estimators.declaring import with_parameters
+from fastreg.estimators.inputs import carrying_groups
 from fastreg.estimators.least_squares import Ridge
 from fastreg.estimators.per_feature import shared_terms
 from fastreg.estimators.routing import RoutesMetadata
@@ -94,6 +95,7 @@ class RidgeCV(MultiOutputMixin, LinearRegressor, RoutesMetadata):
     ) -> Self:
         """The model, fitted to arrays or a Source. `groups` goes to `cv`; `params` are routed."""
         groups, to_scorer = self._route("fit", sample_weight, groups, **params)
+        X, y, sample_weight = carrying_groups(self, X, y, sample_weight, groups)
         source = self._training_source(X, y, sample_weight).counted()
         if source.n_rows == 0:
             raise ValueError(NO_ROWS)

@@ -47,7 +47,7 @@ class RoutesMetadata(BaseEstimator):
     def _route(self, method: str, sample_weight: Any, groups: Any, **params: Any) -> Routed:
         name = type(self).__name__
         if not get_config()["enable_metadata_routing"]:
-            if "offset" in params:
+            if params.keys() & {"offset", "exposure"}:
                 raise ValueError(f"{name} takes no offset. Use GeneralizedLinearRegressorCV.")
             if params:
                 raise ValueError(

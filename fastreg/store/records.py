@@ -92,7 +92,9 @@ RECORDS = {
         refined=Field(stored="sharp"),
     ),
     "Inputs": Record(Inputs, "coding fill_values offset roles first_index"),
-    "Coding": Record(Coding, "n_columns column_names levels held ignore_unknown absent"),
+    "Coding": Record(
+        Coding, "n_columns column_names levels held ignore_unknown absent refuses_absent"
+    ),
     "Levels": Record(Levels, "labels declared blank"),
     "Effects": Record(Effects, "columns", values=array("k", "levels")),
     "Demeaning": Record(

@@ -149,7 +149,7 @@ class Design:
         if isinstance(categorical, Coding):
             return {i: self._category(i, levels=own) for i, own in categorical.levels.items()}
         found = {}
-        if auto or self.table.is_typed:
+        if auto or self.table.is_typed or self.table.is_file:
             guesses = by_dtype(lambda i: self.table.kind(self.features[i]), n, auto)
             found = {i: self._category(i, is_guess=is_guess) for i, is_guess in guesses.items()}
         for i in *self.declared(), *named_columns(categorical, n, self.names):

@@ -29,7 +29,7 @@ class Workbook(CsvFile):
             cause = str(error).partition("\n")[0].rstrip(".")
             raise ValueError(f"{path} cannot be read: {cause}. It may be damaged.") from None
         pyarrow.csv.write_csv(
-            cells, sink := pa.BufferOutputStream(), pyarrow.csv.WriteOptions(False)
+            cells, sink := pa.BufferOutputStream(), pyarrow.csv.WriteOptions(include_header=False)
         )
         text = sink.getvalue().to_pybytes().decode()
         self._text = _TITLE.sub(lambda title: re.sub(",+\n", "\n", title[0]), text)

@@ -106,6 +106,9 @@ def index_pairs(source: Source, cv: Any, groups: Any) -> tuple[int, Iterator[lis
         )
     if groups is not None and not hasattr(cv, "split"):
         raise ValueError("cv lists its splits already, so groups has no use. Leave it out.")
+    if groups is not None and "group" in source.extra_names:
+        parts = source.targets().reduce(lambda block: [block.extras["group"]], list.__iadd__)
+        groups = np.concatenate(parts)
     if isinstance(source, ArraySource):
         X, y = source.matrix.values, source.y
         if source.device:  # a splitter works on the host, and few look at more of X than its shape

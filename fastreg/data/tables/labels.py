@@ -95,10 +95,13 @@ def value_of(text: str) -> Any:
 
 
 def blanks(values: np.ndarray) -> np.ndarray:
-    """Where there is NaN, NaT, None or pandas' NA."""
-    if values.dtype != object:
+    """Where there is NaN, NaT, None, pandas' NA or empty text."""
+    if values.dtype.kind not in "OUT":
         return values != values
-    return np.array(list(map(_is_blank, values.flat)), bool).reshape(values.shape)
+    cells = values.ravel().tolist()
+    if not any(map(_is_blank, set(cells))):
+        return np.zeros(values.shape, bool)
+    return np.array(list(map(_is_blank, cells))).reshape(values.shape)
 
 
 def sort_of(labels: np.ndarray) -> str:
@@ -152,6 +155,8 @@ def _unboxed(labels: np.ndarray, name: str) -> np.ndarray:
 
 
 def _is_blank(label: Any) -> bool:
+    if isinstance(label, str):
+        return not label.strip()
     # pandas' NA is neither equal nor unequal to itself.
     return label is None or type(label).__name__ == "NAType" or label != label
 
