@@ -32,6 +32,11 @@ def halves(frame, path):
     frame[30:].iloc[:, ::-1].to_parquet("t1.pq", index=False)
 
 
+def to_workbook(frame, path):
+    as_text = {"options": {"strings_to_formulas": False}}
+    frame.to_excel(path, engine="xlsxwriter", engine_kwargs=as_text, startrow=1)
+
+
 def to_csv(**options):
     return lambda frame, path: frame.to_csv(path, **{"index": False} | options)
 
@@ -47,7 +52,7 @@ WRITERS = {
     "t.feather": pd.DataFrame.to_feather,
     "t.orc": pd.DataFrame.to_orc,
     "t.jsonl": lambda frame, path: pl.from_pandas(frame).write_ndjson(path),
-    "t.xlsx": lambda frame, path: frame.to_excel(path, engine="xlsxwriter", startrow=1),
+    "t.xlsx": to_workbook,
     "t.dta": lambda frame, path: frame.to_stata(path, write_index=False, version=118),
 }
 HOLDERS = {
@@ -84,7 +89,7 @@ def held(frame, name):
     if name in HOLDERS:
         return HOLDERS[name](frame)
     WRITERS[name](frame, name)
-    return fr.read(name, header=True) if name == "t.xlsx" else fr.read(name)
+    return fr.read(name)
 
 
 @pytest.mark.parametrize("name", [*WRITERS, *HOLDERS])
@@ -222,13 +227,12 @@ def test_an_empty_row_keeps_its_place_among_predictions(frame):
     assert_allclose(model.predict(fr.read("t.csv")), [1, np.nan, -2], atol=1e-9)
 
 
-@pytest.mark.parametrize("write", [pd.DataFrame.to_feather, pd.DataFrame.to_parquet])
-def test_a_stored_category_dtype_stays_one(write, frame):
+@pytest.mark.parametrize("name", ["t.feather", "t.parquet", "arrow"])
+def test_a_stored_category_dtype_stays_one(name, frame):
     frame["zip"], frame["c"] = pd.Categorical([1, 2, 7] * 8), pd.Categorical([*"ab"] * 12, [*"ba"])
-    if write is pd.DataFrame.to_feather:
+    if name == "arrow":  # not every release of Arrow can write intervals
         frame["band"] = pd.cut(np.arange(24), [-1, 2, 10, 30])
-    write(frame, "t")
-    found, expected = (fr.Ridge().fit(table, "y") for table in (fr.read("t"), frame))
+    found, expected = (fr.Ridge().fit(table, "y") for table in (held(frame, name), frame))
     assert_array_equal(found.coef_names_, expected.coef_names_)
     assert_allclose(found.coef_, expected.coef_)
 

@@ -199,6 +199,11 @@ class Source(Columns):
         """The rows of the user's table, those left out too. A pass may have to end first."""
         return self.n_rows
 
+    @property
+    def is_ordered(self) -> bool:
+        """Whether the user's table gives its rows in the same order each time."""
+        return True
+
     def blocks(self, block_rows: int | None = None) -> Iterator[Block]:
         """One pass in order, on the calling thread."""
         self.count_pass()
@@ -289,7 +294,20 @@ class Source(Columns):
         self, function: Callable[[Block], np.ndarray], block_rows: int | None = None
     ) -> Any:
         """As `collect`, with NaN for each row of the user's table that was left out."""
-        return self.collect(function, block_rows)
+        self.require_order()
+        if self.device or (self.n_rows is not None and self.n_rows == self.n_given):
+            return Source.collect(self, function, block_rows)
+        parts = list(self.map(lambda block: (block.origin, function(block)), block_rows))
+        return spread(parts, 0, self.n_given or sum(len(own) for _, own in parts))
+
+    def require_order(self) -> None:
+        """Raise unless a result for each row can be matched to the user's rows."""
+        if not self.is_ordered:
+            raise ValueError(
+                "X may give its rows in another order each time, as after a join, a sort or a "
+                "grouping, so results would not line up with it. Collect, persist() or save it "
+                "first, or call the model on each of its batches."
+            )
 
     def require_host(self, what: str, remedy: str = "") -> None:
         """For `what` cannot run on a device."""
@@ -404,15 +422,13 @@ class Transformed(View):
             lambda block: function(step(block)), merge, block_rows or self.block_rows
         )
 
-    def for_every_row(
-        self, function: Callable[[Block], np.ndarray], block_rows: int | None = None
-    ) -> Any:
-        if self.n_rows is not None and self.missing != "drop":
-            return self.collect(function, block_rows)
-        step = self.bound_step()
-        return self.parent.for_every_row(
-            lambda block: function(step(block)), block_rows or self.block_rows
-        )
+    @property
+    def n_given(self) -> int | None:
+        return self.parent.n_given
+
+    @property
+    def is_ordered(self) -> bool:
+        return self.parent.is_ordered
 
 
 class _Filled(Transformed):
@@ -422,6 +438,18 @@ class _Filled(Transformed):
 
     def fill_values(self) -> np.ndarray:
         return self._values
+
+
+def spread(parts: list[tuple[Any, np.ndarray]], first_row: int, stop: int) -> np.ndarray:
+    """The values of each part at its rows, and NaN at the other rows up to `stop`."""
+    values = np.concatenate([own for _, own in parts])
+    if len(values) == stop - first_row:
+        return values
+    dtype = np.float64 if values.dtype.kind in "fiu" else object
+    out = np.full((stop - first_row, *values.shape[1:]), np.nan, dtype)
+    for origin, own in parts:
+        out[np.asarray(origin, np.intp) - first_row] = own
+    return out
 
 
 def _no_targets(labels: np.ndarray) -> np.ndarray:

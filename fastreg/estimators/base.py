@@ -20,7 +20,7 @@ from sklearn.exceptions import (
 from fastreg.data.block import frozen
 from fastreg.data.predictions import Finish, predict, unchanged
 from fastreg.data.source import BLOCK_SIZE, Source
-from fastreg.data.views.relabelled import holding_first_levels
+from fastreg.data.views.relabelled import levels_met
 from fastreg.estimators import absorbing, inputs
 from fastreg.estimators import parameters as check
 from fastreg.estimators.declaring import with_parameters
@@ -273,13 +273,18 @@ def holds_levels(model: LinearModel, data: Source | Moments | Columns) -> bool:
     return Objective(l2=strength, positive=positive, **shared_terms(model, data)).is_unpenalised
 
 
-def identified(model: LinearModel, data: Any) -> Any:
-    """The Source or Moments, with the levels held that the model's fit holds."""
-    if not holds_levels(model, data):
+def identified(model: LinearModel, data: Source | Moments) -> Any:
+    """The data of a fit. Without a penalty its absent levels are noted, and first ones held."""
+    if data.coding is None or data.coding.held:
         return data
-    if isinstance(data, Source):
-        return holding_first_levels(data, model.fit_intercept)
-    return data.with_coding(data.coding.holding_first(data.mean > 0, model.fit_intercept))
+    factors = shared_terms(model, data)["factors"]
+    if not Objective(l2=float(model._has_strength()), factors=factors).is_unpenalised:
+        return data
+    has_rows = levels_met(data) if isinstance(data, Source) else data.mean > 0
+    coding = data.coding.noting_absent(has_rows)
+    if holds_levels(model, data):  # which bounds prevent
+        coding = coding.holding_first(has_rows, model.fit_intercept)
+    return data.with_coding(coding)
 
 
 def regression_attributes(solution: Solution, flat_target: bool) -> dict[str, Any]:

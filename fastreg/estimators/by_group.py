@@ -28,7 +28,14 @@ from fastreg.estimators.group_predictions import (
     score_stats,
     with_known_levels,
 )
-from fastreg.estimators.inputs import further_data, inputs_of, new_source, training_source
+from fastreg.estimators.inputs import (
+    UNUSED,
+    further_data,
+    inputs_of,
+    new_source,
+    offset_from,
+    training_source,
+)
 from fastreg.estimators.least_squares import LinearRegression, Ridge
 from fastreg.estimators.separate_fits import fit_separately
 from fastreg.solvers.cross_validation.squared_error import Errors
@@ -130,9 +137,11 @@ class ByGroup(MetaEstimatorMixin, Estimator):
         *,
         groups: Any = None,
         offset: Any = None,
+        exposure: Any = None,
     ) -> Self:
         """`groups` has a label for each row, or names a column of X, which is then no feature."""
         self._check_groups(X, groups)
+        offset = offset_from(offset, exposure)
         source = training_source(self, X, y, sample_weight, offset, groups)
         if _from_moments(self) and source.flat_target:
             fitted, refusals = self._solved(source, GroupMoments.empty(source.n_features))
@@ -246,16 +255,22 @@ class ByGroup(MetaEstimatorMixin, Estimator):
             apply = partial(with_known_levels, frozen(absent, np.float64), coding, apply)
         return source, partial(by_label, Levels(self.groups_), apply)
 
-    def predict(self, X: Any, *, groups: Any = None, offset: Any = None) -> Any:
+    def predict(
+        self, X: Any, *, groups: Any = None, offset: Any = None, exposure: Any = None
+    ) -> Any:
         """Each row by its own group's model. `groups` defaults to the column named in `fit`."""
-        source, predict = self._predictor(X, None, None, groups, offset)
-        return Source.collect(source, predict)  # not lazy on Dask, which would probe a label
+        source, predict = self._predictor(X, UNUSED, None, groups, offset_from(offset, exposure))
+        return Source.for_every_row(source, predict)  # not lazy on Dask, which would probe a label
 
     @available_if(lambda self: hasattr(self.estimator, "predict_proba"))
-    def predict_proba(self, X: Any, *, groups: Any = None, offset: Any = None) -> Any:
+    def predict_proba(
+        self, X: Any, *, groups: Any = None, offset: Any = None, exposure: Any = None
+    ) -> Any:
         """A column for each of `classes_`. A class that a group never had gets 0."""
-        source, predict = self._predictor(X, None, None, groups, offset, probabilities=True)
-        return Source.collect(source, predict)
+        source, predict = self._predictor(
+            X, UNUSED, None, groups, offset_from(offset, exposure), probabilities=True
+        )
+        return Source.for_every_row(source, predict)
 
     def score(
         self,
@@ -265,9 +280,12 @@ class ByGroup(MetaEstimatorMixin, Estimator):
         *,
         groups: Any = None,
         offset: Any = None,
+        exposure: Any = None,
     ) -> float:
         """R², or a classifier's accuracy, over the rows of all groups that have predictions."""
-        source, predict = self._predictor(X, y, sample_weight, groups, offset)
+        source, predict = self._predictor(
+            X, y, sample_weight, groups, offset_from(offset, exposure)
+        )
         classifies = is_classifier(self.estimator)
         if not source.n_targets:
             raise ValueError("score needs y. Pass it, or a Source that carries one.")

@@ -104,13 +104,18 @@ class Coding:
         """
         spans = [span for span in self.spans.values() if has_rows[span].any()]
         firsts = tuple(span.start + int(has_rows[span].argmax()) for span in spans)
+        return self.changed(held=firsts if fit_intercept else firsts[1:]).noting_absent(has_rows)
+
+    def noting_absent(self, has_rows: np.ndarray) -> "Coding":
+        """The same features, with the levels that have no rows as `absent`."""
         absent = np.setdiff1d(np.flatnonzero(~has_rows), self.numeric_features)
-        held = self.changed(held=firsts if fit_intercept else firsts[1:])
-        return held._with(absent=tuple(absent.tolist()))
+        return self._with(absent=tuple(absent.tolist()))
 
     def is_like(self, other: "Coding") -> bool:
         """Whether both have the same features, and hold the same ones."""
-        same_rules = (self.held, self.refuses_absent) == (other.held, other.refuses_absent)
+        same_rules = all(
+            getattr(self, n) == getattr(other, n) for n in ("held", "absent", "refuses_absent")
+        )
         return self is other or (same_rules and self.same_features(other))
 
     def merged(self, other: "Coding") -> "Coding":

@@ -44,7 +44,11 @@ def _cells(book: fastexcel.ExcelReader, sheet: str | int | None, path: Path) -> 
     """Every cell as text."""
     names = book.sheet_names
     if sheet is None:
-        filled = [name for name in names if book.load_sheet(name, header_row=None, n_rows=1).width]
+        filled = [
+            name
+            for name in names
+            if book.load_sheet(name, header_row=None, n_rows=1, dtypes="string").width
+        ]
         if len(filled) > 1:
             raise ValueError(
                 f"{path} has the sheets {some(filled)}. Choose one, as with "

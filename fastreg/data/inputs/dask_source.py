@@ -24,8 +24,8 @@ from fastreg.data.design.design import Design
 from fastreg.data.design.terms import Term
 from fastreg.data.inputs.arrays import ArraySource, require_same_columns
 from fastreg.data.inputs.designed import Designed, merged
-from fastreg.data.inputs.table_source import Counts, TableSource, report, spread
-from fastreg.data.source import BLOCK_SIZE, NO_ROWS, Encoder, Loader, Result, Source
+from fastreg.data.inputs.table_source import Counts, TableSource, report
+from fastreg.data.source import BLOCK_SIZE, NO_ROWS, Encoder, Loader, Result, Source, spread
 from fastreg.data.tables.frames import Frame, as_frame
 from fastreg.data.tables.partitions import DaskTable, count_rows, require_shape
 from fastreg.data.tables.table import Held
@@ -118,6 +118,11 @@ class DaskSource(Designed):
     @property
     def n_dropped(self) -> int | None:
         return self._counts.n_dropped
+
+    @property
+    def n_given(self) -> int:
+        count_rows(self._table.X)
+        return sum(self._table.X.lengths or ())
 
     def _kept(self) -> Sequence[int]:
         """The rows that each partition keeps. Where blanks drop rows, they take a pass to count."""
@@ -225,12 +230,7 @@ class DaskSource(Designed):
     def for_every_row(
         self, function: Callable[[Block], np.ndarray], block_rows: int | None = None
     ) -> da.Array:
-        if not self._table.is_ordered:
-            raise ValueError(
-                "X comes from a Dask shuffle (merge, set_index, sort_values), whose rows are in "
-                "another order on each run, so results would not line up with it. persist() the "
-                "DataFrame first, or call the model within its map_partitions."
-            )
+        self.require_order()
         return self._lazily(function, block_rows)
 
     def _lazily(self, function: Callable[[Block], Any], block_rows: int | None) -> da.Array:

@@ -137,6 +137,10 @@ class Designed(Source, ABC):
             extra_name(r) for r in design.roles if r not in ("y", "sample_weight")
         )
 
+    @property
+    def is_ordered(self) -> bool:
+        return self.design.table.is_ordered
+
     def _learn(self, terms: Sequence[Term], read: Sequence[Term]) -> list[Any]:
         self.design.table.expect_more_passes()
         seen = self.observe(terms, read)

@@ -2,8 +2,7 @@
 
 import operator
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from copy import copy
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, NamedTuple, Self
@@ -44,7 +43,7 @@ class Counts:
     n_kept: int | None = None
     n_dropped: int | None = None
     estimate: int | None = None
-    n_read = 0  # of the pass under way
+    n_given: int | None = None
 
 
 class TableSource(Designed):
@@ -74,7 +73,7 @@ class TableSource(Designed):
 
     @property
     def n_given(self) -> int | None:
-        return self._counts.n_read or None
+        return self._counts.n_given or self.n_rows
 
     @property
     def expected_rows(self) -> int | None:
@@ -120,7 +119,7 @@ class TableSource(Designed):
     ) -> Iterator[_Part]:
         wanted = design.wanted(terms)
         request = Request(wanted, every or wanted, block_rows, count_threads(self.n_jobs))
-        n_kept = n_dropped = 0
+        n_kept = n_dropped = n_given = 0
         for batch in design.table.batches(request):
             n = batch.frame.shape[0]
             # A stream is cut where its blocks end, however long its chunks are.
@@ -133,8 +132,9 @@ class TableSource(Designed):
                 n_kept, n_dropped = n_kept + n_rows, n_dropped + n_incomplete
             if batch.progress:
                 self._counts.estimate = int(n_kept / batch.progress)
-            self._counts.n_read = batch.first_row + n
+            n_given = batch.first_row + n
         if self.start is None:
+            self._counts.n_given = n_given
             report(self._counts, design, n_kept, n_dropped)
 
     def count_kept(self) -> int:
@@ -166,34 +166,6 @@ class TableSource(Designed):
                     pieces = []
         if pieces:
             yield partial(_joined, pieces)
-
-    def for_every_row(
-        self, function: Callable[[Block], np.ndarray], block_rows: int | None = None
-    ) -> Any:
-        if not self.design.table.is_ordered:
-            raise ValueError(
-                "The query X may give its rows in another order each time, so predictions would "
-                "not line up with it. Collect it or save it to a file first, or predict each of "
-                "its batches."
-            )
-        if self.n_rows is not None or self.device:
-            return self.collect(function, block_rows)
-        own = self.changed(_counts=copy(self._counts))  # other threads may be reading it too
-        parts = list(own.map(lambda block: (block.origin, function(block)), block_rows))
-        vars(self._counts).update(vars(own._counts))
-        return spread(parts, 0, own._counts.n_read)
-
-
-def spread(parts: list[tuple[Any, np.ndarray]], first_row: int, stop: int) -> np.ndarray:
-    """The values of each part at its rows, and NaN at the other rows up to `stop`."""
-    values = np.concatenate([own for _, own in parts])
-    if len(values) == stop - first_row:
-        return values
-    dtype = np.float64 if values.dtype.kind in "fiu" else object
-    out = np.full((stop - first_row, *values.shape[1:]), np.nan, dtype)
-    for origin, own in parts:
-        out[np.asarray(origin, np.intp) - first_row] = own
-    return out
 
 
 def _kept(

@@ -11,18 +11,20 @@ def levels_with_rows(block: Block) -> np.ndarray:
     return block.storage.transpose_matvec(block.full_weight()[None])[0] > 0
 
 
-def holding_first_levels(source: Source, fit_intercept: bool) -> Source:
-    """The source with each category's first level that has rows held at 0.
-
-    It reads until it has met every level, which is often within one block.
-    """
-    coding = source.coding
-    if coding is None or coding.held:
-        return source
-    has_rows = np.zeros(coding.n_features, bool)
-    has_rows[coding.numeric_features] = True
+def levels_met(source: Source) -> np.ndarray:
+    """`levels_with_rows` of all rows. It reads until it has met every level: often one block."""
+    assert source.coding is not None
+    has_rows = np.zeros(source.n_features, bool)
+    has_rows[source.coding.numeric_features] = True
     for found in source.recoded(np.asarray).map(levels_with_rows):
         has_rows |= found
         if has_rows.all():
             break
-    return source.with_coding(coding.holding_first(has_rows, fit_intercept))
+    return has_rows
+
+
+def holding_first_levels(source: Source, fit_intercept: bool) -> Source:
+    """The source with each category's first level that has rows held at 0."""
+    if source.coding is None or source.coding.held:
+        return source
+    return source.with_coding(source.coding.holding_first(levels_met(source), fit_intercept))
