@@ -77,6 +77,8 @@ class Moments(Columns):
         `twofold_cross` has only the rows of the features, and one with each target's own square.
     refined : bool
         Whether the weak directions can be trusted.
+    n_weighted, log_weight : int or None, float
+        The rows that have weight, and the sum of the logs of those weights. 0.2 kept neither.
     feature_names, flat_target, coding
         The names of the features, whether y was a vector, and the levels of any categories.
 
@@ -104,8 +106,8 @@ class Moments(Columns):
     feature_names: np.ndarray | None = field(default=None, repr=False)
     flat_target: bool = field(default=True, repr=False)
     coding: Coding | None = field(default=None, repr=False)
-    n_weighted: int | None = field(default=None, repr=False)  # rows; 0.1 and 0.2 did not count them
-    log_weight: float = field(default=0.0, repr=False)  # the sum of the logs of their weights
+    n_weighted: int | None = field(default=None, repr=False)
+    log_weight: float = field(default=0.0, repr=False)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Pickles of version 0.1 call `refined` by another name."""
