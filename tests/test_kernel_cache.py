@@ -45,6 +45,12 @@ def test_an_edit_to_a_callee_in_a_subfolder_is_compiled(package):
     assert call(package) == (22, 0)
 
 
+def test_kernels_compile_where_a_coverage_run_disables_the_jit(package):
+    fit = "import fastreg as fr; print(round(fr.Lasso(1e-9).fit([[1], [2]], [3, 6]).coef_[0])); "
+    others = "import numba; assert numba.config.DISABLE_JIT; "
+    assert call(package, fit + others, NUMBA_DISABLE_JIT="1") == (3, 1, 0)
+
+
 def test_nothing_is_written_into_the_package(package):
     before = sorted(package.rglob("*"))
     call(package)

@@ -4,10 +4,12 @@ Counting references to every array at every call would take much of the time to 
 So all but `allocating_kernel` leave that out, and with it any way to allocate or return an array.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numba
+from numba.core.compiler_lock import global_compiler_lock
 
 from fastreg.kernels.cache import KernelCache
 
@@ -17,9 +19,26 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 REORDER = {"reassoc", "contract"}
 
 
+@contextmanager
+def _jit_enabled() -> Iterator[None]:
+    """Overrule NUMBA_DISABLE_JIT, as a coverage run sets it: kernels cannot run as plain Python."""
+    with global_compiler_lock:
+        disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, 0
+        try:
+            yield
+        finally:
+            numba.config.DISABLE_JIT = disabled
+
+
 def _compile(function: Function, fastmath: Any = REORDER, **flags: bool) -> Any:
     flags = {"nogil": True, "no_cfunc_wrapper": True, "_nrt": False} | flags
-    return numba.njit(function, error_model="numpy", fastmath=fastmath, **flags)
+    decorate = numba.njit(error_model="numpy", fastmath=fastmath, **flags)
+    if not numba.config.DISABLE_JIT:
+        return decorate(function)
+    with _jit_enabled():
+        compiled = decorate(function)
+    compiled.compile = _jit_enabled()(compiled.compile)
+    return compiled
 
 
 def _cached(compiled: Any) -> Any:
