@@ -1,6 +1,7 @@
 """Gradient descent under "auto": loss x penalty x batch size x storage x data, beside BFGS."""
 
 import numpy as np
+import pytest
 from scipy.optimize import minimize
 from sgd_losses import PROBLEMS, estimator, losses_and_slopes
 
@@ -98,6 +99,11 @@ def assert_approaches_the_optimum(case, descend):
         if case.reached(model) > 1.02 * optimum:
             model = descend(epochs)
     assert case.reached(model) <= 1.02 * optimum
+
+
+@pytest.mark.parametrize("seed", [84, 96])
+def test_rows_close_to_a_kink_are_not_outweighed_by_the_penalty(seed, monkeypatch):
+    test_epochs_approach_the_optimum(seed, monkeypatch)
 
 
 @seeds(20)

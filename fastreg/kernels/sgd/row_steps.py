@@ -71,7 +71,13 @@ def begin_step(
     # Polyak's step, which takes the loss of these rows to zero, is the longest allowed.
     linear = rule.loss == HINGE or rule.loss == HUBER or rule.loss == INSENSITIVE
     limit = loss if linear else 2 * loss
-    return limit / square if eta * square > limit else eta
+    if eta * square <= limit:
+        return eta
+    # A cut step weakens the loss against the penalty. Where rows lie close to a kink most are cut,
+    # and that bias would fade only as 1 / sqrt(steps), so cuts make the steps shrink faster.
+    if rule.loss == HUBER or rule.loss == INSENSITIVE:
+        scalars[SQUARES] += square * math.sqrt(scalars[STEPS]) / 10
+    return limit / square
 
 
 @inline

@@ -3,6 +3,7 @@
 The steps are those of `kernels.sgd`, with a `flush` after each. No branch depends on the data.
 """
 
+import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -98,7 +99,10 @@ class _Walk:
         size = eta = np.where(squares > 0, np.minimum(eta, scalars[at.LARGEST_STEP]), 0.0)
         if rule.loss != losses.PERCEPTRON:
             limit = loss if rule.loss in _LINEAR else 2 * loss
-            size = np.where(eta * square > limit, limit / square, eta)
+            size = np.where(is_cut := eta * square > limit, limit / square, eta)
+            if rule.loss in (losses.HUBER, losses.INSENSITIVE):
+                haste = math.sqrt(scalars[at.STEPS]) / 10
+                self.squares = self.squares + np.where(is_cut, haste * square, 0.0)
         self.weights = self.weights - size * direction
         if rule.l1:
             self.threshold = self.threshold + eta * (share * rule.l1)
