@@ -1,6 +1,6 @@
 """Small hard problems drawn from a seed, and the ways to hold their rows."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -114,7 +114,8 @@ class Design:
             return self.table, y, weight
         if self.storage != "stream":
             return _HOLDERS[self.storage](self.X), y, weight
-        arrays = (self.X, y) if weight is None else (self.X, y, weight)
+        X = self.X if self.table is None else self.table
+        arrays = (X, y) if weight is None else (X, y, weight)
         runs = [slice(start, start + 17) for start in range(0, len(y), 17)]
         return fr.chunks(lambda: (tuple(part[run] for part in arrays) for run in runs)), None, None
 
@@ -166,3 +167,13 @@ def draw_design(rng, kinds=KINDS, shapes=tuple(SHAPES), weights=WEIGHTS, storage
     return Design(
         kind.__name__, shape, weighting, storage, kind in BEYOND_DOUBLES, X, signal, weight, table
     )
+
+
+def mixed(rng, design):
+    """The design with its columns in any order, as a rule among categories, in any storage."""
+    X = design.X[:, rng.permutation(design.X.shape[1])]
+    if rng.random() < 0.25:
+        return replace(design, X=X)
+    table, X, signal = with_categories(rng, X, design.signal)
+    storage = pick(rng, CODES, CODES, CODES, "stream", "stream", "csr", "F")
+    return replace(design, X=X, signal=signal, table=table, storage=storage)

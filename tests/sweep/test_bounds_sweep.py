@@ -7,7 +7,8 @@ from scipy.optimize import Bounds, linprog, minimize
 
 import fastreg as fr
 from sweep import pick, seeds
-from sweep.designs import draw_design
+from sweep.designs import draw_design, mixed
+from sweep.test_logistic_sweep import MOST_PASSES, tolerance
 from sweep.verdict import fit_and_listen, judge, margins
 
 ROUTES = {
@@ -61,8 +62,9 @@ def draw_bounds(rng, X, fit_intercept):
 class Oracle:
     """Looks for a point below a fit, by L-BFGS-B and then by Newton steps from the SVD."""
 
-    def __init__(self, design, y, family, model):
+    def __init__(self, design, y, family, model, offset=0.0):
         kept = design.weight > 0
+        self.offset = np.broadcast_to(offset, len(y))[kept]
         self.X, self.y, self.family = design.X[kept], y[kept], family
         self.weight = weight = design.weight[kept] / design.weight.sum()
         centred = self.X - self.X[0]
@@ -121,7 +123,7 @@ class Oracle:
 
     @np.errstate(all="ignore")
     def reached_and_rival(self, model):
-        self.scores = margins(self.X, model.coef_, model.intercept_)
+        self.scores = margins(self.X, model.coef_, model.intercept_) + self.offset
         self.fitted = np.append(model.coef_, 0) * self.unit
         best = self._by_lbfgsb()
         for _ in range(4):
@@ -139,14 +141,17 @@ class Oracle:
 
 
 @seeds(80)
-def test_bounded_fits(seed, monkeypatch):
-    rng = np.random.default_rng(seed)
+def test_bounded_fits(seed, monkeypatch, mix=False):
+    rng = np.random.default_rng([seed, 3] if mix else seed)
     route, family = pick(rng, *ROUTES), pick(rng, *DRAW_Y)
     # Without a Hessian, a lasso that nearly interpolates wide data takes very many passes.
     design = draw_design(rng, shapes=("tall",)) if route == "no_hessian" else draw_design(rng)
+    design = mixed(rng, design) if mix else design
+    offset = pick(rng, None, rng.normal(size=len(design.X)) / 2) if mix else None
+    added = 0.0 if offset is None else offset
     for name, value in ROUTES[route].items():
         monkeypatch.setattr(f"fastreg.solvers.choose.{name}", value)
-    p, y = design.X.shape[1], DRAW_Y[family](rng, design.signal)
+    p, y = design.X.shape[1], DRAW_Y[family](rng, design.signal + added)
     y[:2] = 0, 1
     fit_intercept = pick(rng, True, True, True, False)
     lower, upper = draw_bounds(rng, design.X, fit_intercept)
@@ -161,9 +166,10 @@ def test_bounded_fits(seed, monkeypatch):
         penalty_factor=pick(rng, None, None, rng.uniform(0.5, 2, p), 1.0 * (np.arange(p) > 1)),
     )
     print(design, design.X.shape, route, family.__name__, model.alpha, model.l1_ratio)
-    _, warned = fit_and_listen(model.fit, *design.held(y))
-    oracle, solution = Oracle(design, y, family, model), model.solution_
+    _, warned = fit_and_listen(model.fit, *design.held(y), offset=offset)
+    oracle, solution = Oracle(design, y, family, model, added), model.solution_
     print(solution, solution.status)
+    assert solution.n_passes <= MOST_PASSES[route]
     assert ((lower <= model.coef_) & (model.coef_ <= upper)).all()
     if oracle.separated():
         assert warned and solution.status == "separated" and solution.separating
@@ -174,10 +180,15 @@ def test_bounded_fits(seed, monkeypatch):
         warned,
         reached,
         rival,
-        tol=1e-6,
+        tol=tolerance(design, oracle),
         floor=1e-13,
         beyond_doubles=design.beyond_doubles,
     )
+
+
+@seeds(50)
+def test_bounded_fits_on_mixed_tables(seed, monkeypatch):
+    test_bounded_fits(seed, monkeypatch, mix=True)
 
 
 def test_a_nearly_perfect_fit_is_not_called_separated(monkeypatch):

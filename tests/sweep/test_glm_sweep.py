@@ -8,8 +8,8 @@ from scipy.special import expit
 
 import fastreg as fr
 from sweep import pick, seeds
-from sweep.designs import draw_design
-from sweep.test_logistic_sweep import ROUTES, Oracle
+from sweep.designs import draw_design, mixed
+from sweep.test_logistic_sweep import MOST_PASSES, ROUTES, Oracle, tolerance
 from sweep.verdict import fit_and_listen, judge
 
 
@@ -51,7 +51,7 @@ class FamilyOracle(Oracle):
 
     @np.errstate(all="ignore")
     def _parts(self, scores):
-        parts = self.loss.derivatives(self.y, (scores[:, 0] + self.offset).astype(float))
+        parts = self.loss.derivatives(self.y, scores[:, 0].astype(float))
         return np.where(self.weight > 0, self.weight * parts, 0)
 
     def _value(self, scores, params):
@@ -88,9 +88,10 @@ class FamilyOracle(Oracle):
 
 
 @seeds(100)
-def test_generalized_linear_regressor(seed, monkeypatch):
-    rng = np.random.default_rng(seed)
+def test_generalized_linear_regressor(seed, monkeypatch, mix=False):
+    rng = np.random.default_rng([seed, 2] if mix else seed)
     design, route, (family, link) = draw_design(rng), pick(rng, *ROUTES), pick(rng, *OUTCOMES)
+    design = mixed(rng, design) if mix else design
     for name, value in ROUTES[route].items():
         monkeypatch.setattr(f"fastreg.solvers.choose.{name}", value)
     n, p = design.X.shape
@@ -112,20 +113,27 @@ def test_generalized_linear_regressor(seed, monkeypatch):
     _, warned = fit_and_listen(model.fit, *design.held(y), offset=offset)
     oracle, solution = FamilyOracle(design, y, added, model), model.solution_
     print(solution, solution.status)
+    assert solution.n_passes <= MOST_PASSES[route]
     if oracle.separated():
         assert warned and solution.status == "separated" and solution.separating
         return
     reached, rival = oracle.reached_and_rival(
         SimpleNamespace(coef_=solution.coef, intercept_=solution.intercept)
     )
-    null = oracle._value(np.full((n, 1), model.family_.start(y.mean())), np.zeros(p + 1))
+    scores = np.full(n, model.family_.start(y.mean())) + added
+    null = oracle._value(scores[:, None], np.zeros(p + 1))
     floor = 1e-14 * null
     judge(
         solution,
         warned,
         reached,
         rival,
-        tol=1e-6,
+        tol=tolerance(design, oracle),
         floor=floor,
         beyond_doubles=design.beyond_doubles,
     )
+
+
+@seeds(50)
+def test_generalized_linear_regressor_on_mixed_tables(seed, monkeypatch):
+    test_generalized_linear_regressor(seed, monkeypatch, mix=True)

@@ -6,7 +6,7 @@ from scipy.optimize import linprog
 
 import fastreg as fr
 from sweep import pick, seeds
-from sweep.designs import draw_design
+from sweep.designs import draw_design, mixed
 from sweep.verdict import fit_and_listen, judge, margins
 
 ROUTES = {
@@ -16,12 +16,21 @@ ROUTES = {
     "diagonal_first": {"SMALL_GLM": 0, "FREE_HESSIAN_SECONDS": 0, "CHEAP_HESSIAN_PASSES": 0},
     "no_hessian": {"SMALL_GLM": 0, "LARGEST_HESSIAN": 0},
 }
+MOST_PASSES = dict.fromkeys(ROUTES, 10**6)
+
+
+def tolerance(design, oracle):
+    """The relative excess. Without a penalty, it is that of 0.001 standard errors."""
+    if oracle.l1.any() or oracle.l2.any() or design.beyond_doubles:
+        return 1e-6
+    return 1e-6 / np.count_nonzero(design.weight)
 
 
 class Oracle:
     """Looks for a point below a fit, by Newton steps within an orthant, solved by the SVD."""
 
-    def __init__(self, design, y, model):
+    def __init__(self, design, y, model, offset=0.0):
+        self.offset = offset
         self.X, self.weight, self.own = design.X, design.weight, y[:, None] == np.unique(y)
         n, p = self.X.shape
         centred = self.X - self.X[0]
@@ -66,7 +75,7 @@ class Oracle:
 
     def reached_and_rival(self, model):
         rows = zip(model.coef_, model.intercept_, strict=True)
-        scores = np.transpose([margins(self.X, *row) for row in rows])
+        scores = np.transpose([margins(self.X, *row) + self.offset for row in rows])
         params = np.c_[model.coef_, np.zeros(len(model.coef_))]
         reached = best = self._value(scores, params)
         for _ in range(10):
@@ -96,13 +105,16 @@ class Oracle:
 
 
 @seeds(120)
-def test_logistic_regression(seed, monkeypatch):
-    rng = np.random.default_rng(seed)
+def test_logistic_regression(seed, monkeypatch, mix=False):
+    rng = np.random.default_rng([seed, 1] if mix else seed)
     design, route = draw_design(rng), pick(rng, *ROUTES)
+    design = mixed(rng, design) if mix else design
     for name, value in ROUTES[route].items():
         monkeypatch.setattr(f"fastreg.solvers.choose.{name}", value)
     (n, p), n_classes = design.X.shape, pick(rng, 2, 2, 3)
-    scores = np.outer(design.signal, np.arange(n_classes)) + rng.gumbel(size=(n, n_classes))
+    offset = pick(rng, None, rng.normal(size=n)) if mix and n_classes == 2 else None
+    added = 0.0 if offset is None else offset
+    scores = np.outer(design.signal + added, np.arange(n_classes)) + rng.gumbel(size=(n, n_classes))
     y = scores.argmax(axis=1)
     y[:n_classes] = np.arange(n_classes)
     model = fr.LogisticRegression(
@@ -113,15 +125,22 @@ def test_logistic_regression(seed, monkeypatch):
         penalty_factor=pick(rng, None, None, rng.uniform(0.5, 2, p), 1.0 * (np.arange(p) > 1)),
     )
     print(design, design.X.shape, n_classes, route, model)
-    _, warned = fit_and_listen(model.fit, *design.held(y))
-    oracle, solution = Oracle(design, y, model), model.solution_
+    _, warned = fit_and_listen(model.fit, *design.held(y), offset=offset)
+    oracle, solution = Oracle(design, y, model, added), model.solution_
     print(solution, solution.status)
+    assert solution.n_passes <= MOST_PASSES[route]
     if oracle.separated():
         assert warned and solution.status == "separated" and solution.separating
         return
     unit = 1 if np.inf == model.C else model.C
     reached, rival = (unit * value for value in oracle.reached_and_rival(model))
-    judge(solution, warned, reached, rival, tol=1e-6, beyond_doubles=design.beyond_doubles)
+    tol = tolerance(design, oracle)
+    judge(solution, warned, reached, rival, tol=tol, beyond_doubles=design.beyond_doubles)
+
+
+@seeds(50)
+def test_logistic_regression_on_mixed_tables(seed, monkeypatch):
+    test_logistic_regression(seed, monkeypatch, mix=True)
 
 
 @pytest.mark.parametrize("seed", [144, 239, 400, 463, 781, 980])
