@@ -6,11 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg.solvers.losses import NAMED, Loss
-
-
-def penalty_value(coef: np.ndarray, l1: np.ndarray, l2: np.ndarray) -> float:
-    """The elastic-net penalty of one or several rows of coefficients."""
-    return float((np.abs(coef) @ l1).sum() + np.vdot(coef * l2, coef) / 2)
+from fastreg.solvers.penalties.base import Penalty
+from fastreg.solvers.penalties.box import Box
+from fastreg.solvers.penalties.elastic_net import BoundedElasticNet, ElasticNet
 
 
 def _as_bounds(given: Any, side: str, open_end: float) -> np.ndarray:
@@ -141,9 +139,20 @@ class Objective:
             return np.ones(len(variance))
         return np.sqrt(np.where(variance > 0, variance, 1.0))
 
+    def unit(self, total_weight: float) -> float:
+        """The factor of the summed loss in the objective."""
+        return self.loss_weight / total_weight if self.averaged else self.loss_weight
+
     def strengths(self, variance: np.ndarray, total_weight: float) -> Strengths:
         """The penalty on each coefficient in its own units, relative to the summed loss."""
-        unit = self.loss_weight / total_weight if self.averaged else self.loss_weight
-        scale = self.scale(variance)
+        unit, scale = self.unit(total_weight), self.scale(variance)
         per_unit = self.factors_for(len(variance)) * scale / unit
         return Strengths(self.l1 * per_unit, self.l2 * per_unit * scale, unit)
+
+    def penalty(self, variance: np.ndarray, total_weight: float) -> Penalty:
+        """The Penalty of the coefficients and a last, free intercept, bounds included."""
+        l1, l2 = (np.append(part, 0.0) for part in self.strengths(variance, total_weight)[:2])
+        if not self.is_bounded:
+            return ElasticNet(l1, l2)
+        lower, upper = self.bounds_for(len(variance))
+        return BoundedElasticNet(l1, l2, Box(np.append(lower, -np.inf), np.append(upper, np.inf)))

@@ -15,7 +15,7 @@ from fastreg.data.storage import Coefficients, storage_of
 from fastreg.kernels.lasso.column_sweeps import sweep_columns
 from fastreg.kernels.rows import Rows
 from fastreg.solvers.elastic_net.quadratic import feasible, make_penalty, solve_quadratic
-from fastreg.solvers.objective import penalty_value
+from fastreg.solvers.penalties.elastic_net import penalty_value
 from fastreg.solvers.statistics.centring import far_from_zero
 from fastreg.solvers.statistics.column_stats import resolved_variance
 

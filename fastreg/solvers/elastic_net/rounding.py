@@ -19,7 +19,7 @@ from fastreg.solvers.elastic_net.tall import Tall
 from fastreg.solvers.elastic_net.wide import Wide
 from fastreg.solvers.linalg.pivoting import NOISE, pivot
 from fastreg.solvers.linalg.twofold import widened
-from fastreg.solvers.objective import penalty_value
+from fastreg.solvers.penalties.elastic_net import penalty_value
 
 PERFECT_FIT = 1e-6  # a fit is nearly perfect below this share of the objective at zero
 _NEGLIGIBLE = 1e-8  # a share of the objective that is not worth more work

@@ -204,29 +204,34 @@ class Correction(NamedTuple):
     """What it does to move each row's dual variable by its slope's linear response to a step."""
 
     divergence: float
-    exhaustion: float  # the largest share of the way to the edge of the dual's domain
+    to_boundary: float  # the largest fraction of the way to the boundary of the dual's domain
     slope: np.ndarray  # the change in the gradient
 
+    @property
+    def leaves_domain(self) -> bool:
+        """Whether it comes near turning a probability or a mean negative."""
+        return not self.to_boundary < 0.9
+
     def merged(self, other: "Correction") -> "Correction":
-        exhaustion = np.maximum(self.exhaustion, other.exhaustion)
-        return Correction(self.divergence + other.divergence, exhaustion, self.slope + other.slope)
+        furthest = np.maximum(self.to_boundary, other.to_boundary)
+        return Correction(self.divergence + other.divergence, furthest, self.slope + other.slope)
 
 
 @quiet
 def correction(
     loss: Loss, model: Coefficients, anchor: Coefficients, step: Coefficients, block: Block
 ) -> Correction:
-    """The response is taken at `anchor`. A sampled row moves for all that it stands for."""
+    """The Correction, with the response at `anchor`. A sampled row moves for all it stands for."""
     y, margins = _y_and_margins(model, block)
     anchored = margins if anchor is model else _y_and_margins(anchor, block)[1]
     change = block.storage.matvec(step) if step.coef.any() else step.intercept[:, None]
     moved = loss.response(y, anchored, change).reshape(margins.shape)
     stride = block.extras.get("stride", 1.0)
-    divergence, exhaustion = loss.divergence(y, margins, moved * stride)
+    divergence, to_boundary = loss.divergence(y, margins, moved * stride)
     if len(block.weight):
-        exhaustion = np.where(block.weight > 0, exhaustion, 0.0)
+        to_boundary = np.where(block.weight > 0, to_boundary, 0.0)
     return Correction(
         weighted(divergence / stride, block).sum(),
-        np.maximum(exhaustion.max(), 0.0),
+        np.maximum(to_boundary.max(), 0.0),
         _row_sums(weighted(moved, block), block),
     )

@@ -12,9 +12,9 @@ import numpy as np
 
 from fastreg.solvers import choose
 from fastreg.solvers.glm.curvature import Diagonal, Hessian
-from fastreg.solvers.glm.line_search import Descent
+from fastreg.solvers.glm.descent import Descent
 from fastreg.solvers.glm.passes import Point
-from fastreg.solvers.glm.problem import MOST_EXHAUSTION, Problem
+from fastreg.solvers.glm.problem import GlmProblem
 
 MOST_PRODUCTS = 500  # in one solve by conjugate gradients
 
@@ -35,7 +35,7 @@ class Verdict(NamedTuple):
 
 
 def conjugate_gradients(
-    problem: Problem,
+    problem: GlmProblem,
     point: Point,
     gradient: np.ndarray,
     chosen: np.ndarray,
@@ -46,7 +46,8 @@ def conjugate_gradients(
     diagonal, noise = Diagonal(problem, point.params, chosen), problem.noise(point)
     # Under l2 the gap counts what is left of the gradient. Elsewhere nothing may be left.
     nothing = _SOLVED * point.absolute_loss * diagonal.total_curvature * problem.spread
-    allowed = np.where(chosen, np.where(problem.l2 > 0, goal * problem.l2 / 2, nothing), np.inf)
+    ridge = problem.penalty.diagonal * ~problem.free
+    allowed = np.where(chosen, np.where(ridge > 0, goal * ridge / 2, nothing), np.inf)
     residual = -gradient * chosen
     step, excess, products = np.zeros(residual.shape), 0.0, 0
     direction = diagonal.solve(residual)
@@ -67,16 +68,16 @@ def conjugate_gradients(
     return NewtonStep(step, excess)
 
 
-def judge(problem: Problem, point: Point, step: NewtonStep) -> Verdict:
+def judge(problem: GlmProblem, point: Point, step: NewtonStep) -> Verdict:
     """What a Newton step on all rows, with the curvature at `point`, shows. It takes a pass."""
     correction = problem.loss.correction(point.params, point.params, step.direction)
-    endless = correction.exhaustion >= MOST_EXHAUSTION and problem.may_separate(step.excess)
+    endless = correction.leaves_domain and problem.may_separate(step.excess)
     gap = problem.gap(point, correction) if step.solved else np.inf
     return Verdict(gap, step.direction if endless else None)
 
 
 def newton_step(
-    problem: Problem, point: Point, gradient: np.ndarray, chosen: np.ndarray, goal: float
+    problem: GlmProblem, point: Point, gradient: np.ndarray, chosen: np.ndarray, goal: float
 ) -> NewtonStep:
     """As `conjugate_gradients`, but from the Hessian where that is the cheaper way."""
     size = int(np.broadcast_to(chosen, gradient.shape).sum())
@@ -86,12 +87,12 @@ def newton_step(
     return NewtonStep(direction, -float(np.vdot(gradient, direction)) / 2)
 
 
-def free_step(problem: Problem, point: Point) -> NewtonStep:
+def free_step(problem: GlmProblem, point: Point) -> NewtonStep:
     """The Newton step in the unpenalised columns alone."""
     return newton_step(problem, point, problem.gradient(point), problem.free, np.inf)
 
 
-def judge_free(problem: Problem, point: Point) -> Verdict:
+def judge_free(problem: GlmProblem, point: Point) -> Verdict:
     """The gap without a full Hessian. Only unpenalised columns can separate."""
     if not problem.free.any():
         return Verdict(problem.gap(point), None)

@@ -7,7 +7,7 @@ from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dpotrs
 
 from fastreg.solvers.glm.passes import SummedLoss
-from fastreg.solvers.glm.problem import Problem
+from fastreg.solvers.glm.problem import GlmProblem
 from fastreg.solvers.linalg.pivoting import pivot
 
 MEMORY = 12  # steps that L-BFGS remembers
@@ -23,16 +23,16 @@ def pin_common_shift(matrix: np.ndarray, chosen: np.ndarray, columns: np.ndarray
 
 
 class Hessian:
-    """The Hessian of `loss` and the l2 penalty at `anchor`, in the `chosen` coordinates."""
+    """The Hessian of `loss` and the penalty's quadratic at `anchor`, in `chosen` coordinates."""
 
     def __init__(
-        self, problem: Problem, loss: SummedLoss, anchor: np.ndarray, chosen: np.ndarray
+        self, problem: GlmProblem, loss: SummedLoss, anchor: np.ndarray, chosen: np.ndarray
     ) -> None:
         self.loss, self.anchor = loss, anchor
         self.chosen = chosen = np.broadcast_to(chosen, anchor.shape)
         matrix = loss.hessian(anchor, chosen)
-        matrix.flat[:: len(matrix) + 1] += problem.for_each_margin(problem.l2)[chosen]
-        pin_common_shift(matrix, chosen, chosen[0] & (problem.l1 == 0))
+        problem.penalty.add_to_hessian(matrix, chosen)
+        pin_common_shift(matrix, chosen, chosen[0] & ~problem.penalty.kinked)
         pivoted = pivot(matrix, matrix.diagonal(), loss.source.n_jobs)
         self._order, self._norms, self._lower, _ = pivoted
         self._rank = rank = self._lower.shape[1]
@@ -64,7 +64,7 @@ class Hessian:
         out[:, places] = np.hstack([-parts.T, np.eye(len(dependent))]) / self._norms
         return out.reshape(-1, *self.chosen.shape)
 
-    def _resolve(self, problem: Problem, directions: np.ndarray) -> None:
+    def _resolve(self, problem: GlmProblem, directions: np.ndarray) -> None:
         """Tell dependent columns from nearly dependent ones, such as a start and an end time.
 
         Products with the rows keep twice the digits that the matrix does.
@@ -87,7 +87,7 @@ class Hessian:
 class Diagonal:
     """The Hessian's diagonal, after centring each column where the curvature lies."""
 
-    def __init__(self, problem: Problem, anchor: np.ndarray | None, chosen: np.ndarray) -> None:
+    def __init__(self, problem: GlmProblem, anchor: np.ndarray | None, chosen: np.ndarray) -> None:
         """Without an `anchor`, it is the diagonal of the null model, which needs no pass."""
         if anchor is None:
             total, variance = problem.rows.null.curvature[:, None], problem.spread[:-1]
@@ -97,8 +97,8 @@ class Diagonal:
         if not problem.rows.fit_intercept:
             mean, variance = 0 * mean, variance + mean**2
         self.total_curvature = float(total.sum())
-        diagonal = np.hstack([total * variance, total]) + problem.l2
-        self._mean, self._pinned = mean * chosen[..., :-1], problem.l1 == 0
+        diagonal = np.hstack([total * variance, total]) + problem.penalty.diagonal
+        self._mean, self._pinned = mean * chosen[..., :-1], ~problem.penalty.kinked
         self._inverse = np.divide(
             1.0, diagonal, out=np.zeros(diagonal.shape), where=chosen & (diagonal > 0)
         )

@@ -9,17 +9,15 @@ from fastreg.data.memory import require_memory
 from fastreg.data.source import Source
 from fastreg.data.threads import serial_blas
 from fastreg.solvers import choose
-from fastreg.solvers.glm.bounds.descent import minimise_bounded
-from fastreg.solvers.glm.bounds.problem import BoundedProblem, Bounds
 from fastreg.solvers.glm.certificate import judge_free, separating_columns
 from fastreg.solvers.glm.curvature import MEMORY
-from fastreg.solvers.glm.line_search import Descent
-from fastreg.solvers.glm.newton import minimise_smooth
+from fastreg.solvers.glm.descent import Descent
+from fastreg.solvers.glm.newton import Newton
 from fastreg.solvers.glm.null import NullModel, null_model
 from fastreg.solvers.glm.passes import Point
 from fastreg.solvers.glm.prepare import prepare
-from fastreg.solvers.glm.problem import Problem
-from fastreg.solvers.glm.proximal import minimise_sparse
+from fastreg.solvers.glm.problem import GlmProblem
+from fastreg.solvers.glm.proximal import ProximalNewton
 from fastreg.solvers.glm.sample import Sample
 from fastreg.solvers.losses.rows import quiet
 from fastreg.solvers.objective import Objective
@@ -31,21 +29,36 @@ MAX_ITER = 100
 Start = tuple[np.ndarray, np.ndarray]  # coef and intercept
 
 _THINNING = 8
+_FINEST = 1e-12  # a smaller tolerance gives way to this gap, where only rounding is left
 
 
-def _minimise(
-    problem: Problem, start: Point, sample: Sample | None, tol: float, max_iter: int, polish: bool
-) -> Descent:
-    rows = problem.rows.summed_loss(sample) if sample else None
-    if isinstance(problem, BoundedProblem):
-        return minimise_bounded(problem, start, rows, tol, max_iter, polish)
-    solver = minimise_sparse if problem.l1.any() else minimise_smooth
-    return solver(problem, start, rows, tol, max_iter, polish)
+def _minimise(descent: Descent, sample: Sample | None) -> Descent:
+    problem = descent.problem
+    solver = ProximalNewton if (problem.penalty.kinked & problem.live).any() else Newton
+    solver(descent).run(problem.rows.summed_loss(sample) if sample else None)
+    return descent
 
 
-def _first_point(problem: Problem, sample: Sample | None, guess: np.ndarray | None) -> Point:
+def _goal(problem: GlmProblem, start: Point, tol: float) -> float:
+    """The relative gap to reach. A fixed one would be ever more standard errors as rows are added.
+
+    An excess of e in log-likelihood leaves each coefficient within `sqrt(2 * e)` standard errors.
+    So e must be below `tol / 4` without a penalty, and below `tol / TOLERANCE / 2` with one.
+    """
+    rows, penalty = problem.rows, problem.penalty
+    shrinks = penalty.sparse.any() or penalty.diagonal.any()
+    # The objective in units of log-likelihood. With an estimated dispersion, a row has half a unit.
+    if rows.null.loss.has_dispersion:
+        units = max(rows.n_rows, rows.null.weight) / 2
+    else:  # robust errors, too, estimate a scale
+        units = max(problem.scale(start, problem.value(start)), 0 if shrinks else rows.n_rows / 2)
+    allowed = 1 / TOLERANCE / 2 if shrinks else 1 / 4
+    return min(tol, max(tol * allowed / units, 1e-18))
+
+
+def _first_point(problem: GlmProblem, sample: Sample | None, guess: np.ndarray | None) -> Point:
     """The guess, or else the optimum of the sample, unless the null model is better."""
-    null = np.zeros((problem.loss.k, len(problem.l1)))
+    null = problem.for_each_margin(problem.penalty.box.clip(np.zeros(len(problem.live))))
     null[:, -1] = problem.rows.null.intercept
     if guess is None and sample:
         smaller = replace(problem, loss=problem.rows.summed_loss(sample))
@@ -54,10 +67,10 @@ def _first_point(problem: Problem, sample: Sample | None, guess: np.ndarray | No
         # The sample's optimum is off by about one unit of loss for each coefficient.
         tol = min(1e-2, 0.02 * null.size / rows)
         start = _first_point(smaller, thinner, None)
-        guess = _minimise(smaller, start, thinner, tol, 10, False).point.params
+        guess = _minimise(Descent(smaller, start, tol, 10), thinner).point.params
     if guess is not None:
         point = problem.at(guess)
-        if problem.value(point) < problem.rows.null.value:
+        if problem.value(point) < problem.rows.null.value + problem.penalty.value(null):
             return point
     return problem.at(null)
 
@@ -74,7 +87,7 @@ def _least_norm(descent: Descent, scale: np.ndarray) -> Point:
     return moved if problem.value(moved) <= descent.values[-1] + 1e-10 * descent.scale else point
 
 
-def _rounded_intercept(problem: Problem, point: Point) -> tuple[np.ndarray, Point]:
+def _rounded_intercept(problem: GlmProblem, point: Point) -> tuple[np.ndarray, Point]:
     """The intercept of the user's X, and the point it stands for: a huge mean takes its digits."""
     centring, params = problem.rows.centring, point.params.copy()
     huge = np.abs(params[:, :-1] * (centring.mean + centring.shift)).max(axis=0) > 1e6
@@ -105,29 +118,38 @@ class GlmRows:
             "Use fewer features or classes, or stochastic gradient descent.",
         )
         self.rows, self._reported_passes = prepare(source, null, objective), 0
-        self._bounds = Bounds(self.rows, objective) if objective.is_bounded else None
 
-    def _params(self, problem: Problem, start: Start) -> np.ndarray:
+    def _problem(self, objective: Objective) -> GlmProblem:
+        penalty = objective.penalty(self.rows.centring.variance, self.rows.null.weight)
+        return GlmProblem(self.rows, self.rows.summed_loss(), penalty)
+
+    def _params(self, problem: GlmProblem, start: Start) -> np.ndarray:
         (coef, intercept), centring = start, self.rows.centring
         params = np.column_stack([coef, intercept + coef @ (centring.shift + centring.mean)])
         if len(params) > 1:
-            params -= params.mean(axis=0) * (problem.l1 == 0)
+            params -= params.mean(axis=0) * ~problem.penalty.kinked
         return params * problem.live
 
-    def _descend(self, problem: Problem, tol: float, max_iter: int, start: Start | None) -> Descent:
+    def _descend(
+        self, problem: GlmProblem, tol: float, max_iter: int, start: Start | None
+    ) -> Descent:
         rows, k = self.rows, problem.loss.k
         guess = None if start is None else self._params(problem, start)
-        if not problem.live.any() or (rows.null.is_optimum and not self._bounds):
-            return Descent(problem, _first_point(problem, None, None), "newton", gap=0.0, n_iter=1)
+        if not problem.live.any() or rows.null.is_optimum:
+            descent = Descent(problem, _first_point(problem, None, None), tol, max_iter)
+            descent.gap, descent.n_iter = 0.0, 1
+            return descent
         if not max_iter:
-            point = problem.at(np.zeros((k, len(problem.l1))) if guess is None else guess)
-            descent = Descent(problem, point, "newton", shortfall=Status.OUT_OF_ITERATIONS)
-            descent.settle(*judge_free(problem, point), tol)
+            point = problem.at(np.zeros((k, len(problem.live))) if guess is None else guess)
+            descent = Descent(problem, point, _goal(problem, point, tol), max_iter)
+            descent.shortfall = Status.OUT_OF_ITERATIONS
+            descent.settle(*judge_free(problem, point))
             return descent
         polish = rows.n_rows * rows.source.row_size * k <= choose.SMALL_GLM
         point = _first_point(problem, rows.sample, guess)
-        descent = _minimise(problem, point, rows.sample, tol, max_iter, polish)
-        if (descent.gap > max(tol, 1e-12) or descent.separated) and problem.spread.max() > 1e60:
+        descent = Descent(problem, point, _goal(problem, point, tol), max_iter, polish)
+        _minimise(descent, rows.sample)
+        if (descent.gap > max(tol, _FINEST) or descent.separated) and problem.spread.max() > 1e60:
             raise ValueError(
                 f"Column {problem.spread.argmax()} of X holds values above 1e30, on which the fit "
                 "does not converge. Rescale or clip it."
@@ -140,19 +162,18 @@ class GlmRows:
         self, objective: Objective, tol: float, max_iter: int, start: Start | None = None
     ) -> Solution:
         rows, variance = self.rows, self.rows.centring.variance
-        l1, l2, unit = objective.strengths(variance, rows.null.weight)
-        problem = Problem(rows, rows.summed_loss(), np.append(l1, 0.0), np.append(l2, 0.0))
-        if self._bounds:
-            problem = self._bounds.applied_to(problem)
+        unit = objective.unit(rows.null.weight)
+        problem = self._problem(objective)
         # A descent's gap is relative to where it stands, and `tol` to the optimum.
         descent = self._descend(problem, tol / (1 + tol), max_iter, start)
         point = _least_norm(descent, objective.scale(variance))
         intercept, returned = _rounded_intercept(problem, point)
         value, shortfall = problem.value(returned), descent.shortfall
         gap = descent.gap + max(0.0, value - descent.values[-1]) / descent.scale
+        reached = descent.gap <= max(descent.tol, _FINEST)
         if separating := separating_columns(descent):
             shortfall = Status.SEPARATED
-        elif descent.gap <= tol:
+        elif reached:  # what is left to miss is the rounding of the intercept
             shortfall = Status.LIMITED_BY_ROUNDING
         earlier, self._reported_passes = self._reported_passes, rows.source.n_passes
         return certify(
@@ -161,7 +182,7 @@ class GlmRows:
             solver=descent.solver,
             objectives=np.array([unit * value]),
             gap=gap / (1 - descent.gap) if descent.gap < 1 else np.inf,
-            tol=max(tol, 1e-12),
+            tol=max(tol if reached else descent.tol, _FINEST),
             shortfall=shortfall,
             separating=separating,
             gap_is_bound=problem.penalised and rows.null.loss.bounds_gap and not descent.estimated,

@@ -1,4 +1,4 @@
-"""Minimise a Loss under an l2 penalty, or none, by quasi-Newton steps on all rows.
+"""Minimise a Loss under a quadratic penalty, or none, by quasi-Newton steps on all rows.
 
 A step costs one pass. An iteration measures some curvature, and then takes L-BFGS steps on top of
 it. The measures rise in price: the diagonal, the Hessian of a sample, the Hessian of all rows. One
@@ -20,28 +20,24 @@ from fastreg.solvers.glm.certificate import (
     judge,
     judge_free,
 )
-from fastreg.solvers.glm.curvature import Diagonal, Hessian, QuasiNewton
-from fastreg.solvers.glm.line_search import POLISHED, Descent, line_search
-from fastreg.solvers.glm.passes import Point, SummedLoss
-from fastreg.solvers.glm.problem import MOST_EXHAUSTION, Problem
+from fastreg.solvers.glm.curvature import MEMORY, Diagonal, Hessian, QuasiNewton
+from fastreg.solvers.glm.descent import SLOW, Descent
+from fastreg.solvers.glm.passes import SummedLoss
 from fastreg.solvers.solution import Status
 
-SLOW = 1 / 20  # a step that leaves more than this share of the excess
 _POLISHING_STEPS = 200
+_MOST_IDLE_STEPS = 2  # on a Hessian. Steps on its diagonal gain less evenly, and get MEMORY
 _MET = 1e-17  # of the scale: a fit that leaves no more loss has met every y to 13 digits
 _HANDOVER = 1e-6  # the relative gain at which unproved steps end, while separation still shows
 
 
-class _Newton:
-    def __init__(self, problem: Problem, start: Point, tol: float, polish: bool) -> None:
-        self.problem, self.tol = problem, tol
-        self.descent = Descent(problem, start, "lbfgs")
-        self.target = min(tol, POLISHED) if polish else tol
-        self.certified = problem.loss.stride is None  # a sample's optimum needs no proof
+class Newton:
+    def __init__(self, descent: Descent) -> None:
+        self.descent, self.problem = descent, descent.problem
         self.base: Hessian | Diagonal  # the latest measure of curvature
         self.gap_ratio = 1.0  # how far the gap lay above its forecast
         self.plateau = False  # whether L-BFGS on the diagonal gains no more, but Newton-CG may
-        self.goal = tol  # Newton-CG solves its system in full only below this relative excess
+        self.goal = descent.tol  # Newton-CG solves its system in full only below this excess
 
     def _iterations(self, sample: SummedLoss | None) -> Iterator[bool]:
         """Each measure of curvature in turn, and whether its steps have ended the descent."""
@@ -55,13 +51,16 @@ class _Newton:
         # Levels add up to the intercept, of which a diagonal knows nothing.
         cheap = choose.CHEAP_HESSIAN_PASSES * (4 if loss.source.coding else 1)
         if budget > cheap and budget * loss.pass_seconds() > choose.FREE_HESSIAN_SECONDS:
+            descent.solver = "lbfgs"
             while budget > 0 and not self.plateau:
                 turn = descent.n_iter + 1
                 base = Diagonal(problem, descent.point.params if turn > 1 else None, problem.live)
                 yield self._iterate(base, min(budget, 20 * turn))
                 budget -= 20 * turn
             # A cheap Hessian beats Newton-CG, and only a Hessian can polish.
-            while self.plateau and budget > 30 and (self.target == self.tol or budget == np.inf):
+            polishes = descent.target < descent.tol and budget < np.inf
+            while self.plateau and budget > 30 and not polishes:
+                descent.idle *= descent.solver == "newton_cg"
                 descent.solver, before = "newton_cg", loss.source.n_passes
                 yield self._newton_cg(min(budget / 2, MOST_PRODUCTS))
                 budget -= 2 * (loss.source.n_passes - before)
@@ -72,23 +71,23 @@ class _Newton:
                 if not hessian.full_rank:  # the sample may have missed a rare column
                     break
                 yield self._iterate(hessian, share * price(loss))
+        descent.idle = 0
         while True:
             hessian = Hessian(problem, loss, descent.point.params, problem.live)
             descent.null_space = None if hessian.full_rank else hessian.null_space
             yield self._iterate(hessian, price(loss) / 2)
 
-    def run(self, sample: SummedLoss | None, max_iter: int) -> Descent:
+    def run(self, sample: SummedLoss | None) -> None:
         descent = self.descent
         for finished in self._iterations(sample):
             descent.n_iter += 1
             if finished:
                 break
-            if descent.n_iter >= max_iter:
+            if descent.n_iter >= descent.max_iter:
                 descent.shortfall = Status.OUT_OF_ITERATIONS
                 if descent.solver != "newton_cg":
                     self._judge(self.base, self._excess(self.base))
                 break
-        return descent
 
     def _excess(self, inverse: Hessian | Diagonal | QuasiNewton) -> float:
         gradient = self.problem.gradient(self.descent.point)
@@ -100,28 +99,29 @@ class _Newton:
         return self.descent.separated
 
     def _newton_cg(self, most_products: float) -> bool:
-        """Judge the point by a Newton step, and take that step. Returns whether all is over."""
+        """Whether the descent is over, once a Newton step has judged the point and been taken."""
         problem, descent, point = self.problem, self.descent, self.descent.point
         gradient, goal = problem.gradient(point), self.goal * descent.scale
         step = conjugate_gradients(problem, point, gradient, problem.live, goal, most_products)
         descent.gap = np.inf
         if step.solved or problem.may_separate(step.excess):
-            if descent.settle(*judge(problem, point, step), self.tol):
+            if descent.settle(*judge(problem, point, step)):
                 return True
             if descent.gap == np.inf:  # some rows head for infinity; rough steps can follow them
                 self.goal = min(self.goal, problem.negligible / descent.scale)
-        if step.excess <= self.tol * descent.scale and problem.one_sided.any():
+        if step.excess <= descent.tol * descent.scale and problem.one_sided.any():
             return True  # no optimum exists, and the other columns have reached their limit
         at_rounding = step.solved and step.excess < 1e-19 * descent.scale
+        at_rounding |= descent.idle >= _MOST_IDLE_STEPS
         # A long step could carry separated rows so far that rounding hides them.
         extrapolate = step.excess > 1e4 * problem.negligible
-        if at_rounding or not line_search(descent, step.direction, 2 * step.excess, extrapolate):
+        if at_rounding or not descent.line_search(step.direction, 2 * step.excess, extrapolate):
             self.plateau = False
             return not choose.hessian_fits(problem.loss.k * int(problem.live.sum()))
         return self._separates()
 
     def _iterate(self, base: Hessian | Diagonal, allowance: float) -> bool:
-        """Take steps on one measure of curvature. Returns whether the descent is over."""
+        """Whether the descent is over, after steps on one measure of curvature."""
         problem, descent = self.problem, self.descent
         inverse, gradient = QuasiNewton(base), problem.gradient(descent.point)
         exact = isinstance(base, Hessian) and base.loss is problem.loss
@@ -132,30 +132,32 @@ class _Newton:
             direction = -inverse.solve(gradient)
             excess, value = -float(np.vdot(gradient, direction)) / 2, descent.scale
             if len(descent.values) > _POLISHING_STEPS:
-                self.target = self.tol
+                descent.target = descent.tol
             if exact and not step and problem.may_separate(excess):
                 self._judge(base, excess)  # polishing would round the signs of separation away
                 if descent.separated:
                     return True
-            at_rounding = previous <= excess < 1e-19 * value
-            target = self.target
-            if isinstance(base, Diagonal) and self.certified and not problem.penalised:
-                target = max(self.tol, _HANDOVER)
+            idle = descent.idle >= (_MOST_IDLE_STEPS if isinstance(base, Hessian) else MEMORY)
+            at_rounding = idle or previous <= excess < 1e-19 * value
+            target = descent.target
+            if isinstance(base, Diagonal) and self.descent.needs_proof and not problem.penalised:
+                target = max(descent.tol, _HANDOVER)
             if at_rounding or self._forecast(base, excess) <= target * value:
                 if self._judge(base, excess) or descent.separated:
                     return True
-                if at_rounding and exact and descent.gap < np.inf and step < 3:
-                    descent.shortfall = Status.LIMITED_BY_ROUNDING
+                if at_rounding and exact and step < 3 and (idle or descent.gap < np.inf):
+                    if descent.gap < np.inf:
+                        descent.shortfall = Status.LIMITED_BY_ROUNDING
                     return True
                 if at_rounding or (self.gap_ratio == np.inf and (step or not exact)):
                     self.plateau = True
                     return False
             allowance -= excess > SLOW * previous
             if allowance <= 0:
-                self.plateau = self._recent_gains() < 1e-3 * self.tol * value
+                self.plateau = self._recent_gains() < 1e-3 * descent.tol * value
                 return False
             start, extrapolate = descent.point.params, isinstance(base, Hessian) and not step
-            if not line_search(descent, direction, 2 * excess, extrapolate):
+            if not descent.line_search(direction, 2 * excess, extrapolate):
                 # Stuck. Only the true Hessian's failure is final.
                 self.plateau = not step
                 return not step and (self._judge(base, excess) or exact)
@@ -170,41 +172,30 @@ class _Newton:
     def _forecast(self, base: Hessian | Diagonal, excess: float) -> float:
         """What `_judge` would find, without its passes."""
         if isinstance(base, Hessian):
-            excess *= 2 * (base.loss.stride or 1.0) if self.certified else 2
-        elif self.problem.penalised and self.certified:
+            excess *= 2 * (base.loss.stride or 1.0) if self.descent.needs_proof else 2
+        elif self.problem.penalised and self.descent.needs_proof:
             excess += self.problem.gap(self.descent.point)
         else:
             excess += self._recent_gains()
         return excess * (self.gap_ratio if self.gap_ratio < np.inf else 1.0)
 
     def _judge(self, base: Hessian | Diagonal, excess: float) -> bool:
-        """Set the gap, and return whether it is small enough."""
+        """Whether the gap is small enough. It is recorded."""
         problem, descent, point = self.problem, self.descent, self.descent.point
         gap = forecast = self._forecast(base, excess)
         if (left := abs(descent.values[-1]) + point.absolute_loss + excess) < _MET * descent.scale:
             gap = left  # no dual point can be built from slopes that are mere rounding
-        elif self.certified and isinstance(base, Hessian):
+        elif self.descent.needs_proof and isinstance(base, Hessian):
             step = -base.solve(problem.gradient(point))
             correction = base.loss.correction(point.params, base.anchor, step)
             gap = problem.gap(point, correction)
             exact = base.anchor is point.params and base.loss is problem.loss
-            if exact and correction.exhaustion >= MOST_EXHAUSTION and problem.may_separate(excess):
+            if exact and correction.leaves_domain and problem.may_separate(excess):
                 descent.escape = step
-        elif self.certified:
+        elif self.descent.needs_proof:
             gap = judge_free(problem, point).gap if problem.penalised else np.inf
         self.gap_ratio *= gap / forecast if 0 < forecast < np.inf else 1.0
         if gap == np.inf:
             self.gap_ratio = np.inf
         descent.gap = gap / descent.scale
-        return descent.gap <= self.tol
-
-
-def minimise_smooth(
-    problem: Problem,
-    start: Point,
-    sample: SummedLoss | None,
-    tol: float,
-    max_iter: int,
-    polish: bool = False,
-) -> Descent:
-    return _Newton(problem, start, tol, polish).run(sample, max_iter)
+        return descent.gap <= descent.tol

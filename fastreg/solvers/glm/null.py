@@ -10,7 +10,7 @@ from fastreg.data.device import beside, doubted, stacked
 from fastreg.data.predictions import block_margins
 from fastreg.data.source import Source
 from fastreg.data.storage import Coefficients
-from fastreg.data.views.basic import uncompiled
+from fastreg.data.views.basic import Transformed, uncompiled
 from fastreg.solvers import choose
 from fastreg.solvers.glm.blocks import fused_sums
 from fastreg.solvers.losses.base import Damped, Loss, OutOfRange
@@ -137,7 +137,7 @@ def _targets(source: Source) -> Source:
 
 @quiet
 def null_model(loss: Loss, source: Source, fit_intercept: bool) -> NullModel:
-    """From two passes over y, or a few more under an offset. The intercept may be rough."""
+    """The null model, from two passes over y or a few more. Its intercept may be rough."""
     weight, intercept, is_finite = _survey(loss, targets := _targets(source))
     if fit_intercept and not is_finite:
         raise ValueError(
@@ -158,6 +158,23 @@ def null_model(loss: Loss, source: Source, fit_intercept: bool) -> NullModel:
         loss, curvature = Damped(loss, typical), max(curvature, 1e-3 * sums.squared_slope / typical)
     sizes = weight, np.array([intercept]), value, np.array([curvature])
     return NullModel(loss, *sizes, 0, damped, about_mean, is_optimum)
+
+
+def _with_margins_as_offset(model: Coefficients, block: Block) -> Block:
+    offset = with_offset(block.storage.matvec(model), block)
+    return block._replace(extras={**block.extras, "offset": offset})
+
+
+def null_model_at(
+    model: Coefficients, loss: Loss, source: Source, fit_intercept: bool
+) -> NullModel:
+    """The null model whose coefficients are those of `model`, to which bounds force them."""
+    moved = Transformed(source, partial(_with_margins_as_offset, model))
+    try:
+        return null_model(loss, moved.changed(extra_names=("offset",)), fit_intercept)
+    except ValueError as error:
+        error.add_note("The bounds force coefficients away from 0. Check their units.")
+        raise
 
 
 @quiet

@@ -13,10 +13,11 @@ from fastreg.data.source import Source
 from fastreg.data.storage import Coefficients
 from fastreg.solvers.cross_validation.means import weighted_means
 from fastreg.solvers.glm import blocks
-from fastreg.solvers.glm.fit import GlmRows
+from fastreg.solvers.glm.fit import MAX_ITER, TOLERANCE, GlmRows
 from fastreg.solvers.glm.null import null_loss, null_model
 from fastreg.solvers.losses import Loss
-from fastreg.solvers.objective import Objective, penalty_value
+from fastreg.solvers.objective import Objective
+from fastreg.solvers.penalties.elastic_net import penalty_value
 from fastreg.solvers.solution import Solution
 from fastreg.solvers.statistics.column_stats import column_stats
 
@@ -36,19 +37,31 @@ class GlmPath(GlmRows):
     def is_wide(self) -> bool:
         return self.rows.n_rows < self.rows.source.n_features
 
-    def largest_alphas(self, l1_ratios: np.ndarray) -> np.ndarray:
-        """For each ratio, the least alpha that the null model's gradient does not overcome."""
-        rows, objective = self.rows, self._objective
-        params = np.zeros((1, rows.source.n_features + 1))
+    def _unpenalised_fit(self) -> np.ndarray:
+        """The params of the best model that has only the intercept and the unpenalised columns."""
+        rows, objective, p = self.rows, self._objective, self.rows.source.n_features
+        params = np.zeros((1, p + 1))
+        if (free := objective.factors_for(p) == 0).any():
+            lower, upper = objective.bounds_for(p)
+            nearest = np.clip(0.0, lower, upper)
+            lower, upper = np.where(free, lower, nearest), np.where(free, upper, nearest)
+            problem = self._problem(replace(objective, l1=0.0, l2=0.0, lower=lower, upper=upper))
+            return self._descend(problem, TOLERANCE, MAX_ITER, None).point.params
         if rows.fit_intercept:
             params[0, -1] = null_loss(objective.smooth_loss, rows.source)[0]
-        pulls = np.abs(rows.summed_loss().at(params).slope[0, :-1]) * rows.centring.live
+        return params
+
+    def largest_alphas(self, l1_ratios: np.ndarray) -> np.ndarray:
+        """For each ratio, the least alpha that keeps every penalised coefficient at 0."""
+        rows, objective = self.rows, self._objective
+        slopes = np.abs(rows.summed_loss().at(self._unpenalised_fit()).slope[0, :-1])
+        slopes *= rows.centring.live & (objective.factors_for(len(slopes)) > 0)
         variance = rows.centring.variance
         if rows.sample and not objective.standardize and not l1_ratios.all():
             variance = column_stats(rows.source).variance[: len(variance)]  # not the sample's
-        per_deviation = pulls / replace(objective, standardize=True).scale(variance)
+        per_deviation = slopes / replace(objective, standardize=True).scale(variance)
         l1 = replace(objective, l1=1.0).strengths(variance, rows.null.weight).l1
-        lasso = (pulls[l1 > 0] / l1[l1 > 0]).max(initial=0.0)
+        lasso = (slopes[l1 > 0] / l1[l1 > 0]).max(initial=0.0)
         ridge = per_deviation.max() / rows.null.weight / _RIDGE_AS_LASSO
         largest = np.array([lasso / ratio if ratio else ridge for ratio in l1_ratios])
         return np.where(largest > 0, largest, 10.0)

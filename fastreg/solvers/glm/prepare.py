@@ -2,10 +2,13 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from fastreg.data.block import concatenate
 from fastreg.data.source import Source
+from fastreg.data.storage import Coefficients
 from fastreg.solvers import choose
-from fastreg.solvers.glm.null import NullModel
+from fastreg.solvers.glm.null import NullModel, null_model_at
 from fastreg.solvers.glm.passes import SummedLoss
 from fastreg.solvers.glm.sample import Held, Sample, draw_sample
 from fastreg.solvers.objective import Objective
@@ -16,7 +19,7 @@ from fastreg.solvers.statistics.column_stats import column_stats, without_offset
 class Prepared(NamedTuple):
     source: Source  # X - shift
     n_rows: int
-    null: NullModel
+    null: NullModel  # with each coefficient as near 0 as its bounds allow
     centring: Centring  # from the sample, unless that could change the result
     fit_intercept: bool
     sample: Sample | None
@@ -62,4 +65,10 @@ def prepare(source: Source, null: NullModel, objective: Objective) -> Prepared:
         if sample and shift.any():
             blocks = list(without_offsets(sample.source, stats)[0].blocks())
             sample = sample._replace(source=Held(sample.source, blocks))
+    if objective.is_bounded:
+        null = null._replace(is_optimum=False)
+        if (nearest := np.clip(0.0, *objective.bounds_for(p))).any():
+            model = Coefficients(nearest[None], np.array([-nearest @ centring.mean]))
+            moved = null_model_at(model, objective.smooth_loss, source, objective.fit_intercept)
+            null = moved._replace(loss=null.loss, is_optimum=False)
     return Prepared(source, n_rows, null, centring, objective.fit_intercept, sample)

@@ -1,6 +1,6 @@
 """The step of a proximal Newton method: minimise the loss's quadratic model plus the penalty.
 
-Both solvers move only the `chosen` coordinates, a mask shaped like the parameters. `OnHessian`
+Both models move only the `chosen` coordinates, a mask shaped like the parameters. `OnHessian`
 needs no memory for rows, and is exact however the columns are correlated. `OnColumns` holds a copy
 of the chosen columns, and serves sets that are too large for a matrix.
 """
@@ -12,32 +12,61 @@ from fastreg.data.storage import Stored, stack_rows, storage_of
 from fastreg.solvers.elastic_net.column_descent import ColumnDescent, combine
 from fastreg.solvers.elastic_net.quadratic import solve_quadratic
 from fastreg.solvers.glm.curvature import pin_common_shift
+from fastreg.solvers.glm.inner_solvers import minimise_by_prox, minimise_in_box
 from fastreg.solvers.glm.passes import Point, SummedLoss
-from fastreg.solvers.glm.problem import Problem
+from fastreg.solvers.glm.problem import GlmProblem
 from fastreg.solvers.losses.rows import weighted, with_offset
-from fastreg.solvers.objective import penalty_value
+from fastreg.solvers.penalties.box import Box
+from fastreg.solvers.penalties.elastic_net import ElasticNet, penalty_value
 
+_DAMPING = 1e-10  # of the diagonal. Under bounds, it holds back steps along dependent columns
 _SWEEPS = 4  # between two extrapolations
 _FORCING = 1e-4  # sweeps end when one gains less than this share of what all have gained
 
 
 class OnHessian:
-    def __init__(self, problem: Problem, loss: SummedLoss, anchor: np.ndarray, chosen: np.ndarray):
+    def __init__(
+        self, problem: GlmProblem, loss: SummedLoss, anchor: np.ndarray, chosen: np.ndarray
+    ):
         self.problem, self.loss, self.anchor, self.chosen = problem, loss, anchor, chosen
         self._matrix = matrix = loss.hessian(anchor, chosen)
         self.complete = bool(matrix.diagonal().all())  # a sample may miss a rare column
-        pin_common_shift(matrix, chosen, problem.live & (problem.l1 == 0))
+        self._compiled = type(problem.penalty) is ElasticNet  # which adds its own l2
+        pin_common_shift(matrix, chosen, problem.live & ~problem.penalty.kinked)
+        if not self._compiled:
+            least = 1e-6 * (problem.rows.null.curvature[:, None] * problem.spread)[chosen]
+            matrix.flat[:: len(matrix) + 1] += _DAMPING * np.maximum(matrix.diagonal(), least)
+            problem.penalty.add_to_hessian(matrix, chosen)
+
+    def is_exact_at(self, point: Point) -> bool:
+        return self.anchor is point.params and self.loss is self.problem.loss
 
     def step(self, point: Point, tol: float) -> np.ndarray:
-        problem, chosen = self.problem, self.chosen
-        start, slope = point.params[chosen], point.slope[chosen]
-        l1, l2 = (problem.for_each_margin(part)[chosen] for part in (problem.l1, problem.l2))
-        linear = self._matrix @ start - slope
-        constant = point.loss + start @ (linear - slope) / 2
-        best = solve_quadratic(self._matrix, linear, constant, l1, l2, start=start, tol=tol)
-        step = np.zeros(chosen.shape)
-        step[chosen] = best - start
-        return step
+        problem, penalty, chosen = self.problem, self.problem.penalty, self.chosen
+        start, target = point.params[chosen], point.params.copy()
+
+        def picked(columns: np.ndarray) -> np.ndarray:
+            return np.broadcast_to(columns, chosen.shape)[chosen]
+
+        def prox(values: np.ndarray, length: float) -> np.ndarray:
+            target[chosen] = values
+            return penalty.prox(target, length)[chosen]
+
+        if not isinstance(penalty, ElasticNet):
+            best = minimise_by_prox(self._matrix, start, problem.gradient(point)[chosen], prox)
+        elif self._compiled:
+            slope, l1, l2 = map(picked, (point.slope, penalty.l1, penalty.l2))
+            linear = self._matrix @ start - slope
+            constant = point.loss + start @ (linear - slope) / 2
+            best = solve_quadratic(self._matrix, linear, constant, l1, l2, start=start, tol=tol)
+        else:
+            gradient, noise = problem.gradient(point)[chosen], picked(problem.noise(point))
+            box = Box(*map(picked, penalty.box))
+            best = minimise_in_box(self._matrix, start, gradient, noise, picked(penalty.l1), box)
+        target[chosen] = best
+        return (
+            penalty.box.step(point.params, target) if problem.is_bounded else target - point.params
+        )
 
 
 def least_penalty_shift(params: np.ndarray, l1: np.ndarray, l2: np.ndarray) -> np.ndarray:
@@ -54,41 +83,41 @@ def least_penalty_shift(params: np.ndarray, l1: np.ndarray, l2: np.ndarray) -> n
 class OnColumns:
     """Coordinate descent, a class at a time."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: GlmProblem, penalty: ElasticNet) -> None:
         problem.loss.source.require_host("An l1 fit with too many coefficients for a Hessian")
-        self.problem, self._X = problem, ByColumns(problem.loss.source)
-        self._held = np.empty(0, np.intp)  # the number of each column
+        self.problem, self._penalty, self._X = problem, penalty, ByColumns(problem.loss.source)
+        self._kept = np.empty(0, np.intp)  # the number of each column
         self._columns: Stored = np.empty((0, self._X.n_rows))
         self._targets = self._X.targets
         null = problem.rows.null
         self._per_margin = min(1.0, np.sqrt(null.curvature.sum() / (abs(null.value) or 1.0)))
         self.sweeps = 0  # in the last step
 
-    def _hold(self, chosen: np.ndarray, likely: np.ndarray) -> None:
-        """Missing columns join those that are held, unless most of these are no longer wanted."""
-        if not len(np.setdiff1d(np.flatnonzero(chosen), self._held, assume_unique=True)):
+    def _keep(self, chosen: np.ndarray, likely: np.ndarray) -> None:
+        """Missing columns join those that are kept, unless most of these are no longer wanted."""
+        if not len(np.setdiff1d(np.flatnonzero(chosen), self._kept, assume_unique=True)):
             return
         wanted = np.flatnonzero(chosen | likely)
-        new = np.setdiff1d(wanted, self._held, assume_unique=True)
-        if len(new) > len(wanted) / 2 or len(self._held) > 2 * len(wanted):
-            self._held, self._columns = wanted, self._X.gather(wanted)
+        new = np.setdiff1d(wanted, self._kept, assume_unique=True)
+        if len(new) > len(wanted) / 2 or len(self._kept) > 2 * len(wanted):
+            self._kept, self._columns = wanted, self._X.gather(wanted)
         else:
-            self._held = np.append(self._held, new)
+            self._kept = np.append(self._kept, new)
             self._columns = stack_rows([self._columns, self._X.gather(new)])
 
     def _some(self, chosen: np.ndarray) -> tuple[np.ndarray, Stored]:
-        """The numbers of these columns, in the order in which they are held, and the columns."""
-        places = np.flatnonzero(chosen[self._held])
-        if len(places) == len(self._held):
-            return self._held, self._columns
-        return self._held[places], storage_of(self._columns).rows(places)
+        """The numbers of these columns, in the order in which they are kept, and the columns."""
+        places = np.flatnonzero(chosen[self._kept])
+        if len(places) == len(self._kept):
+            return self._kept, self._columns
+        return self._kept[places], storage_of(self._columns).rows(places)
 
     def step(
         self, point: Point, chosen: np.ndarray, likely: np.ndarray, most_sweeps: float
     ) -> np.ndarray:
-        """`likely` columns are gathered along with the chosen ones, to spare a later pass."""
+        """The step. `likely` columns are gathered with the chosen ones, to spare a later pass."""
         problem, k, chosen = self.problem, len(chosen), chosen[:, :-1]
-        self._hold(np.asarray(chosen.any(axis=0)), likely[:-1])
+        self._keep(np.asarray(chosen.any(axis=0)), likely[:-1])
         numbers, columns = zip(*map(self._some, chosen), strict=True)
         n_jobs = problem.loss.source.n_jobs
         model, loss, targets = problem.loss.model(point.params), problem.loss.of_row, self._targets
@@ -119,7 +148,7 @@ class OnColumns:
                         problem.rows.fit_intercept,
                         n_jobs=n_jobs,
                     )
-                    l1, l2 = problem.l1[:-1][mine], problem.l2[:-1][mine]
+                    l1, l2 = self._penalty.l1[:-1][mine], self._penalty.l2[:-1][mine]
                 before = descent.loss + penalty_value(descent.coef, l1, l2)
                 last = descent.advance(l1, l2, _SWEEPS)
                 fell = before - (descent.loss + penalty_value(descent.coef, l1, l2))
@@ -137,6 +166,6 @@ class OnColumns:
         if k > 1:
             used = np.append(chosen.any(axis=0), True)
             best = (point.params + step)[:, used]
-            best -= least_penalty_shift(best, problem.l1[used], problem.l2[used])
+            best -= least_penalty_shift(best, self._penalty.l1[used], self._penalty.l2[used])
             step[:, used] = best - point.params[:, used]
         return step

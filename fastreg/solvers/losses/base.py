@@ -60,6 +60,7 @@ class Loss(ABC):
 
     n_margins = 1  # for each row. With more, margins, slopes and curvatures are (n_margins, n)
     y_range = "finite"  # the y that `accepts` takes, in words
+    has_dispersion = True  # whether the log-likelihood is the loss over a scale that is estimated
     convex = False  # and never negative. Then the gap of a penalised fit is a bound
 
     def __str__(self) -> str:
@@ -180,7 +181,7 @@ class Damped(Loss):
     """
 
     def __init__(self, loss: Loss, typical: float) -> None:
-        self._loss, self._typical = loss, typical
+        self._loss, self._typical, self.has_dispersion = loss, typical, loss.has_dispersion
 
     def derivatives(self, y: np.ndarray, margin: np.ndarray) -> Derivatives:
         value, slope, curvature = self._loss.derivatives(y, margin)

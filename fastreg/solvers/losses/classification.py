@@ -29,6 +29,7 @@ class Logistic(Loss):
 
     y_range = "0 or 1"
     bounds_gap = True
+    has_dispersion = False
 
     @np.errstate(under="ignore")
     def derivatives(self, y: np.ndarray, margin: np.ndarray) -> Derivatives:
@@ -66,6 +67,7 @@ class Softmax(Loss):
     """`log(sum(exp(margin))) - margin[y]`, with a margin for each class."""
 
     bounds_gap = True
+    has_dispersion = False
 
     def __init__(self, n_classes: int) -> None:
         self.n_margins = n_classes

@@ -54,7 +54,7 @@ class Family(Loss):
     """A distribution whose variance is `dispersion * variance(mean) / weight`."""
 
     link: str
-    has_dispersion = False  # whether it is a parameter, or else 1
+    has_dispersion = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.link, str) or self.link not in LINKS:

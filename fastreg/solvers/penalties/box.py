@@ -5,7 +5,7 @@ keeps to one piece of each axis, and stops where that ends.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -52,9 +52,9 @@ class Face(NamedTuple):
 
     @classmethod
     def of(
-        cls, params: np.ndarray, gradient: np.ndarray, noise: np.ndarray, l1: np.ndarray, box: Box
+        cls, params: np.ndarray, gradient: np.ndarray, noise: Any, l1: np.ndarray, box: Box
     ) -> "Face":
-        """`gradient` is that of all but the l1 penalty, and `noise` its rounding error."""
+        """The face of `params`. `gradient` leaves out l1, and `noise` is its rounding error."""
         side = np.sign(np.where(params == 0, -gradient, params))
         piece = Box(
             np.where((l1 > 0) & (side >= 0), box.lower.clip(min=0), box.lower),

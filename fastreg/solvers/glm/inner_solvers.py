@@ -1,18 +1,21 @@
-"""Two ways towards the minimum within bounds. Neither proves anything.
+"""Minimisers for where the compiled elastic net does not apply. None of them proves anything.
 
-`BoundedModel` minimises a quadratic model, with no pass, by an active-set method with projected
-searches (Moré and Toraldo 1991). Where its matrix would be too large, `quasi_newton` runs L-BFGS-B
-(Byrd, Lu, Nocedal and Zhu 1995) on the rows.
+Two take a quadratic model, and no pass: an active-set method with projected searches (Moré and
+Toraldo 1991) under bounds, and FISTA (Beck and Teboulle 2009) for any Penalty. Where the model's
+matrix would be too large, L-BFGS-B (Byrd, Lu, Nocedal and Zhu 1995) runs on the rows.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs
 
-from fastreg.solvers.glm.bounds.box import Box, Face
-from fastreg.solvers.glm.bounds.problem import BoundedProblem
-from fastreg.solvers.glm.passes import Point, SummedLoss
+from fastreg.solvers.glm.descent import Descent
+from fastreg.solvers.glm.passes import Point
+from fastreg.solvers.penalties.box import Box, Face
+from fastreg.solvers.penalties.elastic_net import ElasticNet
 
-_RIDGE = 1e-10  # of the diagonal. It holds back the step along dependent columns
+_MOST_STEPS = 10_000  # of FISTA
 _MOST_PASSES = 1000  # of L-BFGS-B
 
 
@@ -25,7 +28,7 @@ def _newton_direction(matrix: np.ndarray, slope: np.ndarray, moving: np.ndarray)
     return direction
 
 
-def minimise_quadratic(
+def minimise_in_box(
     matrix: np.ndarray,
     start: np.ndarray,
     gradient: np.ndarray,
@@ -33,7 +36,7 @@ def minimise_quadratic(
     l1: np.ndarray,
     box: Box,
 ) -> np.ndarray:
-    """Of `l1 @ abs(w)` plus the strictly convex quadratic that has this `gradient` at `start`.
+    """The minimiser of `l1 @ abs(w)` plus a strictly convex quadratic, with `gradient` at `start`.
 
     Coordinates enter only where the others are at their minimum, so no face is visited twice.
     """
@@ -58,40 +61,32 @@ def minimise_quadratic(
     return params
 
 
-class BoundedModel:
-    """The Hessian of `loss` at `anchor`, in the `chosen` coordinates."""
-
-    def __init__(
-        self, problem: BoundedProblem, loss: SummedLoss, anchor: np.ndarray, chosen: np.ndarray
-    ) -> None:
-        self.problem, self.loss, self.anchor, self.chosen = problem, loss, anchor, chosen
-        self._matrix = matrix = loss.hessian(anchor, chosen)
-        self.complete = bool(matrix.diagonal().all())  # a sample may miss a rare column
-        least = 1e-6 * problem.rows.null.curvature[0] * problem.spread[chosen[0]]
-        ridge = problem.l2[chosen[0]] + _RIDGE * np.maximum(matrix.diagonal(), least)
-        matrix.flat[:: len(matrix) + 1] += ridge
-
-    def step(self, point: Point) -> np.ndarray:
-        problem, chosen, target = self.problem, self.chosen[0], point.params.copy()
-        target[0, chosen] = minimise_quadratic(
-            self._matrix,
-            point.params[0, chosen],
-            problem.gradient(point)[0, chosen],
-            problem.noise(point)[chosen],
-            problem.l1[chosen],
-            Box(problem.box.lower[chosen], problem.box.upper[chosen]),
-        )
-        return problem.box.step(point.params, target)
+def minimise_by_prox(
+    matrix: np.ndarray,
+    start: np.ndarray,
+    gradient: np.ndarray,
+    prox: Callable[[np.ndarray, float], np.ndarray],
+) -> np.ndarray:
+    """As `minimise_in_box`, for the penalty whose proximal map is `prox`."""
+    length, params, ahead, run = 1 / np.abs(matrix).sum(axis=1).max(), start, start, 0
+    for _ in range(_MOST_STEPS):
+        found = prox(ahead - length * (gradient + matrix @ (ahead - start)), length)
+        if np.abs(found - ahead).max() <= 1e-8 * np.abs(found - start).max():
+            break
+        run = 0 if (ahead - found) @ (found - params) > 0 else run + 1  # restart on overshooting
+        params, ahead = found, found + run / (run + 3) * (found - params)
+    return found
 
 
-def quasi_newton(problem: BoundedProblem, start: Point, tol: float) -> Point:
-    """Steps until one gains far less than `tol`, in units that give the Hessian a unit diagonal.
+def minimise_by_lbfgsb(descent: Descent, penalty: ElasticNet) -> Point:
+    """The point at which a step gains far less than `tol`. Its units give a unit diagonal.
 
     A coefficient with an l1 penalty and either sign is a positive part plus a negative one.
     """
     from scipy.optimize import Bounds, minimize  # slow to import
 
-    (lower, upper), l1, size = problem.box, problem.l1, len(problem.l1)
+    problem, start, scale = descent.problem, descent.point, descent.scale
+    (lower, upper), l1, size = penalty.box, penalty.l1, len(penalty.l1)
     split = (l1 > 0) & (lower < 0) & (upper > 0)
     owner = np.append(np.arange(size), np.flatnonzero(split))
     parts = Box(
@@ -99,8 +94,7 @@ def quasi_newton(problem: BoundedProblem, start: Point, tol: float) -> Point:
         np.append(upper, np.zeros(split.sum())),
     )
     signed_l1 = l1[owner] * np.where(parts.lower < 0, -1.0, 1.0)
-    diagonal = problem.rows.null.curvature[0] * problem.spread + problem.l2
-    scale = problem.scale(start, problem.value(start))
+    diagonal = problem.rows.null.curvature[0] * problem.spread + penalty.l2
     unit = np.sqrt(scale / np.where(diagonal > 0, diagonal, 1.0))[owner]
     unit = 2.0 ** np.round(np.log2(unit / 16))  # so that a bound is met exactly
     best = start
@@ -122,6 +116,6 @@ def quasi_newton(problem: BoundedProblem, start: Point, tol: float) -> Point:
         method="L-BFGS-B",
         jac=True,
         bounds=Bounds(parts.lower / unit, parts.upper / unit),
-        options={"ftol": 1e-4 * tol, "gtol": 0.0, "maxfun": _MOST_PASSES},
+        options={"ftol": 1e-4 * descent.tol, "gtol": 0.0, "maxfun": _MOST_PASSES},
     )
     return best

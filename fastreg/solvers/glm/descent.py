@@ -1,0 +1,97 @@
+"""Descent: where a solver has got to, whether its steps still gain, and their line search."""
+
+import numpy as np
+
+from fastreg.solvers.glm.passes import Point
+from fastreg.solvers.glm.problem import GlmProblem
+from fastreg.solvers.solution import Status
+
+SLOW = 1 / 20  # a step that leaves more than this share of the excess
+
+_POLISHED = 1e-24  # the relative excess at which the coefficients have all their digits
+_ROUNDING = 1e-11  # relative changes in the objective below this say nothing
+
+
+class Descent:
+    """`gap`, `tol` and `target` are relative to `scale`."""
+
+    def __init__(
+        self, problem: GlmProblem, start: Point, tol: float, max_iter: int, polish: bool = False
+    ) -> None:
+        self.problem, self.tol, self.max_iter = problem, tol, max_iter
+        self.target = min(tol, _POLISHED) if polish else tol  # steps go on to it while they gain
+        self.needs_proof = problem.loss.stride is None  # the optimum of a sample needs none
+        self.solver, self.n_iter, self.shortfall = "newton", 0, Status.STALLED
+        self.gap = np.inf
+        self.estimated = False  # whether the gap is no bound, though the problem allows one
+        self.escape: np.ndarray | None = None  # a direction in which the loss never rises
+        self.null_space: np.ndarray | None = None
+        self.idle = 0  # steps in a row that have gained nothing
+        self._least_fall = np.inf  # since the last visible gain
+        self.values: list[float] = []
+        self.move(start)
+
+    def move(self, point: Point, fall: float = np.inf) -> None:
+        """Go to `point`, by a step that was predicted to lower the objective by `fall`.
+
+        Below the objective's rounding, only a shrinking `fall` shows that the steps still gain.
+        """
+        value = self.problem.value(point)
+        gained = not self.values or self.values[-1] - value > self.noise + 1e-13 * self.scale
+        if gained or fall < self._least_fall / 2:
+            self.idle, self._least_fall = 0, fall
+        else:
+            self.idle += 1
+        self.values.append(value)
+        self.point = point
+        self.scale: float = self.problem.scale(point, value)
+        self.noise: float = self.problem.value_noise(point)
+
+    def settle(self, gap: float, escape: np.ndarray | None = None) -> bool:
+        """Whether this verdict on the point ends the descent. It is recorded."""
+        self.gap, self.escape, self.estimated = gap / self.scale, escape, False
+        return self.is_over
+
+    @property
+    def separated(self) -> bool:
+        return self.escape is not None
+
+    @property
+    def is_over(self) -> bool:
+        return self.gap <= self.tol or self.separated
+
+    def line_search(self, direction: np.ndarray, fall: float, extrapolate: bool = False) -> bool:
+        """Whether a lower point is found along `direction`, whose slope is `-fall`. It moves there.
+
+        The full step comes first. `extrapolate` doubles it while the objective looks like the tail
+        of an exponential, where Newton's steps are too short.
+        """
+        if not fall > 0:
+            return False
+        problem, point, length = self.problem, self.point, 1.0
+        rounding = self.noise + _ROUNDING * self.scale
+        for _ in range(30):
+            trial = problem.at(point.params + length * direction)
+            change = problem.value(trial) - self.values[-1]
+            if length * fall < rounding:  # the slopes still have their digits
+                curvature = np.vdot(problem.gradient(trial) - problem.gradient(point), direction)
+                if change < rounding and curvature < 1.9 * fall:
+                    break
+                shorter = fall / curvature
+            elif change <= -1e-4 * length * fall:
+                break
+            else:
+                shorter = length * fall / (2 * (change + length * fall))
+            length *= min(shorter, 0.5) if shorter > 0.1 else 0.1
+        else:
+            return False
+        while extrapolate and 1 <= length < 8 and not problem.separates(trial):
+            if -np.vdot(problem.gradient(trial), direction) < 0.3**length * fall:
+                break
+            length *= 2
+            further = problem.at(point.params + length * direction)
+            if not problem.value(further) <= problem.value(trial):
+                break
+            trial = further
+        self.move(trial, fall)
+        return True

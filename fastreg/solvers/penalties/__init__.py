@@ -1,0 +1,1 @@
+"""Penalties: what coefficients cost, and which values they may take."""
