@@ -10,7 +10,7 @@ from scipy.optimize import Bounds, lsq_linear, minimize
 import fastreg as fr
 from fastreg import solvers
 from fastreg.solvers import Loss, Objective, as_source, solve_glm
-from fastreg.solvers.glm.bounds import descent
+from fastreg.solvers.glm import proximal
 
 inf = np.inf
 # A sign, a box, an interval on either side of 0, a single point, an open end and no bound.
@@ -57,10 +57,8 @@ def poisson_optimum(X, y, weight, l1, l2, lower, upper):
 def test_the_optimum_is_that_of_lbfgsb(l1, l2, storage, route, counts, monkeypatch):
     for name, value in ROUTES[route].items():
         monkeypatch.setattr(f"fastreg.solvers.choose.{name}", value)
-    strides, model = [], descent.BoundedModel
-    monkeypatch.setattr(
-        descent, "BoundedModel", lambda *a: strides.append(a[1].stride) or model(*a)
-    )
+    strides, model = [], proximal.OnHessian
+    monkeypatch.setattr(proximal, "OnHessian", lambda *a: strides.append(a[1].stride) or model(*a))
     objective = Objective(loss="poisson", averaged=True, l1=l1, l2=l2, lower=LOWER, upper=UPPER)
     solution = solve_glm(STORAGES[storage](*counts), objective)
     assert (bool(strides), any(strides)) == (route != "no_hessian", route == "sampled")

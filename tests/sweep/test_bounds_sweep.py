@@ -136,8 +136,8 @@ class Oracle:
         side, free = side[self.family], (self.l1 == 0) & (self.l2 == 0)
         reach = np.c_[-1.0 * (free & np.isinf(self.lower)), 1.0 * (free & np.isinf(self.upper))]
         gains, level = side[:, None] * self.A, self.A[side == 0]
-        found = linprog(-gains.sum(axis=0), -gains, 0 * side, level, 0 * level[:, 0], reach)
-        return found.success and -found.fun > 1e-4
+        found = linprog(-gains.sum(axis=0), -gains, 0 * side, level, 0 * level[:, 0], 1e3 * reach)
+        return found.success and -found.fun > 1e-3
 
 
 @seeds(80)

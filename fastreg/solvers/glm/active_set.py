@@ -6,10 +6,13 @@ hide from those in rounding. A step keeps to one Face, on which the objective is
 
 import numpy as np
 
+from fastreg.solvers import choose
 from fastreg.solvers.glm.blocks import Correction
 from fastreg.solvers.glm.certificate import NewtonStep, judge_free, newton_step
 from fastreg.solvers.glm.descent import Descent
-from fastreg.solvers.penalties.box import Face
+from fastreg.solvers.glm.inner_solvers import minimise_in_box
+from fastreg.solvers.glm.passes import Point
+from fastreg.solvers.penalties.box import Box, Face
 from fastreg.solvers.penalties.elastic_net import ElasticNet
 from fastreg.solvers.solution import Status
 
@@ -21,6 +24,7 @@ _SMALL = 1e-6  # a relative gain
 class ActiveSet:
     def __init__(self, descent: Descent, penalty: ElasticNet) -> None:
         self.descent, self.problem, self.penalty = descent, descent.problem, penalty
+        self._point: Point | None = None  # the one that was judged last
 
     def _face(self) -> Face:
         problem, point = self.problem, self.descent.point
@@ -46,6 +50,33 @@ class ActiveSet:
             descent.settle(gap)
             descent.estimated = True
 
+    def _endless_step(self) -> NewtonStep:
+        """The Newton step among the directions that no bound and no penalty would ever stop."""
+        problem, point, free = self.problem, self.descent.point, self.problem.free
+        matrix = problem.loss.hessian(point.params, free[None])
+        matrix.flat[:: len(matrix) + 1] *= 1 + 1e-14
+        cone = Box(*(np.where(np.isinf(end), end, 0.0)[free] for end in self.penalty.box))
+        zero, direction = np.zeros(len(matrix)), np.zeros(point.params.shape)
+        noise = problem.noise(point)[free]
+        direction[0, free] = minimise_in_box(matrix, zero, point.slope[0, free], noise, zero, cone)
+        return NewtonStep(direction, -float(np.vdot(point.slope, direction)) / 2)
+
+    def _escapes(self, step: NewtonStep) -> bool:
+        """Whether a step that moves some rows far, and meets no bound, shows separation."""
+        # In between, a nearly perfect fit may still have an optimum.
+        clear = not _SMALL < step.excess / self.descent.scale < 0.1
+        if clear and self.problem.may_separate(step.excess):
+            self.descent.escape = step.direction
+        return self.descent.separated
+
+    def judge(self) -> bool:
+        """Whether the gap that a Newton step gives, which is recorded, ends the descent."""
+        if self._point is not self.descent.point:
+            self._point, self.face = self.descent.point, self._face()
+            self.step = self._newton_step(self.face, self.face.inside | self.face.entering)
+            self._judge(self.face, self.step)
+        return self.descent.is_over
+
     def _judge(self, face: Face, step: NewtonStep) -> None:
         """Set the gap from a Newton step on the face, which need not keep within the bounds."""
         problem, descent, point = self.problem, self.descent, self.descent.point
@@ -63,11 +94,17 @@ class ActiveSet:
                 far = moves > 1e-6 * moves[:, :-1].max()
                 changed = far & np.isfinite(box.end(step.direction))
                 if not changed.any():
-                    # In between, a nearly perfect fit may still have an optimum.
-                    clear = not _SMALL < step.excess / descent.scale < 0.1
-                    if clear and problem.may_separate(step.excess):
-                        descent.escape = step.direction
+                    self._escapes(step)
                     return
+                if (
+                    step is self.step
+                    and not problem.penalised
+                    and choose.hessian_fits(problem.free.sum())
+                ):
+                    ray = self._endless_step()
+                    moved = problem.loss.correction(point.params, point.params, ray.direction)
+                    if moved.leaves_domain and self._escapes(ray):
+                        return
             elif not step.solved:
                 break
             else:
@@ -82,9 +119,10 @@ class ActiveSet:
         if problem.penalised:
             descent.settle(*judge_free(problem, point))
 
-    def _follow(self, face: Face, step: NewtonStep) -> bool:
-        """Whether the step, clipped to the face's pieces, leads lower. It moves there."""
+    def follow(self) -> bool:
+        """Whether the last verdict's step, clipped to the face's pieces, leads lower. It moves there."""
         problem, descent, point = self.problem, self.descent, self.descent.point
+        face, step = self.face, self.step
         chosen = face.inside | face.entering
         for _ in range(_MOST_FACES):
             if not (blocked := face.blocked(point.params, step.direction)).any():
@@ -101,27 +139,18 @@ class ActiveSet:
         move = self.penalty.box.step(point.params, straight)
         return descent.line_search(move, -float(np.vdot(face.slope, move)))
 
-    def run(self, most_steps: float = np.inf) -> bool:
-        """Whether the descent has ended, as it does unless `most_steps` are taken first."""
-        descent, steps = self.descent, 0
+    def finish(self) -> None:
+        """Take steps until one proves the optimum, or they stop gaining."""
+        descent = self.descent
         descent.idle = 0
-        while steps < most_steps:
-            face = self._face()
-            step = self._newton_step(face, face.inside | face.entering)
-            self._judge(face, step)
-            if descent.is_over:
-                polished = step.excess <= descent.target * descent.scale or descent.idle
-                if polished or descent.separated or descent.target == descent.tol:
-                    return True
-            elif descent.n_iter >= descent.max_iter:
+        while not self.judge():
+            if descent.n_iter >= descent.max_iter:
                 descent.shortfall = Status.OUT_OF_ITERATIONS
-                return True
-            if descent.idle >= _MOST_IDLE_STEPS or not self._follow(face, step):
-                if step.excess <= 1e-9 * descent.scale + descent.noise:
+                return
+            if descent.idle >= _MOST_IDLE_STEPS or not self.follow():
+                if self.step.excess <= 1e-9 * descent.scale + descent.noise:
                     descent.shortfall = Status.LIMITED_BY_ROUNDING
-                return True
-            steps += 1
-            descent.n_iter += not descent.is_over
-            if self._face().inside.sum() < face.inside.sum():
+                return
+            descent.n_iter += 1
+            if self._face().inside.sum() < self.face.inside.sum():
                 descent.idle = 0
-        return False

@@ -7,6 +7,7 @@ from fastreg.solvers.glm.problem import GlmProblem
 from fastreg.solvers.solution import Status
 
 SLOW = 1 / 20  # a step that leaves more than this share of the excess
+HANDOVER = 1e-6  # the relative gain at which unproved steps end, while separation still shows
 
 _POLISHED = 1e-24  # the relative excess at which the coefficients have all their digits
 _ROUNDING = 1e-11  # relative changes in the objective below this say nothing

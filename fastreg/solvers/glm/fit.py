@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from fastreg.solvers.glm.sample import Sample
 from fastreg.solvers.losses.rows import quiet
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.solution import Solution, Status, certify
+from fastreg.solvers.statistics.centring import far_from_zero
 from fastreg.solvers.takes import PENALTIES, require_taken
 
 TOLERANCE = 1e-6
@@ -29,6 +31,7 @@ MAX_ITER = 100
 Start = tuple[np.ndarray, np.ndarray]  # coef and intercept
 
 _THINNING = 8
+_FEW_DIGITS = 2  # that centring may lose, where coefficients cancel and lose more
 _FINEST = 1e-12  # a smaller tolerance gives way to this gap, where only rounding is left
 
 
@@ -53,6 +56,8 @@ def _goal(problem: GlmProblem, start: Point, tol: float) -> float:
     else:  # robust errors, too, estimate a scale
         units = max(problem.scale(start, problem.value(start)), 0 if shrinks else rows.n_rows / 2)
     allowed = 1 / TOLERANCE / 2 if shrinks else 1 / 4
+    if not rows.null.loss.bounds_gap:  # an estimate from damped curvature may be too low
+        allowed /= 10
     return min(tol, max(tol * allowed / units, 1e-18))
 
 
@@ -118,6 +123,8 @@ class GlmRows:
             "Use fewer features or classes, or stochastic gradient descent.",
         )
         self.rows, self._reported_passes = prepare(source, null, objective), 0
+        self._prepare_shifted = partial(prepare, source, null, objective, _FEW_DIGITS)
+        self._is_shifted = False
 
     def _problem(self, objective: Objective) -> GlmProblem:
         penalty = objective.penalty(self.rows.centring.variance, self.rows.null.weight)
@@ -166,6 +173,10 @@ class GlmRows:
         problem = self._problem(objective)
         # A descent's gap is relative to where it stands, and `tol` to the optimum.
         descent = self._descend(problem, tol / (1 + tol), max_iter, start)
+        far = far_from_zero(rows.centring.mean, variance, _FEW_DIGITS) & rows.centring.live
+        if descent.noise > 1e-7 * descent.scale and far.any() and not self._is_shifted:
+            self.rows, self._is_shifted = self._prepare_shifted(), True
+            return self.fit(objective, tol, max_iter, start)
         point = _least_norm(descent, objective.scale(variance))
         intercept, returned = _rounded_intercept(problem, point)
         value, shortfall = problem.value(returned), descent.shortfall

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs
 
-from fastreg.solvers.glm.descent import Descent
+from fastreg.solvers.glm.descent import HANDOVER, Descent
 from fastreg.solvers.glm.passes import Point
 from fastreg.solvers.penalties.box import Box, Face
 from fastreg.solvers.penalties.elastic_net import ElasticNet
@@ -116,6 +116,6 @@ def minimise_by_lbfgsb(descent: Descent, penalty: ElasticNet) -> Point:
         method="L-BFGS-B",
         jac=True,
         bounds=Bounds(parts.lower / unit, parts.upper / unit),
-        options={"ftol": 1e-4 * descent.tol, "gtol": 0.0, "maxfun": _MOST_PASSES},
+        options={"ftol": 1e-4 * max(descent.tol, HANDOVER), "gtol": 0.0, "maxfun": _MOST_PASSES},
     )
     return best

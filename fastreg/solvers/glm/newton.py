@@ -21,14 +21,14 @@ from fastreg.solvers.glm.certificate import (
     judge_free,
 )
 from fastreg.solvers.glm.curvature import MEMORY, Diagonal, Hessian, QuasiNewton
-from fastreg.solvers.glm.descent import SLOW, Descent
+from fastreg.solvers.glm.descent import HANDOVER, SLOW, Descent
 from fastreg.solvers.glm.passes import SummedLoss
 from fastreg.solvers.solution import Status
 
 _POLISHING_STEPS = 200
 _MOST_IDLE_STEPS = 2  # on a Hessian. Steps on its diagonal gain less evenly, and get MEMORY
+_MOST_DIAGONALS = 6  # some 400 slow steps, after which Newton-CG does better
 _MET = 1e-17  # of the scale: a fit that leaves no more loss has met every y to 13 digits
-_HANDOVER = 1e-6  # the relative gain at which unproved steps end, while separation still shows
 
 
 class Newton:
@@ -57,6 +57,7 @@ class Newton:
                 base = Diagonal(problem, descent.point.params if turn > 1 else None, problem.live)
                 yield self._iterate(base, min(budget, 20 * turn))
                 budget -= 20 * turn
+                self.plateau |= turn >= _MOST_DIAGONALS
             # A cheap Hessian beats Newton-CG, and only a Hessian can polish.
             polishes = descent.target < descent.tol and budget < np.inf
             while self.plateau and budget > 30 and not polishes:
@@ -141,7 +142,7 @@ class Newton:
             at_rounding = idle or previous <= excess < 1e-19 * value
             target = descent.target
             if isinstance(base, Diagonal) and self.descent.needs_proof and not problem.penalised:
-                target = max(descent.tol, _HANDOVER)
+                target = max(descent.tol, HANDOVER)
             if at_rounding or self._forecast(base, excess) <= target * value:
                 if self._judge(base, excess) or descent.separated:
                     return True

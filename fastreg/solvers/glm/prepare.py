@@ -31,7 +31,8 @@ class Prepared(NamedTuple):
         return SummedLoss(loss, sample.source, sample.source.n_rows, centre, sample.stride)
 
 
-def prepare(source: Source, null: NullModel, objective: Objective) -> Prepared:
+def prepare(source: Source, null: NullModel, objective: Objective, digits: int = 8) -> Prepared:
+    """The rows, with the columns shifted whose centring by algebra would lose over `digits`."""
     p, n_rows, stats = source.n_features, source.n_rows, None
     if null.damped and not ((objective.l1 or objective.l2) and objective.factors_for(p).all()):
         null = null._replace(loss=null.damped)  # or a column of flat rows would look dependent
@@ -54,21 +55,22 @@ def prepare(source: Source, null: NullModel, objective: Objective) -> Prepared:
     if stats is None and sample and not objective.standardize:
         rough = column_stats(sample.source)
         # A sample cannot vouch for a constant column, nor for a huge mean.
-        doubtful = (rough.variance == 0) | far_from_zero(rough.mean, rough.variance, 8)
+        doubtful = (rough.variance == 0) | far_from_zero(rough.mean, rough.variance, digits)
         stats = None if doubtful[:p].any() else rough
     stats = stats or column_stats(source)
 
     centring = Centring.of(null.weight, stats.mean, stats.variance, p, objective.fit_intercept)
+    nearest = np.clip(0.0, *objective.bounds_for(p)) if objective.is_bounded else np.zeros(p)
     if objective.fit_intercept:
-        source, shift = without_offsets(source, stats)
+        if nearest.any():  # even a constant column then has a coefficient, and needs its shift
+            stats = stats._replace(variance=np.maximum(stats.variance[:p], 1e-300 * (nearest != 0)))
+        source, shift = without_offsets(source, stats, digits)
         centring = centring.shifted(shift)
         if sample and shift.any():
-            blocks = list(without_offsets(sample.source, stats)[0].blocks())
+            blocks = list(without_offsets(sample.source, stats, digits)[0].blocks())
             sample = sample._replace(source=Held(sample.source, blocks))
-    if objective.is_bounded:
-        null = null._replace(is_optimum=False)
-        if (nearest := np.clip(0.0, *objective.bounds_for(p))).any():
-            model = Coefficients(nearest[None], np.array([-nearest @ centring.mean]))
-            moved = null_model_at(model, objective.smooth_loss, source, objective.fit_intercept)
-            null = moved._replace(loss=null.loss, is_optimum=False)
+    if nearest.any():
+        model = Coefficients(nearest[None], np.array([-nearest @ centring.mean]))
+        moved = null_model_at(model, objective.smooth_loss, source, objective.fit_intercept)
+        null = moved._replace(loss=null.loss, is_optimum=False)
     return Prepared(source, n_rows, null, centring, objective.fit_intercept, sample)

@@ -38,6 +38,9 @@ class ProximalNewton:
         self.allowance = 0.0  # slow steps that the Hessian may still take
         self.sampled = 0  # Hessians that the sample has given
         self.sweeps = 20.0  # what a step on columns is expected to take
+        self.active_set = None
+        if descent.needs_proof and isinstance(self.penalty, ElasticNet):
+            self.active_set = ActiveSet(descent, self.penalty)
 
     def _working_set(self) -> np.ndarray:
         problem, point = self.problem, self.descent.point
@@ -79,11 +82,12 @@ class ProximalNewton:
             chosen = chosen | self._likely()
         price = loss.hessian_seconds(chosen.sum()) / loss.pass_seconds()
         self.allowance = price / 8
+        damping = 1e-10 if self.descent.n_iter < _PATIENCE else 1e-13
         if sample and self.sampled < 2:
-            hessian = OnHessian(problem, sample, params, chosen)
+            hessian = OnHessian(problem, sample, params, chosen, damping)
             if hessian.complete:
                 return hessian
-        return OnHessian(problem, loss, params, chosen)
+        return OnHessian(problem, loss, params, chosen, damping)
 
     def _step(self, sample: SummedLoss | None) -> np.ndarray | None:
         """The step to the minimum of a model, or None if no model can be formed."""
@@ -115,6 +119,8 @@ class ProximalNewton:
     def _judge(self, step: np.ndarray) -> bool:
         """Whether the gap that the model's step gives, which is recorded, ends the descent."""
         problem, point, hessian = self.problem, self.descent.point, self.hessian
+        if self.active_set and problem.is_bounded and not problem.penalised:
+            return self.active_set.judge()
         if hessian is None:
             return self.descent.settle(*judge_free(problem, point))
         correction = hessian.loss.correction(point.params, hessian.anchor, step)
@@ -126,15 +132,8 @@ class ProximalNewton:
                 escape = judge(problem, point, free).escape
         return self.descent.settle(gap, escape)
 
-    def _active_set(self, most_steps: float = np.inf) -> bool:
-        """Whether active-set steps, which only the elastic net has, end the descent."""
-        if self.descent.needs_proof and isinstance(self.penalty, ElasticNet):
-            return ActiveSet(self.descent, self.penalty).run(most_steps)
-        return False
-
     def run(self, sample: SummedLoss | None) -> None:
         problem, descent, previous = self.problem, self.descent, np.inf
-        proves = descent.needs_proof and not (problem.is_bounded and not problem.penalised)
         while True:
             point, scale = descent.point, descent.scale
             near = self.columns and not self.hessian and problem.gap(point) <= descent.tol * scale
@@ -144,22 +143,19 @@ class ProximalNewton:
                 break
             hessian = self.hessian
             forecast = fall = self.penalty.fall(point.params, problem.gradient(point), step)
-            if descent.needs_proof and problem.may_separate(fall / 2):  # as in `newton`
-                if not proves:
-                    break
-                if self._judge(step) and descent.separated:
-                    return
-            if hessian and proves:
+            if hessian and descent.needs_proof:
                 forecast *= hessian.loss.stride or 1.0
             most = descent.max_iter
             if last := descent.n_iter >= most or len(descent.values) > 20 * most:
                 descent.shortfall = Status.OUT_OF_ITERATIONS
             idle = descent.idle >= _MOST_IDLE_STEPS or previous <= fall < 1e-17 * scale or fall <= 0
-            due = forecast <= (descent.target if hessian else descent.tol) * scale
-            if last or idle or (due and (hessian or not proves)):
-                if not proves:
-                    break
-                if self._judge(step) or last:
+            due = forecast <= descent.target * scale and (hessian or not descent.needs_proof)
+            if last or idle or due:
+                if not descent.needs_proof or self._judge(step) or last:
+                    return
+            elif descent.needs_proof and problem.may_separate(fall / 2) and not descent.is_over:
+                # Polishing would round the signs of separation away.
+                if self._judge(step) and (descent.separated or descent.target == descent.tol):
                     return
             if idle or not descent.line_search(step, fall):
                 if not hessian or hessian.is_exact_at(point):
@@ -167,6 +163,12 @@ class ProximalNewton:
                 self.allowance = 0
             self.allowance -= fall > SLOW * previous
             previous = fall
-            if descent.n_iter >= _PATIENCE and fall < 1e-3 * scale and self._active_set(1):
-                return
-        self._active_set()
+            crawls = descent.n_iter >= _PATIENCE * (1 if fall < 1e-3 * scale else 2)
+            if crawls and self.active_set:
+                if self.active_set.judge():
+                    return
+                self.active_set.follow()
+        if self.active_set:
+            self.active_set.finish()
+        elif descent.needs_proof:
+            descent.settle(*judge_free(problem, descent.point))

@@ -19,15 +19,20 @@ from fastreg.solvers.losses.rows import weighted, with_offset
 from fastreg.solvers.penalties.box import Box
 from fastreg.solvers.penalties.elastic_net import ElasticNet, penalty_value
 
-_DAMPING = 1e-10  # of the diagonal. Under bounds, it holds back steps along dependent columns
 _SWEEPS = 4  # between two extrapolations
 _FORCING = 1e-4  # sweeps end when one gains less than this share of what all have gained
 
 
 class OnHessian:
     def __init__(
-        self, problem: GlmProblem, loss: SummedLoss, anchor: np.ndarray, chosen: np.ndarray
-    ):
+        self,
+        problem: GlmProblem,
+        loss: SummedLoss,
+        anchor: np.ndarray,
+        chosen: np.ndarray,
+        damping: float,
+    ) -> None:
+        """`damping`, a share of the diagonal, holds back steps along dependent columns."""
         self.problem, self.loss, self.anchor, self.chosen = problem, loss, anchor, chosen
         self._matrix = matrix = loss.hessian(anchor, chosen)
         self.complete = bool(matrix.diagonal().all())  # a sample may miss a rare column
@@ -35,7 +40,7 @@ class OnHessian:
         pin_common_shift(matrix, chosen, problem.live & ~problem.penalty.kinked)
         if not self._compiled:
             least = 1e-6 * (problem.rows.null.curvature[:, None] * problem.spread)[chosen]
-            matrix.flat[:: len(matrix) + 1] += _DAMPING * np.maximum(matrix.diagonal(), least)
+            matrix.flat[:: len(matrix) + 1] += damping * np.maximum(matrix.diagonal(), least)
             problem.penalty.add_to_hessian(matrix, chosen)
 
     def is_exact_at(self, point: Point) -> bool:
