@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 from scipy.optimize import Bounds, linprog, minimize
 
 import fastreg as fr
@@ -193,6 +194,15 @@ def test_bounded_fits_on_mixed_tables(seed, monkeypatch):
 
 def test_a_nearly_perfect_fit_is_not_called_separated(monkeypatch):
     test_bounded_fits(334, monkeypatch)
+
+
+@pytest.mark.parametrize(("seed", "mix"), [(457, False), (537, False), (122, True), (440, True)])
+def test_separation_is_found_among_many_bounds(seed, mix, monkeypatch):
+    test_bounded_fits(seed, monkeypatch, mix)
+
+
+def test_a_huge_constant_column_that_a_bound_keeps_from_zero(monkeypatch):
+    test_bounded_fits(621, monkeypatch, mix=True)
 
 
 @seeds(16)

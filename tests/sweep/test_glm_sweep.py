@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 from scipy.optimize import linprog
 from scipy.special import expit
 
@@ -137,3 +138,8 @@ def test_generalized_linear_regressor(seed, monkeypatch, mix=False):
 @seeds(50)
 def test_generalized_linear_regressor_on_mixed_tables(seed, monkeypatch):
     test_generalized_linear_regressor(seed, monkeypatch, mix=True)
+
+
+@pytest.mark.parametrize("seed", [131, 323, 419, 542])
+def test_seeds_whose_gap_or_objective_rounding_hides(seed, monkeypatch):
+    test_generalized_linear_regressor(seed, monkeypatch)

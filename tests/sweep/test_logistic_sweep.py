@@ -16,7 +16,8 @@ ROUTES = {
     "diagonal_first": {"SMALL_GLM": 0, "FREE_HESSIAN_SECONDS": 0, "CHEAP_HESSIAN_PASSES": 0},
     "no_hessian": {"SMALL_GLM": 0, "LARGEST_HESSIAN": 0},
 }
-MOST_PASSES = dict.fromkeys(ROUTES, 10**6)
+# Conjugate gradients take a pass for each product, and many on nearly dependent columns.
+MOST_PASSES = dict.fromkeys(ROUTES, 400) | {"no_hessian": 20_000}
 
 
 def tolerance(design, oracle):
@@ -146,3 +147,7 @@ def test_logistic_regression_on_mixed_tables(seed, monkeypatch):
 @pytest.mark.parametrize("seed", [144, 239, 400, 463, 781, 980])
 def test_seeds_with_nearly_dependent_or_huge_columns(seed, monkeypatch):
     test_logistic_regression(seed, monkeypatch)
+
+
+def test_rough_newton_steps_that_crawl_are_solved_more_closely(monkeypatch):
+    test_logistic_regression(341, monkeypatch, mix=True)

@@ -120,7 +120,7 @@ class ActiveSet:
             descent.settle(*judge_free(problem, point))
 
     def follow(self) -> bool:
-        """Whether the last verdict's step, clipped to the face's pieces, leads lower. It moves there."""
+        """Whether the last verdict's step, clipped to its face, leads lower. It moves there."""
         problem, descent, point = self.problem, self.descent, self.descent.point
         face, step = self.face, self.step
         chosen = face.inside | face.entering

@@ -17,6 +17,7 @@ from fastreg.solvers.glm.passes import Point
 from fastreg.solvers.glm.problem import GlmProblem
 
 MOST_PRODUCTS = 500  # in one solve by conjugate gradients
+FORCING = 1e-4  # of the squared residual: what a rough solve leaves
 
 # A direction of relative curvature c hides an excess of e behind a squared residual of c * e. So
 # nothing less than this shows an excess of 1e-6 in columns that agree to nine digits.
@@ -41,6 +42,7 @@ def conjugate_gradients(
     chosen: np.ndarray,
     goal: float,
     most_products: float = MOST_PRODUCTS,
+    forcing: float = FORCING,
 ) -> NewtonStep:
     """The Newton step in the `chosen` coordinates. It stays rough if its excess is over `goal`."""
     diagonal, noise = Diagonal(problem, point.params, chosen), problem.noise(point)
@@ -53,7 +55,7 @@ def conjugate_gradients(
     direction = diagonal.solve(residual)
     norm = first_norm = np.vdot(residual, direction)
     while (np.maximum(np.abs(residual) - noise, 0.0) ** 2 / allowed).sum() > 1:
-        if products >= most_products or (excess > goal and norm < 1e-4 * first_norm):
+        if products >= most_products or (excess > goal and norm < forcing * first_norm):
             return NewtonStep(step, excess, solved=False)
         product, products = problem.hessian_times(point.params, direction) * chosen, products + 1
         curvature = np.vdot(direction, product)

@@ -61,6 +61,11 @@ class Descent:
     def is_over(self) -> bool:
         return self.gap <= self.tol or self.separated
 
+    @property
+    def polishes(self) -> bool:
+        """Whether steps should go on beyond `tol`."""
+        return self.target < self.tol and not self.separated
+
     def line_search(self, direction: np.ndarray, fall: float, extrapolate: bool = False) -> bool:
         """Whether a lower point is found along `direction`, whose slope is `-fall`. It moves there.
 

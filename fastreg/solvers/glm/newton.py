@@ -15,6 +15,7 @@ import numpy as np
 
 from fastreg.solvers import choose
 from fastreg.solvers.glm.certificate import (
+    FORCING,
     MOST_PRODUCTS,
     conjugate_gradients,
     judge,
@@ -38,6 +39,7 @@ class Newton:
         self.gap_ratio = 1.0  # how far the gap lay above its forecast
         self.plateau = False  # whether L-BFGS on the diagonal gains no more, but Newton-CG may
         self.goal = descent.tol  # Newton-CG solves its system in full only below this excess
+        self.forcing, self.last_excess = FORCING, np.inf  # of its rough steps
 
     def _iterations(self, sample: SummedLoss | None) -> Iterator[bool]:
         """Each measure of curvature in turn, and whether its steps have ended the descent."""
@@ -59,8 +61,7 @@ class Newton:
                 budget -= 20 * turn
                 self.plateau |= turn >= _MOST_DIAGONALS
             # A cheap Hessian beats Newton-CG, and only a Hessian can polish.
-            polishes = descent.target < descent.tol and budget < np.inf
-            while self.plateau and budget > 30 and not polishes:
+            while self.plateau and budget > 30 and not (descent.polishes and budget < np.inf):
                 descent.idle *= descent.solver == "newton_cg"
                 descent.solver, before = "newton_cg", loss.source.n_passes
                 yield self._newton_cg(min(budget / 2, MOST_PRODUCTS))
@@ -103,7 +104,12 @@ class Newton:
         """Whether the descent is over, once a Newton step has judged the point and been taken."""
         problem, descent, point = self.problem, self.descent, self.descent.point
         gradient, goal = problem.gradient(point), self.goal * descent.scale
-        step = conjugate_gradients(problem, point, gradient, problem.live, goal, most_products)
+        step = conjugate_gradients(
+            problem, point, gradient, problem.live, goal, most_products, self.forcing
+        )
+        if step.excess > self.last_excess / 2:  # rough steps crawl along nearly dependent columns
+            self.forcing /= 100
+        self.last_excess = step.excess
         descent.gap = np.inf
         if step.solved or problem.may_separate(step.excess):
             if descent.settle(*judge(problem, point, step)):

@@ -127,10 +127,17 @@ class ProximalNewton:
         gap, escape = problem.gap(point, correction), None
         if not problem.penalised:  # the subproblem's rounding can hide what free columns may gain
             free = free_step(problem, point)
-            gap = max(gap, free.excess)
+            gap += 2 * free.excess
             if problem.may_separate(free.excess):
                 escape = judge(problem, point, free).escape
         return self.descent.settle(gap, escape)
+
+    def _ends_before_polishing(self, step: np.ndarray, fall: float) -> bool:
+        """Whether an early verdict ends the descent. Polishing would round separation away."""
+        descent = self.descent
+        if descent.is_over or not (descent.needs_proof and self.problem.may_separate(fall / 2)):
+            return False
+        return self._judge(step) and not descent.polishes
 
     def run(self, sample: SummedLoss | None) -> None:
         problem, descent, previous = self.problem, self.descent, np.inf
@@ -153,10 +160,8 @@ class ProximalNewton:
             if last or idle or due:
                 if not descent.needs_proof or self._judge(step) or last:
                     return
-            elif descent.needs_proof and problem.may_separate(fall / 2) and not descent.is_over:
-                # Polishing would round the signs of separation away.
-                if self._judge(step) and (descent.separated or descent.target == descent.tol):
-                    return
+            elif self._ends_before_polishing(step, fall):
+                return
             if idle or not descent.line_search(step, fall):
                 if not hessian or hessian.is_exact_at(point):
                     break
@@ -165,7 +170,7 @@ class ProximalNewton:
             previous = fall
             crawls = descent.n_iter >= _PATIENCE * (1 if fall < 1e-3 * scale else 2)
             if crawls and self.active_set:
-                if self.active_set.judge():
+                if self.active_set.judge() and not descent.polishes:
                     return
                 self.active_set.follow()
         if self.active_set:

@@ -12,7 +12,7 @@ from fastreg.data.storage import Coefficients
 
 Derivatives = tuple[np.ndarray, np.ndarray, np.ndarray]
 
-_STRETCHES = 1.1, 2.0, 8.0, 1e3, 1e8  # of a guess. The last two outweigh rounding
+_STRETCHES = 1.1, 2.0, 8.0, 1e3, 1e8, 1e16  # of a guess. The last three outweigh rounding
 
 
 class OutOfRange(ValueError):
