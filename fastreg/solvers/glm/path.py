@@ -16,6 +16,7 @@ from fastreg.solvers.glm import blocks
 from fastreg.solvers.glm.fit import MAX_ITER, TOLERANCE, GlmRows
 from fastreg.solvers.glm.null import null_loss, null_model
 from fastreg.solvers.losses import Loss
+from fastreg.solvers.losses.rows import quiet
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.penalties.elastic_net import penalty_value
 from fastreg.solvers.solution import Solution
@@ -37,6 +38,7 @@ class GlmPath(GlmRows):
     def is_wide(self) -> bool:
         return self.rows.n_rows < self.rows.source.n_features
 
+    @quiet
     def _unpenalised_fit(self) -> np.ndarray:
         """The params of the best model that has only the intercept and the unpenalised columns."""
         rows, objective, p = self.rows, self._objective, self.rows.source.n_features

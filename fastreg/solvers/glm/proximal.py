@@ -26,6 +26,7 @@ _FIRST_SET = 128  # coordinates
 _LIKELY = 0.7  # a gradient beyond this share of what a kink withstands may soon overcome it
 _MOST_SWEEPS = 200  # in one step
 _PATIENCE = 15  # iterations, after which each is followed by an active-set step
+_MOST_CRAWLS = 3  # likewise: steps on a new Hessian that gain little, and no less than the last
 _MOST_IDLE_STEPS = 2
 
 
@@ -36,6 +37,7 @@ class ProximalNewton:
         self.hessian: OnHessian | None = None
         self.columns: OnColumns | None = None
         self.allowance = 0.0  # slow steps that the Hessian may still take
+        self.crawled = 0
         self.sampled = 0  # Hessians that the sample has given
         self.sweeps = 20.0  # what a step on columns is expected to take
         self.active_set = None
@@ -82,7 +84,7 @@ class ProximalNewton:
             chosen = chosen | self._likely()
         price = loss.hessian_seconds(chosen.sum()) / loss.pass_seconds()
         self.allowance = price / 8
-        damping = 1e-10 if self.descent.n_iter < _PATIENCE else 1e-13
+        damping = 1e-13 if self.crawled or self.descent.n_iter >= _PATIENCE else 1e-10
         if sample and self.sampled < 2:
             hessian = OnHessian(problem, sample, params, chosen, damping)
             if hessian.complete:
@@ -167,9 +169,11 @@ class ProximalNewton:
                     break
                 self.allowance = 0
             self.allowance -= fall > SLOW * previous
+            fresh = hessian is not None and hessian.is_exact_at(point)
+            self.crawled += fresh and previous / 2 < fall < 1e-2 * scale
             previous = fall
-            crawls = descent.n_iter >= _PATIENCE * (1 if fall < 1e-3 * scale else 2)
-            if crawls and self.active_set:
+            late = descent.n_iter >= _PATIENCE * (1 if fall < 1e-3 * scale else 2)
+            if self.active_set and (late or self.crawled >= _MOST_CRAWLS):
                 if self.active_set.judge() and not descent.polishes:
                     return
                 self.active_set.follow()

@@ -60,6 +60,7 @@ class BoundedElasticNet(ElasticNet):
     def feasible_share(self, dual: np.ndarray, origin: np.ndarray, noise: np.ndarray) -> float:
         return super().feasible_share(dual * (self.box.end(dual) != origin), origin, noise)
 
+    @np.errstate(divide="ignore", invalid="ignore")
     def conjugate(self, dual: np.ndarray, origin: np.ndarray, noise: np.ndarray) -> float:
         l1, l2 = self.l1, self.l2
         slope = np.where(origin == 0, np.clip(dual, -l1, l1), l1 * np.sign(origin) + l2 * origin)
