@@ -8,9 +8,9 @@ import numpy as np
 from fastreg.data.block import Block
 from fastreg.data.device import beside, doubted, stacked
 from fastreg.data.predictions import block_margins
-from fastreg.data.source import Source
+from fastreg.data.source import Source, Transformed
 from fastreg.data.storage import Coefficients
-from fastreg.data.views.basic import Transformed, uncompiled
+from fastreg.data.views.basic import uncompiled
 from fastreg.solvers import choose
 from fastreg.solvers.glm.blocks import fused_sums
 from fastreg.solvers.losses.base import Damped, Loss, OutOfRange
