@@ -4,12 +4,13 @@ import re
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
 from sklearn import datasets, linear_model
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics import fbeta_score, log_loss, make_scorer
+from sklearn.metrics import fbeta_score, get_scorer, log_loss, make_scorer
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
 from sklearn.preprocessing import scale
 
@@ -153,6 +154,19 @@ def test_a_metric_of_ones_own_is_told_the_classes_and_a_scorer_keeps_its_own():
 def test_a_bad_parameter_is_named(name, value):
     with pytest.raises(ValueError, match=name):
         fr.LogisticRegressionCV(**{name: value}).fit(*real(2))
+
+
+@pytest.mark.filterwarnings("ignore:Skipped")
+@pytest.mark.parametrize("missing", [None, "drop"])
+@pytest.mark.parametrize("scoring", ["f1_macro", "neg_log_loss"])
+def test_score_finds_y_by_name_and_judges_the_rows_that_are_kept(missing, scoring):
+    X, y = real(3)
+    table = pd.DataFrame(X, columns=list("abcdef")).assign(wine=y)
+    table.loc[::10, "b"] = np.nan if missing else 0.0
+    model = fr.LogisticRegressionCV(Cs=2, scoring=scoring, missing=missing).fit(table, "wine")
+    kept = table.dropna()
+    expected = get_scorer(scoring)(model, kept.drop(columns="wine"), kept.wine)
+    assert model.score(table, "wine") == model.score(table) == pytest.approx(expected)
 
 
 def test_a_mean_of_folds_is_not_called_converged():

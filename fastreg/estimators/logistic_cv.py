@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastreg.data.block import Block, frozen
-from fastreg.data.folds.cells import EMPTY_FOLD
+from fastreg.data.folds.cells import EMPTY_FOLD, Runs
 from fastreg.data.folds.splits import Split, split_rows
 from fastreg.data.predictions import block_margins, margin_rows
 from fastreg.data.source import Source, gathered
@@ -19,7 +19,7 @@ from fastreg.estimators import parameters as check
 from fastreg.estimators.classifier import winners
 from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.fitted import Fitted
-from fastreg.estimators.inputs import carrying_groups, source_from
+from fastreg.estimators.inputs import carrying_groups
 from fastreg.estimators.logistic import LogisticModel, LogisticRegression
 from fastreg.estimators.routing import RoutesMetadata
 from fastreg.estimators.scoring import BY_BLOCKS, Scorer, candidate
@@ -207,18 +207,19 @@ class LogisticRegressionCV(LogisticModel, RoutesMetadata):
         _, to_scorer = self._route("score", sample_weight, None, **params)
         if self.scoring in (None, "accuracy"):
             return super().score(X, y, sample_weight)
-        self._require_fitted()
-        source = source_from(self, X, y, sample_weight)
+        source, rest = self._test_source(X, y, sample_weight), self._fitted_.against_rest
         if source.device and self.scoring == "neg_log_loss":
-            rows = with_class_numbers(self._test_source(source), self.classes_)
-            return float(
-                _scores_by_blocks([self._coefficients()], rows, True, self._fitted_.against_rest)[0]
-            )
+            rows = with_class_numbers(source, self.classes_)
+            return float(_scores_by_blocks([self._coefficients()], rows, True, rest)[0])
         source.require_host(f"scoring={self.scoring!r}", "Score the predictions yourself")
         targets = gathered(source.targets().recoded(np.asarray))
         require_comparable(self.classes_, targets.y[:, 0])
-        y = targets.y[:, 0] if y is None else y
-        return float(Scorer(self, source, to_scorer)(self, X, y, targets.weight))
+        model: Any = self
+        if source.missing in ("drop", "impute"):  # predictions for X would cover the skipped rows
+            shared: Any = {"classes_": self.classes_, "_fitted_": Fitted(against_rest=rest)}
+            model = candidate(LogisticRegression(), *self._coefficients(), **shared)
+            X = Runs(np.array([0, targets.n_rows])).view(source, np.ones(1, np.intp))  # one fold
+        return float(Scorer(self, source, to_scorer)(model, X, targets.y[:, 0], targets.weight))
 
 
 def _of_own_class(table: np.ndarray, labels: np.ndarray) -> np.ndarray:
