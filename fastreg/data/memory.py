@@ -32,3 +32,17 @@ def require_memory(n_bytes: float, purpose: str, remedy: str) -> None:
             f"{purpose} would need about {n_bytes / 2**30:,.1f} GiB, and this process may use "
             f"{memory_limit() / 2**30:,.1f} GiB in all. {remedy}"
         )
+
+
+def require_room_to_fit(n_features: int, n_outputs: int = 1, n_models: int = 1) -> None:
+    """Raise unless there is room for the vectors that every solver needs, and the models it keeps.
+
+    A sparse X can be far smaller than these. Outputs are targets or classes.
+    """
+    n_bytes = float(n_features) * (120 + n_outputs * (24 + 24 * n_models))
+    if n_bytes < _ALWAYS_FITS:
+        return
+    purpose = f"A fit of {n_features:,} features"
+    purpose += f" and {n_outputs:,} targets or classes" * (n_outputs > 1)
+    purpose += f", with {n_models:,} models at once," * (n_models > 1)
+    require_memory(n_bytes, purpose, "Use fewer, or drop the empty columns.")

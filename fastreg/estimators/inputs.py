@@ -17,6 +17,7 @@ from fastreg.data.design.design import checked_missing
 from fastreg.data.inputs.arrays import is_plain, require_same_columns
 from fastreg.data.inputs.designed import Designed
 from fastreg.data.inputs.opening import require_same_order
+from fastreg.data.memory import require_room_to_fit
 from fastreg.data.source import Source
 from fastreg.data.tables.columns import Header
 from fastreg.data.threads import count_threads
@@ -146,6 +147,7 @@ def training_source(
 
 def _surveyed(model: Any, source: Source) -> Source:
     _require_target(model, source)
+    require_room_to_fit(source.n_features, source.n_targets)
     source = _with_blanks(model, source)
     if hasattr(reader := _reader(model), "handle_unknown"):
         check.choice(reader, "handle_unknown", _UNKNOWN_LEVELS)

@@ -10,6 +10,7 @@ import numpy as np
 from fastreg.data.block import Block, frozen
 from fastreg.data.folds.cells import EMPTY_FOLD, Runs
 from fastreg.data.folds.splits import Split, split_rows
+from fastreg.data.memory import require_room_to_fit
 from fastreg.data.predictions import block_margins, margin_rows
 from fastreg.data.source import Source, gathered
 from fastreg.data.threads import serial_blas
@@ -177,13 +178,16 @@ class LogisticRegressionCV(LogisticModel, RoutesMetadata):
             )
             return scorer.on_fold(models, split, test)
 
+        n_folds = self.cv if isinstance(self.cv, int) else 5  # a guess, for a splitter
+        n_margins = len(classes) if len(classes) > 2 else 1
+        require_room_to_fit(source.n_features, n_margins, n_folds * len(ratios) * len(Cs))
         return cross_validate_rows(
             source,
             split_rows(judged, self.cv, groups, stratified=True),
             fit,
             score,
             judged=judged,
-            n_margins=len(classes) if len(classes) > 2 else 1,
+            n_margins=n_margins,
             share_scores=not callable(self.scoring),  # which is given its fold's X in memory
         )
 

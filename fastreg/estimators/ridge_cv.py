@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 
 from fastreg.data.folds.splits import split_rows
+from fastreg.data.memory import require_room_to_fit
 from fastreg.data.source import NO_ROWS, Source, gathered
 from fastreg.data.threads import serial_blas
 from fastreg.estimators import parameters as check
@@ -107,6 +108,7 @@ class RidgeCV(MultiOutputMixin, LinearRegressor, RoutesMetadata):
         if self.cv is None:
             scored = self._leave_one_out(source, objective, alphas, scorer)
         else:
+            require_room_to_fit(source.n_features, source.n_targets, len(alphas))
             scored = self._folds(source, objective, alphas, scorer, groups)
         alpha = alphas[self._best(scored.scores)]
         final = self._ridge(alpha, objective).fit(scored.whole)

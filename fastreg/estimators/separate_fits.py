@@ -13,6 +13,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning, UndefinedMetricWarning
 
 from fastreg.data.block import Block
+from fastreg.data.memory import require_room_to_fit
 from fastreg.data.source import Source, gathered
 from fastreg.data.tables.labels import plain
 from fastreg.data.threads import map_in_order, serial_blas
@@ -115,6 +116,7 @@ def fit_separately(estimator: Any, source: Source) -> tuple[dict[str, Any], list
     finds_levels = is_ours and holds_levels(estimator, source)
     source = source.recoded(np.asarray).changed(feature_names=None)
     levels, counts = count_groups(source)
+    require_room_to_fit(source.n_features, source.n_targets, len(counts))
     labelled = zip(levels.labels, each_group(source, levels, counts), strict=True)
     fit = partial(_fit_one, estimator, source, finds_levels)
     with warnings.catch_warnings():

@@ -11,6 +11,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 
 from fastreg.data.block import UNWEIGHTED, Block, frozen
+from fastreg.data.memory import require_room_to_fit
 from fastreg.data.source import Source
 from fastreg.data.views.shuffling import hold_out
 from fastreg.estimators import parameters as check
@@ -202,6 +203,7 @@ class SGDModel(LinearModel):
     def _initial(self, shape: tuple[int, int], coef: Any, intercept: Any) -> np.ndarray:
         """The model to start from, as rows of [coef intercept]."""
         k, p = shape
+        require_room_to_fit(p, k, n_models=3)  # with their average and their start
         model = np.zeros((k, p + 1))
         for name, given, part in (
             ("coef", coef, model[:, :p]),

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastreg.data.memory import require_room_to_fit
 from fastreg.solvers.losses import NAMED, Loss
 from fastreg.solvers.penalties.base import Penalty
 from fastreg.solvers.penalties.box import Box
@@ -124,6 +125,7 @@ class Objective:
 
     def factors_for(self, n_features: int) -> np.ndarray:
         """The penalty factors. Call it before a pass, so that a wrong length fails at once."""
+        require_room_to_fit(n_features)  # every solver starts here
         if self.factors is None:
             return np.ones(n_features)
         if len(self.factors) != n_features:

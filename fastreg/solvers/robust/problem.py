@@ -159,6 +159,8 @@ def _count_rows(block: Block) -> int:
 
 def pose(source: Source, objective: Objective, loss: Loss) -> tuple[Problem, Rows]:
     """Measure the columns, and hold all the rows if they are few, or else a sample."""
+    purpose = f"A robust fit of {source.n_features:,} features"
+    require_memory(320.0 * source.n_features, purpose, "Use fewer, or drop the empty columns.")
     objective.factors_for(source.n_features)
     require_taken("Quantile or Huber regression", PENALTIES, source, objective)
     if source.n_targets != 1:

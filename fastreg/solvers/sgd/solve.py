@@ -7,6 +7,7 @@ import numpy as np
 
 from fastreg.data.block import Block
 from fastreg.data.device import stacked
+from fastreg.data.memory import require_room_to_fit
 from fastreg.data.source import Source
 from fastreg.data.views.labels import require_class_numbers
 from fastreg.solvers.objective import Objective
@@ -47,6 +48,7 @@ def solve_sgd(
         raise ValueError("max_iter and batch_size must be at least 1, and seed at least 0.")
     if objective.loss not in CLASSIFICATION_LOSSES:
         n_classes = 0
+    require_room_to_fit(source.n_features, n_classes if n_classes > 2 else 1)
     source = source.counted()
     weight, n_rows = source.reduce(partial(_weight_and_rows, n_classes))
     if not weight:

@@ -7,6 +7,7 @@ import numpy as np
 
 from fastreg.data.block import Block, column_label
 from fastreg.data.device import doubted, on_device
+from fastreg.data.memory import require_room_to_fit
 from fastreg.data.source import Source, Transformed
 from fastreg.data.storage import Stored, storage_of
 from fastreg.data.storage.plain import plain
@@ -123,6 +124,7 @@ def block_stats(block: Block) -> ColumnStats:
 
 def column_stats(source: Source) -> ColumnStats:
     """One pass, which also finds NaN and infinity. A constant column gets a variance of 0."""
+    require_room_to_fit(source.n_features)
     stats = source.reduce(block_stats, ColumnStats.merged)
     if stats.weight == 0:
         raise ValueError(NO_WEIGHT)
