@@ -47,14 +47,13 @@ def test_imports_only_go_down(module):
             assert not any(part.startswith("_") or part == "linear_model" for part in rest), rest
 
 
-def test_no_circle_of_imports_above_the_engine():
+def test_no_circle_of_imports():
     """Imports inside functions count too."""
     names = {m.with_suffix("").parts[: -1 if m.stem == "__init__" else None]: m for m in MODULES}
     graph = {}
     for name, module in names.items():
-        if floor(name[0] if name else "") >= floor("estimators"):
-            own = (tuple(rest) for package, *rest in imports(module) if package == "fastreg")
-            graph[name] = {parts if parts in names else parts[:-1] for parts in own}
+        own = (tuple(rest) for package, *rest in imports(module) if package == "fastreg")
+        graph[name] = {parts if parts in names else parts[:-1] for parts in own}
     assert len([*TopologicalSorter(graph).static_order()]) >= len(graph) > 50
 
 

@@ -211,7 +211,7 @@ def _summary(
 ) -> Summary:
     """The Summary of `fit_of(counts, rows)`. Weights that are `trials` are never counts."""
     _check(request, has_leverage)
-    names, held = _terms(model, request.names, has_intercept)
+    names, bases = _terms(model, request.names, has_intercept)
     counts = request.weights == "counts"
     fit = fit_of(counts, _rows(model, request, counts and not trials))
     if fit.rows is not None:
@@ -223,7 +223,7 @@ def _summary(
     title = type(model).__name__
     if hasattr(model, "family_"):
         title += f" ({str(model.family_).removeprefix('the ')}, {model.family_.link} link)"
-    return summarise(fit, request.cov, title, float(request.level), names, held)
+    return summarise(fit, request.cov, title, float(request.level), names, bases)
 
 
 def _check(request: _Request, has_leverage: bool) -> None:
@@ -251,15 +251,15 @@ def _check(request: _Request, has_leverage: bool) -> None:
 
 
 def _terms(model: Any, names: Any, has_intercept: bool) -> tuple[list[Any], list[int]]:
-    """The name of each coefficient, and the positions of those that are held at 0."""
+    """The name of each coefficient, and the positions of the reference levels."""
     p, coding = model.solution_.coef.shape[1], inputs_of(model).coding
     names = model.coef_names_ if names is None else names
     if np.shape(names) != (p,):
         raise ValueError(f"names must list the {p} features, without the intercept.")
-    held = [] if coding is None else coding.held
+    bases = [] if coding is None else coding.held
     if effects_of(model) is not None:
-        held = panel_of(model).features.searchsorted(held).tolist()
-    return ["intercept"] * has_intercept + [*names], [j + has_intercept for j in held]
+        bases = panel_of(model).features.searchsorted(bases).tolist()
+    return ["intercept"] * has_intercept + [*names], [j + has_intercept for j in bases]
 
 
 def _cluster_columns(model: Any, labels: dict[str, Any]) -> dict[str, int]:

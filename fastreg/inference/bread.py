@@ -93,7 +93,7 @@ class Bread:
         return [slice(start, start + step) for start in range(0, n_rows, step)]
 
     def apply(self, functions: np.ndarray, shifted: np.ndarray, ones: np.ndarray) -> np.ndarray:
-        """Their values on rows of `[X - shift, 1]`, or on sums of such rows, dense or sparse."""
+        """The functions' values on rows of `[X - shift, 1]`, or on sums of such rows."""
         values = shifted @ functions[:, :-1].T
         values += ones[:, None] * (functions[:, -1] - functions[:, :-1] @ self.mean)
         return values

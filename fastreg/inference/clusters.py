@@ -20,7 +20,7 @@ class Clusters(NamedTuple):
     scored: Any  # the scores times X; sparse if that is
 
     def by(self, column: int) -> "Clusters":
-        """Joined where they share this one label."""
+        """The clusters of this one column of labels."""
         return summed([self.labels[column]], self.weight, self.score, self.scored)
 
 
@@ -63,6 +63,6 @@ def joined(parts: Sequence[Clusters]) -> Clusters:
 
 
 def merged(parts: list[Clusters], more: list[Clusters]) -> list[Clusters]:
-    """Parts wait until they outnumber what is joined, so that all of them cost linear time."""
+    """Both lists as one. Parts wait until they outnumber what is joined, for linear time."""
     first, *waiting = parts = parts + more
     return [joined(parts)] if sum(len(p.weight) for p in waiting) > len(first.weight) else parts

@@ -126,26 +126,26 @@ NAMED: dict[str, Covariance] = {f"HC{kind}": Robust(kind) for kind in range(4)}
 NAMED["cluster"] = Clustered()
 
 
-class _Sums(NamedTuple):
+class _Totals(NamedTuple):
     totals: np.ndarray  # the weight, the loss and the observations
     hessian: list[Moments]  # its positive and its negative part, if the bread is only expected
     meat: Any
 
 
 @quiet
-def _sums(fit: Fit, covariance: Covariance, block: Block) -> _Sums:
+def _totals(fit: Fit, covariance: Covariance, block: Block) -> _Totals:
     scores, signs = fit.scores(block), (1, -1) if fit.expected else ()
     parts = (weighted(np.maximum(sign * scores.curvature, 0.0), block) for sign in signs)
-    return _Sums(
+    return _Totals(
         np.array([block.total_weight, scores.value, scores.observations.sum()]),
         [weighted_moments(block, part) for part in parts],
         covariance.of_block(fit, scores),
     )
 
 
-def _merged(covariance: Covariance, a: _Sums, b: _Sums) -> _Sums:
+def _merged(covariance: Covariance, a: _Totals, b: _Totals) -> _Totals:
     hessian = [ours + theirs for ours, theirs in zip(a.hessian, b.hessian, strict=True)]
-    return _Sums(a.totals + b.totals, hessian, covariance.merge(a.meat, b.meat))
+    return _Totals(a.totals + b.totals, hessian, covariance.merge(a.meat, b.meat))
 
 
 @serial_blas
@@ -158,7 +158,7 @@ def estimate(fit: Fit, covariance: Covariance | None) -> Estimate:
     long_blocks = covariance.sums_moments or fit.expected
     block_rows = moments_block_rows(rows) if long_blocks else rows.block_rows
     # The function may be sent to a cluster, which has no use for the source.
-    of_block = partial(_sums, replace(fit, rows=None), covariance)
+    of_block = partial(_totals, replace(fit, rows=None), covariance)
     sums = rows.reduce(of_block, partial(_merged, covariance), block_rows)
     weight, value, n = sums.totals
     fit.require_own_rows(weight, value)

@@ -117,7 +117,7 @@ def _sample(
 def _within(
     panel: Panel, demeaning: Demeaning, sample: Sample, is_glm: bool, block: Block
 ) -> Block:
-    """Under a GLM, the effects of y are what the within X leaves of the margin."""
+    """The block without its effects. A GLM keeps its y, and has them in its offset."""
     rows = panel.part(block)
     within = rows.less(demeaning.shift, demeaning.effects).block
     counts = block.extras.get(COUNTS, 1.0) * rows.within(sample.counted)

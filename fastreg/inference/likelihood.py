@@ -56,7 +56,7 @@ class Likelihood(NamedTuple):
     class_weighted: bool = False
 
 
-class _Sums(NamedTuple):
+class _Measured(NamedTuple):
     information: Moments
     weight: float
     n_rows: int  # with weight
@@ -67,8 +67,8 @@ class _Sums(NamedTuple):
     pearson: float
     gradient: np.ndarray  # the slopes times [X 1]
 
-    def merged(self, other: "_Sums") -> "_Sums":
-        return _Sums(*map(operator.add, self, other))
+    def merged(self, other: "_Measured") -> "_Measured":
+        return _Measured(*map(operator.add, self, other))
 
 
 def is_canonical(loss: Loss) -> bool:
@@ -81,7 +81,7 @@ def null_deviance_of_classes(totals: np.ndarray) -> float:
 
 
 @quiet
-def _sums(loss: Loss, model: Coefficients, bread: Bread | None, block: Block) -> _Sums:
+def _sums(loss: Loss, model: Coefficients, bread: Bread | None, block: Block) -> _Measured:
     """The block's sums. The gradient is taken only if there is a `bread` to judge it."""
     y, margin = block.y[:, 0], with_offset(block.storage.matvec(model), block)
     value, slope, curvature = loss.derivatives(y, margin)
@@ -95,7 +95,7 @@ def _sums(loss: Loss, model: Coefficients, bread: Bread | None, block: Block) ->
         gradient = np.append(
             bread.shifted(block).storage.transpose_matvec(score[None]), score.sum()
         )
-    return _Sums(
+    return _Measured(
         weighted_moments(block, weighted(curvature, block)),
         block.total_weight,
         counted.sum(),
@@ -108,9 +108,11 @@ def _sums(loss: Loss, model: Coefficients, bread: Bread | None, block: Block) ->
     )
 
 
-def _measured(source: Source, loss: Loss, model: Coefficients, bread: Bread | None = None) -> _Sums:
+def _measured(
+    source: Source, loss: Loss, model: Coefficients, bread: Bread | None = None
+) -> _Measured:
     rows, source = moments_block_rows(source), choose.uncompiled_if_small(source)
-    return source.reduce(partial(_sums, loss, model, bread), _Sums.merged, rows)
+    return source.reduce(partial(_sums, loss, model, bread), _Measured.merged, rows)
 
 
 def _interpolated(function: Callable[[np.ndarray], np.ndarray], y: np.ndarray) -> np.ndarray:
@@ -150,9 +152,9 @@ def _saturated(family: Family, dispersion: float, counts: bool, block: Block) ->
 
 
 def _dispersion_and_likelihood(
-    rows: Source, loss: Loss, sums: _Sums, fit_intercept: bool, counts: bool
+    rows: Source, loss: Loss, sums: _Measured, fit_intercept: bool, counts: bool
 ) -> dict[str, Any]:
-    """These fields of a Likelihood."""
+    """The dispersion and the log-likelihood, as fields of a Likelihood."""
     n, dispersion, scale = sums.weight if counts else sums.n_rows, 1.0, 1.0
     if not isinstance(loss, Family):
         return {"dispersion": dispersion, "log_likelihood": -float(sums.value)}
@@ -176,7 +178,7 @@ def _count(source: Source) -> np.ndarray:
 
 def _at_limit(
     source: Source, loss: Loss, model: Coefficients, fit_intercept: bool, tol: float
-) -> tuple[Source, _Sums, Separation] | None:
+) -> tuple[Source, _Measured, Separation] | None:
     """The rows that are not separated, if there are any and the fit is their optimum."""
     first = _measured(without_separated(source, loss, model, fit_intercept, None), loss, model)
     if not first.information.weight:

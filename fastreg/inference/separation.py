@@ -51,7 +51,7 @@ def without_separated(
     fit_intercept: bool,
     separation: Separation | None,
 ) -> Source:
-    """They get no weight. Before there is a `separation`, only the very farthest are known."""
+    """The rows, with no weight on separated ones: without a `separation`, on the farthest."""
     if separation is None:
         return Transformed(source, partial(_without, loss, model, None, np.inf))
     bread = Bread(separation.information, fit_intercept)

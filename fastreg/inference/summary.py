@@ -66,13 +66,13 @@ class Summary:
 
     @property
     def pvalue(self) -> np.ndarray:
-        """Two-sided, against a coefficient of zero."""
+        """The two-sided p-value against a coefficient of zero."""
         tail = -np.abs(self.statistic)
         return 2 * (ndtr(tail) if self.df_tests == np.inf else stdtr(self.df_tests, tail))
 
     @property
     def interval(self) -> np.ndarray:
-        """(coefficients, 2): the ends of each confidence interval at `level`."""
+        """The ends of each confidence interval at `level`, as two columns."""
         tail = (1 - self.level) / 2
         quantile = ndtri(tail) if self.df_tests == np.inf else stdtrit(self.df_tests, tail)
         return self.coef[:, None] + np.outer(self.stderr, [quantile, -quantile])
@@ -168,16 +168,16 @@ class Summary:
 
 
 def summarise(
-    fit: Fit, cov: str, title: str, level: float, names: Sequence[Any], held: Sequence[int]
+    fit: Fit, cov: str, title: str, level: float, names: Sequence[Any], bases: Sequence[int]
 ) -> Summary:
     """The table of a fit under the covariance of this name.
 
-    `names` has one for each coefficient, with any intercept first. `held` numbers those at 0.
+    `names` has one for each coefficient, with any intercept first. `bases` are reference levels.
     """
     found, labels = estimate(fit, NAMED.get(cov)), np.array([str(name) for name in names], object)
     covariance, undetermined = (found.matrix + found.matrix.T) / 2, fit.bread.undetermined
     unknown, notes = undetermined.copy(), []
-    unknown[[*held, *fit.separated]] = False
+    unknown[[*bases, *fit.separated]] = False
     if unknown.any():
         notes.append("inf: the column is constant, or a combination of others.")
     unknown[list(fit.separated)] = True
@@ -188,7 +188,7 @@ def summarise(
     variances = np.where(unknown, np.inf, covariance.diagonal().clip(0))
     covariance[unknown] = covariance[:, unknown] = 0.0
     np.fill_diagonal(covariance, variances)
-    shown = np.delete(np.arange(len(labels)), list(held))
+    shown = np.delete(np.arange(len(labels)), list(bases))
     coef = np.append(fit.intercept, fit.coef)[-len(labels) :]
     return Summary(
         title=title,
@@ -201,7 +201,7 @@ def summarise(
         n_clusters=found.n_clusters,
         n_observations=float(found.n_observations),
         df_residual=float(found.n_observations - fit.n_parameters),
-        reference_levels=tuple(labels[list(held)]),
+        reference_levels=tuple(labels[list(bases)]),
         separated=tuple(labels[list(fit.separated)]),
         notes=(*notes, *fit.notes),
         **fit.figures,

@@ -38,14 +38,14 @@ _MOST_HALVINGS = 40
 _NO_FEATURES = Coefficients(np.zeros((1, 0)), np.zeros(1))
 
 
-class Point(NamedTuple):
+class Parameters(NamedTuple):
     """The margin is `offset + (x - shift) @ coef + effects[levels].sum()`. Also a step."""
 
     coef: np.ndarray
     effects: np.ndarray  # of each level, and last of none
 
-    def moved(self, step: "Point", length: float) -> "Point":
-        return Point(self.coef + length * step.coef, self.effects + length * step.effects)
+    def moved(self, step: "Parameters", length: float) -> "Parameters":
+        return Parameters(self.coef + length * step.coef, self.effects + length * step.effects)
 
 
 class Trial(NamedTuple):
@@ -68,7 +68,7 @@ class _Model(NamedTuple):
     separated: np.ndarray  # 1 for a level with an infinite effect
     most_response: float
 
-    def opened(self, block: Block, point: Point) -> tuple[Rows, np.ndarray]:
+    def opened(self, block: Block, point: Parameters) -> tuple[Rows, np.ndarray]:
         """The rows, with no weight in a separated level, and their margins."""
         rows = self.panel.part(block)
         margin = (rows.X - self.shift) @ point.coef + rows.total(point.effects)
@@ -83,7 +83,7 @@ class _Model(NamedTuple):
         return slope, np.maximum(curvature, np.abs(slope) / self.most_response)
 
     @quiet
-    def newton_rows(self, point: Point, level_mean: np.ndarray | None, block: Block) -> Rows:
+    def newton_rows(self, point: Parameters, level_mean: np.ndarray | None, block: Block) -> Rows:
         """The rows whose least-squares fit is the Newton step.
 
         With the `level_mean` of y, it is taken about a mean between that and y, as a first guess.
@@ -108,7 +108,7 @@ class _Model(NamedTuple):
         return weighted(self.loss.derivatives(block.y[:, 0], margin)[0], block).sum()
 
     @quiet  # an overflow only shortens the step
-    def trial(self, point: Point, step: Point, block: Block) -> np.ndarray:
+    def trial(self, point: Parameters, step: Parameters, block: Block) -> np.ndarray:
         rows, margin = self.opened(block, point)
         curvature = rows.block.weight * self.derivatives(rows, margin)[1]
         of_effects = rows.total(step.effects)
@@ -126,7 +126,7 @@ def _linked(family: Family, mean: np.ndarray) -> np.ndarray:
 
 
 def _survey_rows(panel: Panel, loss: Loss, block: Block) -> Rows:
-    """For y: itself, whether it resists a rise and a fall of the margin, and the offset."""
+    """The rows with four targets: y, whether it resists a rise and a fall, and the offset."""
     side, offset = (
         loss.escape_side(y := block.y[:, 0]),
         block.extras.get("offset", np.zeros(len(y))),
@@ -135,7 +135,7 @@ def _survey_rows(panel: Panel, loss: Loss, block: Block) -> Rows:
     return panel.part(block).with_targets(columns, block.weight)
 
 
-def _newton_step(within: Within, coef: np.ndarray, ridge: float) -> tuple[Point, int]:
+def _newton_step(within: Within, coef: np.ndarray, ridge: float) -> tuple[Parameters, int]:
     """The step, and the rank of the features."""
     p, factor = len(coef), factor_of(within.moments, within.noise, ridge)
     slope = within.moments.products(False).xy[0] - ridge * coef
@@ -143,7 +143,7 @@ def _newton_step(within: Within, coef: np.ndarray, ridge: float) -> tuple[Point,
     if not factor.well_conditioned:
         step += factor.solve(slope - factor.times(step))
         step += factor.without_null(step, np.ones(p))
-    return Point(step[0], within.effects[:, p] - within.effects[:, :p] @ step[0]), factor.rank
+    return Parameters(step[0], within.effects[:, p] - within.effects[:, :p] @ step[0]), factor.rank
 
 
 @serial_blas
@@ -173,7 +173,7 @@ def absorb_glm(
     sides = 1.0 * (below > 0) - (above > 0)  # towards which infinity each level's effect goes
     finite, ridge = (weight > 0) & (sides == 0), alpha * total.weight
 
-    point, level_mean = Point(np.zeros(p), np.zeros(len(weight))), y_sums / weight
+    point, level_mean = Parameters(np.zeros(p), np.zeros(len(weight))), y_sums / weight
     point.effects[first] = null.intercept[0]
     if guesses := null.loss is loss and isinstance(loss, Family):
         margins = (_linked(loss, level_mean) - offsets / weight)[first]
@@ -182,9 +182,9 @@ def absorb_glm(
     model = _Model(panel, null.damped or null.loss, shift[:p], np.abs(sides), _MOST_RESPONSE * size)
     least_value = 1e-10 * null.value + 1e-16 * null.curvature[0] * size**2  # an exact fit has none
 
-    def attempt(step: Point, length: float) -> Trial:
+    def attempt(step: Parameters, length: float) -> Trial:
         """The Trial of this share of a step, with the penalty."""
-        step = Point(length * step.coef, length * step.effects)
+        step = Parameters(length * step.coef, length * step.effects)
         sums = source.reduce(partial(model.trial, point, step), block_rows=block_rows)
         before, after = point.coef, point.coef + step.coef
         sums[:3] += ridge * np.array(

@@ -11,7 +11,7 @@ from fastreg.kernels.absorb.laplacian import Columns, Graph, Star, eliminate, su
 
 
 def reciprocal(values: np.ndarray) -> np.ndarray:
-    """0 where there is none."""
+    """1 / x, or 0 where there is none."""
     return np.divide(1.0, values, out=np.zeros(len(values)), where=values > 0)
 
 
@@ -57,7 +57,7 @@ class TwoFactors:
 
 
 def _graph(table: sp.csr_array, vertices: np.ndarray) -> Graph:
-    """`vertices` numbers the table's columns. Its rows come before them."""
+    """The graph of a table, whose rows come before the `vertices` of its columns."""
     starts, stops = table.indptr[:-1], table.indptr[1:]
     head = np.append(np.where(stops > starts, starts, -1), np.full(len(vertices), -1))
     following = np.arange(1, table.nnz + 1)

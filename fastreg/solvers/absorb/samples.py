@@ -41,7 +41,7 @@ def _sample_of_squares(total: Moments, singletons: Singletons, counts: bool) -> 
 
 
 def samples_of_squares(census: Census, total: Moments) -> Samples:
-    """Those of a least-squares fit to rows with these moments. It reads no row."""
+    """The samples of a least-squares fit to rows with these moments. It reads no row."""
     return (
         _sample_of_squares(total, census.singletons(np.inf), counts=False),
         _sample_of_squares(total, census.singletons(1.0), counts=True),

@@ -29,7 +29,7 @@ class Census:
         tally_rows(rows.levels, weight, y, 1, self._table)
 
     def singletons(self, most_weight: float) -> Singletons:
-        """Those of the rows so far. One of more than `most_weight` stands for several rows."""
+        """The singletons so far. A row of more than `most_weight` stands for several."""
         table, last, found = self._table.copy(), len(self._spans), []
         suspects = [np.arange(span.start, span.stop) for span in self._spans]
         while any(map(len, suspects)):

@@ -25,7 +25,7 @@ _PART = 2**20  # pairs that are worth a task of their own
 _MOST_PARTS = 8
 
 
-class Solved(NamedTuple):
+class Outcome(NamedTuple):
     gain: np.ndarray  # by how much the effects lower each column's sum of squares
     n_steps: int
     finished: bool
@@ -97,7 +97,7 @@ class System:
             out[later] += of_later
         return out
 
-    def solve(self, sums: np.ndarray, enough: np.ndarray, most_steps: int) -> Solved:
+    def solve(self, sums: np.ndarray, enough: np.ndarray, most_steps: int) -> Outcome:
         """Replace the `sums` of each level by its effects.
 
         A column is done when about `enough` is left to gain. Later columns are only padding.
@@ -135,4 +135,4 @@ class System:
             direction = scaled
         self._spread(effects, own, own)
         sums[self._n_first :] = effects
-        return Solved((gain + np.abs(norm))[:q], step, not active.any())
+        return Outcome((gain + np.abs(norm))[:q], step, not active.any())

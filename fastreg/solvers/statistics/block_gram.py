@@ -43,7 +43,7 @@ def target_groups(block: Block) -> Iterator[tuple[np.ndarray, Block]]:
 
 
 def projected_gram(shift: np.ndarray, directions: np.ndarray, block: Block) -> np.ndarray:
-    """With `A = [X - shift, y - shift, 1]` and `Z = A @ directions.T`: the weighted `Z.T @ [A Z]`.
+    """The weighted `Z.T @ [A Z]`, for `A = [X - shift, y - shift, 1]`, `Z = A @ directions.T`.
 
     The directions are zero on y. Of `Z.T @ Z` only the lower triangle counts.
     """

@@ -34,7 +34,7 @@ class Centring(NamedTuple):
         n_features: int,
         fit_intercept: bool,
     ) -> "Centring":
-        """From the means and variances of the columns of [X y]."""
+        """The Centring for these means and variances of [X y]."""
         p = n_features
         if fit_intercept:
             centre, squares = mean, weight * variance

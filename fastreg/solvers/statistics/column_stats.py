@@ -38,7 +38,7 @@ def require_in_range(block: Block, squares: np.ndarray, mean: np.ndarray) -> Non
 
 
 def resolved_variance(variance: np.ndarray, mean: np.ndarray) -> np.ndarray:
-    """Zero where a column varies by no more than the rounding of its values."""
+    """The variance, or 0 where a column varies by no more than the rounding of its values."""
     return np.where(variance > (EPS * mean) ** 2, variance, 0.0)
 
 
@@ -95,7 +95,7 @@ class ColumnStats(NamedTuple):
 
 
 def _mean_and_variance(X: Stored, weight: np.ndarray, total: float) -> tuple[np.ndarray, ...]:
-    """Deviations from one row, or from zero. If that lies far out, they are summed again."""
+    """Each column's mean and variance, about one row or zero, and again if that lies far out."""
     storage, shift = storage_of(X), np.zeros(X.shape[1])
     if X.shape[0] and on_device(X):  # a row's number is not waited for
         shift = shift + X[np.reshape(weight.argmax(), 1) if len(weight) else slice(1)][0]
@@ -123,7 +123,7 @@ def block_stats(block: Block) -> ColumnStats:
 
 
 def column_stats(source: Source) -> ColumnStats:
-    """One pass, which also finds NaN and infinity. A constant column gets a variance of 0."""
+    """The statistics, from one pass that also finds NaN. A constant column has variance 0."""
     require_room_to_fit(source.n_features)
     stats = source.reduce(block_stats, ColumnStats.merged)
     if stats.weight == 0:

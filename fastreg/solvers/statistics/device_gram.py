@@ -19,7 +19,7 @@ _RUN = 2**16  # rows, whose sums stay below 2**53
 
 
 def _added_up(sums: list[np.ndarray], exponents: np.ndarray) -> np.ndarray:
-    """`sums[d]` is in units of `2 ** (exponents[a] + exponents[b] - (d + 2) * _BITS)`."""
+    """The total of `sums[d]`, each in `2 ** (exponents[a] + exponents[b] - (d + 2) * _BITS)`."""
     gram, both = np.zeros((2, *sums[0].shape)), np.add.outer(exponents, exponents).astype(int)
     for d, whole in enumerate(sums):
         low = whole % 2**32
@@ -45,7 +45,7 @@ def _exact_gram(table: Any) -> Any:
 
 @np.errstate(all="ignore")
 def device_gram(block: Block, exact: bool) -> tuple[Any, Any]:
-    """As `shifted_gram`, once it is fetched. Without any weight the matrix is zero."""
+    """The `shifted_gram`, once it is fetched. Without any weight the matrix is zero."""
     gram, shift = settled_gram(block, typical_row(block))
     if not exact:
         return gram, shift

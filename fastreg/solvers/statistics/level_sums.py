@@ -12,7 +12,7 @@ from fastreg.solvers.linalg.twofold import add_to, product
 
 
 def commonest_levels(coding: Coding | None, mean: np.ndarray) -> list[int]:
-    """One for each category that holds no level. Without them, the rest is best conditioned."""
+    """The commonest level of each category without a reference. The rest is best conditioned."""
     if coding is None:
         return []
     whole = [
@@ -22,7 +22,7 @@ def commonest_levels(coding: Coding | None, mean: np.ndarray) -> list[int]:
 
 
 def _full_rows(cross: np.ndarray) -> int:
-    """Those of the features and, unless products between them are left out, of the targets."""
+    """The rows of the features and, unless their products are left out, of the targets."""
     return cross.shape[1] - (cross.shape[1] != cross.shape[2])
 
 
@@ -49,7 +49,7 @@ def derive_levels(
 def recode(
     own: Coding, wanted: Coding, mean: np.ndarray, cross: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Copies for the `wanted` coding, which has all of its `own` levels and perhaps more."""
+    """The means and products under the `wanted` coding, which has all its `own` levels."""
     if own.held:
         mean, cross = mean.copy(), cross.copy()
         derive_levels(own, list(own.held), mean, cross)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastreg.data import as_source
 from fastreg.data.block import Block
 from fastreg.data.design.coding import Coding
 from fastreg.data.device import at_once, fetched, later, on_device
@@ -33,17 +34,19 @@ from fastreg.solvers.statistics.moments import Moments, merged_into, target_squa
 from fastreg.solvers.statistics.polynomial_gram import PolynomialGram
 from fastreg.solvers.statistics.refinement import refine
 from fastreg.solvers.statistics.sliced_gram import sliced_moments
+from fastreg.solvers.takes import require_taken
 
 Reducer = Callable[..., Any]  # `Source.reduce`, or the like for a single block
 
 _LEAST_ROWS = 4096
+_MOST_CROSSED_TARGETS = 2048  # by default, in `from_data`
 _MOST_TARGET_VALUES = 2**23  # in a block, unless it would have too few rows
 
 
 def _centre_in_doubles(
     gram: np.ndarray, shift: np.ndarray, mean: np.ndarray, cross: np.ndarray
 ) -> tuple[float, float]:
-    """As the kernel `centre`, for a Gram matrix with both triangles."""
+    """The weight. It fills `mean` and `cross` as `centre` does, from a full Gram matrix."""
     weight = float(gram[0, -1, -1])
     miss = gram[0, -1, :-1] / weight
     mean[:] = two_sum(shift, miss)
@@ -71,7 +74,7 @@ def _moments(n_rows: int, counts: tuple[Any, Any], *sums: Any) -> Moments:
 
 
 def first_moments(block: Block, exact: bool, between_targets: bool = False) -> Moments:
-    """From one read of a block. They are refined only if `exact`."""
+    """The moments from one read of a block. They are refined only if `exact`."""
     p, k = block.X.shape[1], block.y.shape[1]
     square = between_targets or k <= choose.MANY_TARGETS
     weight, mean = (0.0, 0.0), np.zeros((2, p + k))
@@ -259,3 +262,30 @@ def measure(
         moments = _second_read(replace(moments, coding=coding), reduce, suffices, source.n_jobs)
     names, flat = source.feature_names, source.flat_target
     return replace(moments, feature_names=names, flat_target=flat, coding=coding)
+
+
+def from_data(
+    X: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    *,
+    n_jobs: int | None = None,
+    between_targets: bool | None = None,
+    categorical: Any = None,
+) -> Moments:
+    """The Moments of arrays or a Source, in one pass. Nearly dependent arrays get a second.
+
+    `between_targets` keeps the products between targets, which `cross` shows. They cost the
+    square of the number of targets, so by default they are kept for up to 2,048.
+    `categorical` is as in the estimators.
+    """
+    source = as_source(X, y, sample_weight)
+    require_taken("Moments", ["device"], source)
+    if n_jobs is not None:
+        source = source.configured(n_jobs, source.verbose)
+    if between_targets is None:
+        between_targets = source.n_targets <= _MOST_CROSSED_TARGETS
+    return measure(source.categorised(categorical), between_targets=between_targets)
+
+
+Moments.from_data = staticmethod(from_data)  # here, since measuring builds on the class

@@ -1,13 +1,13 @@
 """Moments: all that least squares needs to know about any number of rows."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from fastreg.data import as_source
 from fastreg.data.block import frozen
 from fastreg.data.design.coding import Coding, Columns, require_same_categories
 from fastreg.data.inputs.arrays import require_same_columns
@@ -22,9 +22,6 @@ from fastreg.solvers.statistics.column_stats import (
     resolved_variance,
 )
 from fastreg.solvers.statistics.level_sums import recode
-from fastreg.solvers.takes import require_taken
-
-_MOST_CROSSED_TARGETS = 2048  # by default, in `Moments.from_data`
 
 
 class Products(NamedTuple):
@@ -46,7 +43,7 @@ class Products(NamedTuple):
         return slope, squares
 
     def few_residuals(self, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Likewise with nothing to compile, for a `coef` near the fit. `r'r` is a plain double."""
+        """The `residuals` of a `coef` near the fit, uncompiled. `r'r` is a plain double."""
         _, k, p = coef.shape
         rows, start = np.empty((2, k, p + 1, p)), np.empty((2, k, p + 1))
         rows[:, :, :p], rows[:, :, p] = self.gram[:, None, :p, :p], self.xy
@@ -55,7 +52,7 @@ class Products(NamedTuple):
         return found[:, :, :p], (coef[0] * found[0, :, :p]).sum(axis=1) - found[0, :, p]
 
     def residuals_in_doubles(self, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Likewise from the high parts alone, for plain `coef` (k, p)."""
+        """The `residuals` from the high parts alone, for plain `coef` (k, p)."""
         p, xy = coef.shape[1], self.xy[0]
         slope = coef @ self.gram[0, :p, :p] - xy
         return slope, self.yy[0] + (coef * (slope - xy)).sum(axis=1)
@@ -108,37 +105,11 @@ class Moments(Columns):
     coding: Coding | None = field(default=None, repr=False)
     n_weighted: int | None = field(default=None, repr=False)
     log_weight: float = field(default=0.0, repr=False)
+    from_data: ClassVar[Callable[..., "Moments"]]  # see `measuring`
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Pickles of version 0.1 call `refined` by another name."""
         vars(self).update({"refined" if name == "sharp" else name: state[name] for name in state})
-
-    @classmethod
-    def from_data(
-        cls,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
-        *,
-        n_jobs: int | None = None,
-        between_targets: bool | None = None,
-        categorical: Any = None,
-    ) -> "Moments":
-        """One pass over arrays or a Source. Arrays with nearly dependent columns get a second.
-
-        `between_targets` keeps the products between targets, which `cross` shows. They cost the
-        square of the number of targets, so by default they are kept for up to 2,048.
-        `categorical` is as in the estimators.
-        """
-        from fastreg.solvers.statistics.measuring import measure  # which builds on this module
-
-        source = as_source(X, y, sample_weight)
-        require_taken("Moments", ["device"], source)
-        if n_jobs is not None:
-            source = source.configured(n_jobs, source.verbose)
-        if between_targets is None:
-            between_targets = source.n_targets <= _MOST_CROSSED_TARGETS
-        return measure(source.categorised(categorical), between_targets=between_targets)
 
     @property
     def n_targets(self) -> int:
@@ -190,7 +161,7 @@ class Moments(Columns):
         return Centring.of(self.weight, mean, variance, p, fit_intercept)
 
     def variance(self) -> np.ndarray:
-        """Of each feature; 0 for a constant one. Raises if the rows cannot support a fit."""
+        """Each feature's variance, 0 if it is constant. Raises if the rows support no fit."""
         return self.centring(True).variance
 
     def gram(self, centred: bool) -> np.ndarray:

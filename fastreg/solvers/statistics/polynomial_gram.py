@@ -62,7 +62,7 @@ class PolynomialGram:
         return total
 
     def _keeps_digits(self, sums: np.ndarray) -> bool:
-        """False also for NaN, and for values whose squares are out of range."""
+        """Whether the sums keep their digits. NaN and squares out of range do not."""
         columns = slice(int(self.terms.bias), -1)
         squares, totals = sums[self._places.diagonal()[columns]], sums[self._places[-1, columns]]
         near_zero = totals / sums[self._places[-1, -1]] * totals <= _MOST_CENTRED * squares
@@ -71,7 +71,7 @@ class PolynomialGram:
 
     @np.errstate(all="ignore")
     def shifted_gram(self, block: Block) -> tuple[np.ndarray, np.ndarray] | None:
-        """As `block_gram.shifted_gram` of the expanded block, or None if that is more accurate."""
+        """The `block_gram.shifted_gram` of the expanded block, or None if that is more accurate."""
         trial = block.select(np.arange(0, block.n_rows, 1 + block.n_rows // _TRIAL))
         y_shift = np.median(trial.y, axis=0)
         for rows in trial, block:
