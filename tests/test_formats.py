@@ -242,3 +242,26 @@ def test_a_label_far_down_makes_its_whole_column_text(far_down):
     Path("t.csv").write_text("id,a,y\n" + "7,1,2\n8,2,2\n" * 100_000 + f"{far_down},1,3\n")
     source = fr.read("t.csv", "y", extras={"cluster": "id"})
     assert {label for b in source.blocks() for label in b.extras["cluster"]} == {"7", "8", far_down}
+
+
+def test_classes_match_but_for_spaces(frame):
+    X, y = frame[["a", "b"]], np.where(frame.y > 0, "UA ", "AA ")
+    model = fr.LogisticRegression().fit(X, y)
+    X.assign(y=y).to_csv("t.csv", index=False)
+    assert model.score(fr.read("t.csv", "y")) == model.score(X, y) > 0.9
+    with pytest.raises(ValueError, match="'UA' and 'UA ', which differ only"):
+        model.fit(X, ["UA", *y[1:]])
+
+
+def test_names_that_differ_in_case_stay_apart_across_files(frame):
+    frame.to_csv("t0.csv", index=False), frame.assign(A=1).to_csv("t1.csv", index=False)
+    with pytest.raises(ValueError, match="has no column 'A'"):
+        slopes("t?.csv")
+    with pytest.raises(ValueError, match="'a' is named twice"):
+        fr.Ridge().fit(fr.read("t1.csv", "y")).predict(frame)
+
+
+def test_ids_that_json_would_round_are_refused():
+    Path("t.jsonl").write_text("".join(f'{{"id": {10**19 + i}, "y": {i}}}\n' for i in range(4)))
+    with pytest.raises(ValueError, match="too long to read exactly"):
+        slopes("t.jsonl", categorical="id")

@@ -13,7 +13,9 @@ import pytest
 import scipy.sparse as sp
 import sklearn.linear_model as sk
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GroupKFold
+from sklearn.pipeline import make_pipeline
 
 import fastreg as fr
 from fastreg.data import as_source
@@ -211,3 +213,38 @@ def test_a_level_without_rows_is_unknown_to_an_unpenalised_fit(model, by_weight,
         with pytest.raises(ValueError, match=r"unknown level 'M' at row 1.* are 'L', 'S'\."):
             own.predict(table)
     assert len(model.set_params(handle_unknown="ignore").predict(table)) == 300
+
+
+@skipping
+def test_scores_summaries_and_pipelines_go_by_name(table):
+    table.to_csv("t.csv", index=False)
+    pipeline = make_pipeline(fr.PolynomialFeatures(), fr.Ridge()).fit(fr.read("t.csv", "y"))
+    expected = pipeline.predict(fr.read("t.csv"))
+    assert_allclose(pipeline.predict(as_source(table.iloc[:, ::-1])), expected)
+    query = HOLDERS["lazy"](table.drop(columns="y"))
+    assert_allclose(pipeline.fit(query, table.y).predict(query), expected)
+
+    model = fr.PoissonRegressor(alpha=0).fit(table, "y", "w", exposure="years")
+    X, y, weight = table[["a", "b"]], table.y, table.w
+    expected = model.summary(cov="HC1", X=X, y=y, sample_weight=weight, exposure=table.years)
+    assert_allclose(model.summary(cov="HC1", X=table).stderr, expected.stderr)
+
+    table["y"] = pd.Series(np.where(y > 1, "many", "few")).mask(table.index == 5)
+    table.loc[9, "a"] = np.nan
+    model = fr.LogisticRegressionCV(Cs=2, cv=2, scoring="roc_auc", missing="drop").fit(table, "y")
+    kept = table.dropna()
+    assert model.score(table) == pytest.approx(roc_auc_score(kept.y, model.decision_function(kept)))
+
+
+@skipping
+def test_groups_and_effects_go_by_name(table):
+    table["shop"], table["size"] = [*"abc"] * 100, pd.Categorical([*"LS"] * 150, [*"LMS"])
+    table.loc[3, "a"] = np.nan
+    model = fr.PoissonRegressor(alpha=0, missing="drop")
+    fits = fr.ByGroup(model).fit(table, "y", groups="shop", exposure="years")
+    own = table[table.shop == "a"]
+    expected = model.fit(own.drop(columns="shop"), "y", exposure="years").predict(own)
+    assert_allclose(fits.predict(table)[::3], expected, rtol=1e-5)
+    model = fr.LinearRegression(absorb=["shop"], missing="drop").fit(table, "y")
+    with pytest.raises(ValueError, match="unknown level 'M'"):
+        model.predict(table.assign(size="M"))

@@ -11,7 +11,7 @@ from fastreg.cli.printing import as_json, count_of_rows, facts_as_text
 from fastreg.cli.saved import OneBlock, fitted_steps, last_step_rows, matching_source
 from fastreg.data.block import Block
 from fastreg.data.source import Source
-from fastreg.data.views.labels import require_comparable
+from fastreg.data.views.labels import comparable
 from fastreg.solvers.losses.links import LINKS
 from fastreg.solvers.statistics.column_stats import NO_WEIGHT
 
@@ -24,7 +24,7 @@ def own_metric(model: Any) -> str:
 
 
 def _class_terms(model: Any, X: Source, y: np.ndarray) -> Terms:
-    require_comparable(model.classes_, y[:, 0])
+    y = comparable(model.classes_, y[:, 0])[:, None]
     terms = {"accuracy": model.predict(X) == y[:, 0]}
     if hasattr(model, "predict_proba"):
         with np.errstate(divide="ignore"):

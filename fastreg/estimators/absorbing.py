@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastreg.data.design.coding import Coding
 from fastreg.data.source import Source
-from fastreg.data.views.relabelled import levels_with_rows
+from fastreg.data.views.relabelled import levels_met
 from fastreg.estimators import parameters as check
 from fastreg.estimators.inputs import inputs_of, panel_source, with_one_target
 from fastreg.messages import some
@@ -94,13 +94,9 @@ def _holding_first_levels(source: Source, absorbed: tuple[int, ...]) -> Source:
     spans = [span for j, span in coding.spans.items() if j not in absorbed]
     if not spans:
         return source
-    has_rows = np.zeros(coding.n_features, bool)
-    for block in source.blocks():
-        has_rows |= levels_with_rows(block)
-        if all(has_rows[span][:1].all() for span in spans):
-            break
+    has_rows = levels_met(source, spans)
     firsts = tuple(span.start + int(has_rows[span].argmax()) for span in spans)
-    return source.with_coding(coding.changed(held=firsts))
+    return source.with_coding(coding.changed(held=firsts).noting_absent(has_rows))
 
 
 def _warn_of_separation(model: Any, fit: AbsorbedFit) -> None:

@@ -15,8 +15,8 @@ from fastreg.data.predictions import block_margins, margin_rows
 from fastreg.data.source import Source
 from fastreg.data.views.labels import (
     ClassCounts,
+    comparable,
     count_classes,
-    require_comparable,
     with_class_numbers,
 )
 from fastreg.estimators.base import LinearModel, densify, sparsify
@@ -129,8 +129,8 @@ class LinearClassifier(ClassifierMixin, LinearModel):
             raise ValueError(f"score needs {coef.shape[1]} features and one label for each row.")
 
         def hits(model: tuple[np.ndarray, np.ndarray], block: Block) -> Any:
-            require_comparable(classes, block.y[:, 0])
-            right = _labels(classes, block_margins(block, *model)) == block.y[:, 0]
+            labels = comparable(classes, block.y[:, 0])
+            right = _labels(classes, block_margins(block, *model)) == labels
             return block.full_weight() @ right
 
         rows, block_rows = source.recoded(np.asarray), margin_rows(source, len(coef))

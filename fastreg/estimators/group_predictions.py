@@ -10,6 +10,7 @@ from fastreg.data.design.coding import Coding
 from fastreg.data.design.levels import UNKNOWN, Levels
 from fastreg.data.tables.labels import encode, plain
 from fastreg.data.views.groups import rows_by_group
+from fastreg.data.views.labels import comparable
 from fastreg.kernels.small_solves import group_margins
 from fastreg.solvers.statistics.column_stats import ColumnStats, block_stats
 
@@ -145,6 +146,7 @@ def score_stats(predict: Any, classifies: bool, left_out: Levels, block: Block) 
             return block_stats(block._replace(X=nothing, y=nothing, weight=frozen(1.0 * kept)))
         block = block.select(np.flatnonzero(kept))
     if classifies:
-        hits = frozen(predict(block)[:, None] == block.y, np.float64)
+        predicted = predict(block)[:, None]
+        hits = frozen(predicted == comparable(np.unique(predicted), block.y), np.float64)
         return block_stats(block._replace(X=hits, y=hits))
     return block_stats(block._replace(X=frozen(block.y - predict(block).reshape(block.y.shape))))

@@ -106,15 +106,12 @@ def _with_blanks(model: Any, source: Source) -> Source:
             f"The estimator has {option('missing', missing)}, but its rows are read with "
             f"{option('missing', source.missing)}. Leave out one of them."
         )
-    source = (
-        source.with_missing(missing)
-        if missing in ("drop", "impute") and not source.missing
-        else source
-    )
+    if missing in ("drop", "impute") and not source.missing:
+        source = source.with_missing(missing)
     return source.spooled(at_once=False)
 
 
-def _with_known_columns(model: Any, source: Source) -> Source:
+def with_known_columns(model: Any, source: Source) -> Source:
     """The fit's features among these rows' columns, if it took them by name."""
     fitted, held = inputs_of(model), vars(model)
     if fitted.roles is not None and "feature_names_in_" in held:
@@ -212,7 +209,7 @@ def further_data(
     if isinstance(X, Moments):
         data = training_data(model, X, y, sample_weight)
     else:
-        data = _with_known_columns(model, source_from(model, X, y, sample_weight, group=group))
+        data = with_known_columns(model, source_from(model, X, y, sample_weight, group=group))
         _require_target(model, data)
         data = _surveyed(model, data) if known is None else _with_blanks(model, data)
     if "n_features_in_" not in vars(model):
@@ -265,7 +262,7 @@ def new_source(
     source = source.without_targets() if y is UNUSED and source.n_targets else source
     if "n_features_in_" not in vars(model):  # `coef_` was assigned
         return source
-    source = _with_known_columns(model, _with_known_roles(model, source, y is UNUSED))
+    source = with_known_columns(model, _with_known_roles(model, source, y is UNUSED))
     require_known_columns(model, source)
     missing = checked_missing(getattr(_reader(model), "missing", None))
     is_table = isinstance(source, Designed) and source.design.table.has_columns
@@ -281,9 +278,7 @@ def new_source(
 def _with_known_roles(model: Any, source: Source, predicting: bool) -> Source:
     """The rows with the fit's columns of the offset, y and weight, where none is given."""
     fitted = inputs_of(model)
-    roles = ({"offset": [fitted.offset]} if isinstance(fitted.offset, str) else {}) | (
-        fitted.roles or {}
-    )
+    roles = fitted.roles or ({"offset": [fitted.offset]} if isinstance(fitted.offset, str) else {})
     header = Header.of(source.column_names, source.n_columns)
     wanted = [] if "offset" in source.extra_names else ["offset", "exposure"]
     if not (predicting or source.n_targets):

@@ -14,7 +14,7 @@ from fastreg.data.memory import require_room_to_fit
 from fastreg.data.predictions import block_margins, margin_rows
 from fastreg.data.source import Source, gathered
 from fastreg.data.threads import serial_blas
-from fastreg.data.views.labels import class_totals, require_comparable, with_class_numbers
+from fastreg.data.views.labels import class_totals, comparable, with_class_numbers
 from fastreg.data.views.relabelled import holding_first_levels
 from fastreg.estimators import parameters as check
 from fastreg.estimators.classifier import winners
@@ -217,13 +217,13 @@ class LogisticRegressionCV(LogisticModel, RoutesMetadata):
             return float(_scores_by_blocks([self._coefficients()], rows, True, rest)[0])
         source.require_host(f"scoring={self.scoring!r}", "Score the predictions yourself")
         targets = gathered(source.targets().recoded(np.asarray))
-        require_comparable(self.classes_, targets.y[:, 0])
+        y = comparable(self.classes_, targets.y[:, 0])
         model: Any = self
         if source.missing in ("drop", "impute"):  # predictions for X would cover the skipped rows
             shared: Any = {"classes_": self.classes_, "_fitted_": Fitted(against_rest=rest)}
             model = candidate(LogisticRegression(), *self._coefficients(), **shared)
             X = Runs(np.array([0, targets.n_rows])).view(source, np.ones(1, np.intp))  # one fold
-        return float(Scorer(self, source, to_scorer)(model, X, targets.y[:, 0], targets.weight))
+        return float(Scorer(self, source, to_scorer)(model, X, y, targets.weight))
 
 
 def _of_own_class(table: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -26,7 +26,7 @@ from fastreg.data.views.polynomial import (
 from fastreg.estimators import parameters as check
 from fastreg.estimators.base import Estimator
 from fastreg.estimators.declaring import with_parameters
-from fastreg.estimators.inputs import inputs_of, require_known_columns
+from fastreg.estimators.inputs import inputs_of, require_known_columns, with_known_columns
 
 
 def _check_first_rows(source: Source) -> np.dtype:
@@ -114,7 +114,7 @@ class PolynomialFeatures(TransformerMixin, Estimator):
         if not is_dask(X):  # which would have to be computed
             if source.n_rows == 0:
                 raise ValueError(NO_ROWS)
-            if source is not X:
+            if source is not X and source.seekable:
                 _check_first_rows(source)
         return self._replace_fit(source, terms=terms, n_output_features_=terms.width)
 
@@ -125,14 +125,19 @@ class PolynomialFeatures(TransformerMixin, Estimator):
         """
         check_is_fitted(self)
         source = self._source(X)
-        require_known_columns(self, source)
-        if source is X:
+        require_known_columns(self, source := with_known_columns(self, source))
+        if isinstance(X, Source):
             return PolynomialSource(
                 source.with_fill_values(inputs_of(self).fill_values), self._terms
             )
         if is_dask(X):
             return self._of_dask(X, source)
         source = source.with_fill_values(inputs_of(self).fill_values)
+        if not source.seekable:  # a lazy table
+            if self.lazy:
+                raise ValueError("For a lazy view of a query, pass fastreg.data.as_source(X, y).")
+            source.require_order()
+            return np.asarray(PolynomialSource(source, self._terms), order=cast(Any, self.order))
         dtype = _check_first_rows(source)
         if self.lazy:
             return PolynomialView(PolynomialSource(source, self._terms))

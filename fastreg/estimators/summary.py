@@ -12,7 +12,7 @@ from fastreg.data.source import Source
 from fastreg.data.views import clusters
 from fastreg.data.views.labels import count_classes, with_class_numbers
 from fastreg.estimators.absorbing import effects_of, factor_names, panel_of
-from fastreg.estimators.inputs import inputs_of, new_source
+from fastreg.estimators.inputs import inputs_of, new_source, offset_from
 from fastreg.inference import COVARIANCES, WEIGHTS
 from fastreg.inference.covariances import NAMED
 from fastreg.inference.fit import Fit, with_counts
@@ -101,6 +101,7 @@ def likelihood_summary(
     y: Any = None,
     sample_weight: Any = None,
     offset: Any = None,
+    exposure: Any = None,
     cluster: Any = None,
 ) -> Summary:
     """A Summary: standard errors, z tests and intervals at `level`, for a fit without a penalty.
@@ -110,6 +111,7 @@ def likelihood_summary(
     `weights` is "precision", where a row with weight is one observation, or "counts", where a row
     of weight 3 is three. `names` replaces the feature names.
     """
+    offset = offset_from(offset, exposure)
     request = _Request(level, names, cov, weights, X, y, sample_weight, offset, cluster)
     self._require_fitted()
     self._require_state("summary")

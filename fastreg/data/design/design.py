@@ -69,11 +69,11 @@ class Design:
         found = dict.fromkeys(table.row_shapes, ()) | found
         design = cls(table, chosen, None if names is None else np.array(names, object), found)
         if others or features is not None:
-            design._require_distinct()
+            design.require_distinct()
         table.check_choice(set(), chosen if features is None else ())
         return design
 
-    def _require_distinct(self) -> None:
+    def require_distinct(self) -> None:
         header, seen = self.table.header, set()
         if not len(self.features):
             raise ValueError(
@@ -87,11 +87,10 @@ class Design:
                 )
             seen.add(j)
 
-    def keeping(self, features: Sequence[int], names: Any = None) -> "Design":
+    def keeping(self, features: Sequence[int]) -> "Design":
         """The design with these of its features alone, which are counted among its own."""
         kept = [self.features[i] for i in features]
-        if names is None and self.names is not None:
-            names = self.names[list(features)]
+        names = None if self.names is None else self.names[list(features)]
         return replace(self, features=kept, names=names, coding=None, fill_values=None)
 
     def with_roles(
@@ -107,7 +106,7 @@ class Design:
             return design
         taken = set().union(*found.values())
         design = design.keeping([i for i, j in enumerate(self.features) if j not in taken])
-        design._require_distinct()
+        design.require_distinct()
         return design
 
     def without_roles(self, *roles: str) -> "Design":

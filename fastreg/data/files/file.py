@@ -40,12 +40,7 @@ class Files(Table):
         """Each is a Table that has `stamps`."""
         self._files, first = files, files[0]
         self.header = _united([file.header for file in files])
-        self._places = [  # of each column in each file
-            None
-            if file.header.columns == self.header.columns
-            else [*map(file.header.get, self.header.columns)]
-            for file in files
-        ]
+        self._places = [_places(self.header, file.header) for file in files]
         self.is_typed, self.row_shapes = first.is_typed, first.row_shapes
         self.row_labels = [self.header.find(f.header[j]) for f in files for j in f.row_labels]
         if all(file.n_rows is not None for file in files):
@@ -101,7 +96,7 @@ class Files(Table):
             own, n_rows = request, 0
             if places is not None:
                 wanted, every = (
-                    {places[j]: how for j, how in each.items()} for each in request[:2]
+                    {places[j] or 0: how for j, how in each.items()} for each in request[:2]
                 )
                 own = request._replace(wanted=wanted, every=every)
             for batch in file.batches(own):
@@ -117,11 +112,23 @@ class Files(Table):
             n_read, done = n_read + n_rows, done + file.stamps.size
 
 
+def _places(whole: Header, own: Header) -> list[int | None] | None:
+    """Where each column of the whole is in one file, or None if all are in their own places."""
+    if own.columns == whole.columns:
+        return None
+    exact = {*whole.columns}  # a column that has its very name stands for no other
+    found = ((name, own.get(name)) for name in whole.columns)
+    return [j if j is None or own[j] == name or own[j] not in exact else None for name, j in found]
+
+
 def _united(headers: Sequence[Header]) -> Header:
-    first = headers[0]
-    if not first.is_named:
-        return Header(range(max(map(len, headers))), first.title)
+    whole = headers[0]
+    if not whole.is_named:
+        return Header(range(max(map(len, headers))), whole.title)
     for header in headers[1:]:
-        if new := [name for name in header.columns if first.get(name) is None]:
-            first = Header([*first.columns, *new], first.title)
-    return first
+        if (places := _places(whole, header)) is not None:
+            new = sorted({*range(len(header))} - {*places})
+            whole = Header(
+                [*whole.columns, *(header[j] for j in new if j is not None)], whole.title
+            )
+    return whole

@@ -5,6 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.dataset as ds
 import pyarrow.json
 import pyarrow.parquet as pq
@@ -113,6 +114,15 @@ class JsonLinesFile(ArrowFile):
                 )
             own = dict(zip(table.column_names, table.columns, strict=True))
             columns = {name: own.get(name, pa.nulls(len(table))) for name in self.names(wanted)}
+            for name in (str(self.header[j]) for j in wanted if wanted[j]):
+                if (
+                    columns[name].type == pa.float64()
+                    and (pc.max(pc.abs(columns[name])).as_py() or 0) > 2**53
+                ):
+                    raise ValueError(
+                        f"The labels of {name!r} in {self.path} are numbers too long to read "
+                        "exactly. Write them in quotes."
+                    )
             return pa.table(columns), piece.progress
 
         return map_in_order(parse, pieces(self.path, "utf-8", 0, self._PIECE), threads)

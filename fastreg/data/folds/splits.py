@@ -110,7 +110,7 @@ def index_pairs(source: Source, cv: Any, groups: Any) -> tuple[int, Iterator[lis
         parts = source.targets().reduce(lambda block: [block.extras["group"]], list.__iadd__)
         groups = np.concatenate(parts)
     if isinstance(source, ArraySource):
-        X, y = source.matrix.values, source.y
+        X, y = source.matrix.values, source.y[:]
         if source.device:  # a splitter works on the host, and few look at more of X than its shape
             X, y = X.values, fetched(y)
     elif hasattr(cv, "split") or source.n_rows is None:

@@ -69,7 +69,9 @@ class ArraySource(Source):
 
     def of_targets(self, targets: np.ndarray) -> "ArraySource":
         return (
-            self if self.flat_target else self.changed(y=self.y[:, targets], n_targets=len(targets))
+            self
+            if self.flat_target
+            else self.changed(y=np.asarray(self.y[:])[:, targets], n_targets=len(targets))
         )
 
     def arrays(self) -> dict[str, Any]:

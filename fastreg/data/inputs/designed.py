@@ -165,8 +165,15 @@ class Designed(Source, ABC):
         design = self.design
         if design.names is None or self.coding is not None or np.array_equal(design.names, names):
             return self
-        own, purpose = Header(list(design.names), design.table.title), "a feature of the model"
-        return self.redesigned(design.keeping([own.find(name, purpose) for name in names], names))
+        # An offset or a cluster may have been a feature too.
+        beside = {j for role, own in design.roles.items() if role != "y" for j in own}
+        known = dict(zip(design.features, design.names, strict=True))
+        known |= {j: design.table.header[j] for j in beside - known.keys()}
+        own, columns = Header([*known.values()], design.table.title), [*known]
+        features = [columns[own.find(name, "a feature of the model")] for name in names]
+        design = replace(design, features=features, names=names, fill_values=None)
+        design.require_distinct()
+        return self.redesigned(design)
 
     def named_roles(self) -> dict[str, list[str]] | None:
         named, table = self.design.named_roles(), self.design.table

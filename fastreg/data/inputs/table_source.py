@@ -118,7 +118,9 @@ class TableSource(Designed):
         self, design: Design, terms: Sequence[Term], block_rows: int, every: Wanted | None
     ) -> Iterator[_Part]:
         wanted = design.wanted(terms)
-        request = Request(wanted, every or wanted, block_rows, count_threads(self.n_jobs))
+        request = Request(
+            wanted, {**(every or {}), **wanted}, block_rows, count_threads(self.n_jobs)
+        )
         n_kept = n_dropped = n_given = 0
         for batch in design.table.batches(request):
             n = batch.frame.shape[0]
@@ -233,8 +235,6 @@ class HeldSource(Designed, ArraySource):
         arrays = role_arrays(design, self._batch)
         y, weight = arrays.pop("y", None), arrays.pop("sample_weight", None)
         names = getattr(y, "columns", design.table.y_names)
-        if design.roles.get("y"):  # splitters and some solvers take all of it
-            y = y[:]
         ArraySource.__init__(self, design.matrix(self._batch), y, weight, arrays)
         self.missing, self.coding, self._target_names = design.missing, design.coding, names
         if design.coding is None:

@@ -60,10 +60,9 @@ class _DuckDB(_Query):
     )
 
     def __init__(self, relation: Any) -> None:
-        setting = relation.query("_", "select current_setting('preserve_insertion_order')")
-        is_ordered = setting.fetchall()[0][0] and not self._UNORDERED.search(
-            relation.explain() + relation.sql_query()
-        )
+        is_ordered = not self._UNORDERED.search(relation.explain() + relation.sql_query())
+        setting = relation.limit(1).project("current_setting('preserve_insertion_order')")
+        is_ordered = is_ordered and all(keeps for (keeps,) in setting.fetchall())
         schema = pa.table(relation.limit(0)).schema
         super().__init__(relation, schema, is_ordered)
 

@@ -9,6 +9,7 @@ import numpy as np
 from fastreg.data.block import Block, frozen
 from fastreg.data.device import beside, doubted, fetched, on_device
 from fastreg.data.source import Source, Transformed
+from fastreg.data.tables.labels import tidy
 
 
 class ClassCounts(NamedTuple):
@@ -60,11 +61,20 @@ def _merge(a: ClassCounts, b: ClassCounts) -> ClassCounts:
 
 def count_classes(source: Source) -> ClassCounts:
     """The classes in y. This takes a pass over a stream; of arrays it reads y alone."""
-    return source.targets().recoded(np.asarray).reduce(_count_block, _merge)
+    counts = source.targets().recoded(np.asarray).reduce(_count_block, _merge)
+    if not on_device(counts.classes) and _kinds(counts.classes) == {"text"}:
+        spellings: dict[str, str] = {}
+        for name in counts.classes.tolist():
+            if (other := spellings.setdefault(tidy(name), name)) != name:
+                raise ValueError(
+                    f"y holds {other!a} and {name!a}, which differ only in spaces or Unicode form. "
+                    "Spell them alike, or pass y as the name of a column."
+                )
+    return counts
 
 
 def _encode_on_device(classes: np.ndarray, labels: Any) -> Any:
-    require_comparable(classes, labels.ravel())
+    comparable(classes, labels.ravel())
     codes = np.minimum(np.searchsorted(classes, labels), len(classes) - 1)
     unknown = (beside(labels, classes)[codes] != labels).ravel()
     if unknown.any():  # the host's way says why
@@ -86,6 +96,8 @@ def encode_labels(classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
     except TypeError:
         unknown = labels.ravel()
     if len(unknown):
+        if (respelled := _spelled_as(classes, labels)) is not labels:
+            return encode_labels(classes, respelled)
         raise ValueError(
             f"y holds the label {unknown.tolist()[0]!r}, which is not among the classes "
             f"{classes.tolist()}. List every class in the first call to partial_fit."
@@ -94,19 +106,34 @@ def encode_labels(classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def _kinds(labels: np.ndarray) -> set[str]:
-    types = set(map(type, labels.tolist())) if labels.dtype == object else {labels.dtype.type}
+    types = set(map(type, labels.flat)) if labels.dtype == object else {labels.dtype.type}
     names = {Number: "numbers", np.bool_: "numbers", str: "text", bytes: "bytes"}
     return {next((n for c, n in names.items() if issubclass(t, c)), "objects") for t in types}
 
 
-def require_comparable(classes: np.ndarray, labels: np.ndarray) -> None:
-    """Raise where no label could equal a class, as "1" cannot equal 1. A new class may come."""
+def _spelled_as(classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The labels, with each that differs from a class only as `tidy` ignores spelled as that."""
+    if _kinds(classes) != {"text"}:
+        return labels
+    own = {tidy(name): name for name in classes.tolist()} | {
+        name: name for name in classes.tolist()
+    }
+    cells = labels.ravel().tolist()
+    others = {cell for cell in set(cells).difference(classes.tolist()) if isinstance(cell, str)}
+    if not (spellings := {cell: own[tidy(cell)] for cell in others if tidy(cell) in own}):
+        return labels
+    return np.array([spellings.get(cell, cell) for cell in cells], object).reshape(labels.shape)
+
+
+def comparable(classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The labels, ready for `==`. It raises where none could be a class, as "1" cannot be 1."""
     _require_discrete(labels)
     if foreign := _kinds(labels) - _kinds(classes):
         raise ValueError(
             f"Mix of label input types: y holds {min(foreign)}, but the model's classes are such "
             f"as {classes[:3].tolist()}. Convert y to their type, and drop any blank labels."
         )
+    return _spelled_as(classes, labels)
 
 
 def require_class_numbers(block: Block, n_classes: int) -> None:

@@ -1,5 +1,7 @@
 """A source whose categories each hold a level at 0, as an unpenalised fit needs."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from fastreg.data.block import Block
@@ -11,11 +13,15 @@ def levels_with_rows(block: Block) -> np.ndarray:
     return block.storage.transpose_matvec(block.full_weight()[None])[0] > 0
 
 
-def levels_met(source: Source) -> np.ndarray:
-    """`levels_with_rows` of all rows. It reads until it has met every level: often one block."""
+def levels_met(source: Source, spans: Iterable[slice] | None = None) -> np.ndarray:
+    """For each feature, False if it is a level within these spans that no row with weight has.
+
+    It reads until it has met every such level, which is often within one block.
+    """
     assert source.coding is not None
-    has_rows = np.zeros(source.n_features, bool)
-    has_rows[source.coding.numeric_features] = True
+    has_rows = np.ones(source.n_features, bool)
+    for span in source.coding.spans.values() if spans is None else spans:
+        has_rows[span] = False
     for found in source.recoded(np.asarray).map(levels_with_rows):
         has_rows |= found
         if has_rows.all():
