@@ -28,9 +28,9 @@ from fastreg.estimators.search import SCORE, searched
 from fastreg.solvers.cross_validation.driver import Fits, Trials
 from fastreg.solvers.cross_validation.means import weighted_means
 from fastreg.solvers.cross_validation.rows import cross_validate_rows
+from fastreg.solvers.linalg.twofold import EPS
 from fastreg.solvers.losses.probabilities import log_one_against_rest, log_softmax
 from fastreg.solvers.solution import Status, certify
-from fastreg.solvers.statistics.column_stats import EPS
 
 
 @with_parameters

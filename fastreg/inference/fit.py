@@ -18,9 +18,9 @@ from fastreg.data.source import Source
 from fastreg.data.storage import Coefficients
 from fastreg.data.views.basic import Transformed
 from fastreg.inference.bread import Bread
+from fastreg.solvers.linalg.twofold import EPS
 from fastreg.solvers.losses.base import Loss
 from fastreg.solvers.losses.rows import weighted
-from fastreg.solvers.statistics.column_stats import EPS
 
 COUNTS = "counts"  # the extra that says how many observations a row stands for, if not one
 

@@ -13,6 +13,12 @@ import numpy as np
 
 from fastreg.messages import some
 
+# A gap is relative to the optimum, which for a perfect fit is 0. So no optimum counts as less than
+# this share of the objective without features. Each lies above what its solver loses to rounding.
+PERFECT_LEAST_SQUARES = 1e-10
+PERFECT_GLM = 1e-9
+PERFECT_LASSO = 1e-6
+
 
 class Status(StrEnum):
     """Why a solver stopped. Each equals its plain name, such as `"stalled"`.
@@ -158,7 +164,7 @@ def certify(
 
 
 def stack(parts: Sequence[Solution]) -> Solution:
-    """Problems that were solved one by one, as one Solution that is as good as the worst."""
+    """The Solution of problems that were solved one by one, which is as good as the worst."""
     short = [part for part in parts if not part.converged]
     worst = max(short, key=lambda part: (part.status is Status.SEPARATED, part.gap), default=None)
     return certify(

@@ -11,7 +11,7 @@ from fastreg.kernels.twofold import add_doubles
 from fastreg.solvers.absorb.panel import Panel
 from fastreg.solvers.absorb.samples import Sample, Samples
 from fastreg.solvers.absorb.within import Within
-from fastreg.solvers.least_squares.certificate import exact_intercepts
+from fastreg.solvers.linalg.intercept import exact_intercepts
 from fastreg.solvers.linalg.twofold import widened
 from fastreg.solvers.solution import Solution
 from fastreg.solvers.statistics.moments import Moments

@@ -16,9 +16,9 @@ from fastreg.solvers.absorb.system import MOST_STEPS
 from fastreg.solvers.absorb.within import demean, factor_of
 from fastreg.solvers.least_squares.certificate import ROUNDING_TOL, relative_gaps
 from fastreg.solvers.least_squares.normal_equations import solve_moments
+from fastreg.solvers.linalg.twofold import EPS
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.solution import Status, certify
-from fastreg.solvers.statistics.column_stats import EPS
 from fastreg.solvers.takes import require_taken
 
 

@@ -17,7 +17,8 @@ from fastreg.kernels.absorb.levels import spread_effects, subtract_explained
 from fastreg.kernels.vector.simd import aligned_zeros
 from fastreg.solvers.absorb.laplacian import Laplacian, TwoFactors, reciprocal
 from fastreg.solvers.absorb.pairs import Pairs
-from fastreg.solvers.statistics.column_stats import EPS
+from fastreg.solvers.linalg.conjugate_gradients import ConjugateGradients
+from fastreg.solvers.linalg.twofold import EPS
 
 MOST_STEPS = 10_000
 _FEW_LEVELS = 64  # so few cost at most as many more steps, and need no factor
@@ -111,28 +112,16 @@ class System:
         del means
         times = partial(self._spread, sums=nothing, first=nothing)
 
-        direction = self._precondition(residual)
-        norm = first_norm = _dots(residual, direction)
-        active, step = norm > enough, 0
+        cg = ConjugateGradients(self._precondition, _dots, residual, effects)
+        first_norm, active, step = cg.norm, cg.norm > enough, 0
         while active.any() and step < most_steps:
-            product = times(direction)
-            curvature = _dots(direction, product)
-            active &= curvature > 0
-            length = np.divide(norm, curvature, out=np.zeros(len(norm)), where=active)
-            effects += length * direction
-            residual -= length * product
-            gain, step = gain + length * norm, step + 1
-            slow = (norm > first_norm * 10.0 ** (2 - step / 2))[active].any()
-            if restart := slow and not self.factorised:
+            step += 1
+            slow = cg.norm > first_norm * 10.0 ** (2 - step / 2)
+            active = cg.advance(times, active)
+            if slow[active].any() and not self.factorised:
                 self._factorise()
-            scaled, previous = self._precondition(residual), norm
-            norm = _dots(residual, scaled)
-            active &= norm > enough
-            if not restart:
-                scaled += (
-                    np.divide(norm, previous, out=np.zeros(len(norm)), where=active) * direction
-                )
-            direction = scaled
+                cg.restart()
+            active &= cg.norm > enough
         self._spread(effects, own, own)
         sums[self._n_first :] = effects
-        return Outcome((gain + np.abs(norm))[:q], step, not active.any())
+        return Outcome((gain + cg.gain + np.abs(cg.norm))[:q], step, not active.any())

@@ -22,7 +22,7 @@ from fastreg.solvers.absorb.singletons import Census
 from fastreg.solvers.absorb.system import MOST_STEPS, System
 from fastreg.solvers.linalg.factor import Factor, rounding_noise
 from fastreg.solvers.linalg.pivoting import WEAK
-from fastreg.solvers.statistics.column_stats import EPS
+from fastreg.solvers.linalg.twofold import EPS
 from fastreg.solvers.statistics.measuring import block_moments
 from fastreg.solvers.statistics.moments import Moments
 

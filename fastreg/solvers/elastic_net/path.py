@@ -24,12 +24,12 @@ from fastreg.solvers.elastic_net.quadratic import (
     make_penalty,
     relative_gap,
 )
-from fastreg.solvers.elastic_net.rounding import PERFECT_FIT, at_start, intercepts, refine
+from fastreg.solvers.elastic_net.rounding import at_start, intercepts, refine
 from fastreg.solvers.elastic_net.tall import Tall
 from fastreg.solvers.elastic_net.wide import Wide
 from fastreg.solvers.least_squares.fit import fit_least_squares
 from fastreg.solvers.objective import Objective
-from fastreg.solvers.solution import Solution, Status, certify
+from fastreg.solvers.solution import PERFECT_LASSO, Solution, Status, certify
 from fastreg.solvers.statistics.measuring import moments_bytes
 from fastreg.solvers.statistics.moments import Moments
 from fastreg.solvers.takes import PENALTIES, require_taken
@@ -129,8 +129,8 @@ def _prepare(
 def _grid(problem: Wide | Tall, penalty: Penalty, n_alphas: int, eps: float) -> np.ndarray:
     targets = range(len(problem.centring.y_mean))
     slopes = np.array([problem.slope_when_empty(t, penalty) for t in targets])
-    pulls, penalised = (slopes if penalty.positive else np.abs(slopes)), penalty.l1 > 0
-    largest = (pulls[:, penalised] / penalty.l1[penalised]).max(initial=0.0)
+    slopes, penalised = (slopes if penalty.positive else np.abs(slopes)), penalty.l1 > 0
+    largest = (slopes[:, penalised] / penalty.l1[penalised]).max(initial=0.0)
     if largest <= (least := np.finfo(np.float64).resolution):
         return np.full(n_alphas, least)
     return np.geomspace(largest, largest * eps, n_alphas)
@@ -230,7 +230,7 @@ def solve_path(
     tols = np.where(stationary, max(tol, TOLERANCE), tol)
     gaps = relative_gap(excess, values)
     perfect = stationary & (rounds < max_iter) & (gaps > tols)
-    floor = np.where(perfect, PERFECT_FIT * problem.centring.y_squares[:, None] / 2, 0.0)
+    floor = np.where(perfect, PERFECT_LASSO * problem.centring.y_squares[:, None] / 2, 0.0)
     return Path(
         alphas=alphas,
         coef=coef,

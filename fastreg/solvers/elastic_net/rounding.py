@@ -7,27 +7,26 @@ in them. Taking that step is iterative refinement (Wilkinson 1963).
 """
 
 import numpy as np
-from scipy.linalg import cho_solve, pinvh
+from scipy.linalg import pinvh
 
 from fastreg.data.block import frozen
 from fastreg.kernels.lasso.gram_descent import Trace
 from fastreg.kernels.lasso.penalty import EPS, ROUNDING, Penalty, duality_gap
-from fastreg.kernels.twofold import add_product
 from fastreg.solvers import choose
 from fastreg.solvers.elastic_net.quadratic import TOLERANCE, feasible, independent, new_trace
 from fastreg.solvers.elastic_net.tall import Tall
 from fastreg.solvers.elastic_net.wide import Wide
+from fastreg.solvers.linalg.intercept import rounded_intercepts
 from fastreg.solvers.linalg.pivoting import NOISE, pivot
 from fastreg.solvers.linalg.twofold import widened
 from fastreg.solvers.penalties.elastic_net import penalty_value
+from fastreg.solvers.solution import PERFECT_LASSO
 
-PERFECT_FIT = 1e-6  # a fit is nearly perfect below this share of the objective at zero
 _NEGLIGIBLE = 1e-8  # a share of the objective that is not worth more work
 _MOST_STEPS = 20
 _WEAK = 1e-9  # an eigenvalue, on a unit diagonal, that a Gram matrix in doubles gives too roughly
 _MOST_WEAK = 16  # directions to measure anew, at a pass each
 _LARGEST_WHITENED = 1024  # columns
-_ULPS = np.arange(-512, 513)
 
 
 def at_start(
@@ -51,12 +50,10 @@ def _newton_step(
     if not len(support):
         return step, 0.0, 0.0
     gram = problem.gram(support)
-    order, norms, lower, _ = pivot(gram, gram.diagonal().clip(0) + l2[support])
-    rank = lower.shape[1]
-    used, norms = support[order[:rank]], norms[:rank]
-    step[used] = cho_solve((lower[:rank], True), unmet[used] / norms) / norms
+    pivoted = pivot(gram, gram.diagonal().clip(0) + l2[support])
+    step[support] = pivoted.leading(pivoted.rank).solve(unmet[support])
     distance = abs(float(step[support] @ gram @ step[support]))
-    return step, distance, float(np.sum(lower.diagonal() ** -2.0))
+    return step, distance, float(np.sum(pivoted.lower.diagonal() ** -2.0))
 
 
 def _whitened_step(
@@ -112,8 +109,10 @@ def _refined(
         signs = np.sign(coef)
         if len(crossing):
             continue
-        pull = slope if penalty.positive else np.abs(slope)
-        breach = np.divide(pull - l1, sizes, out=np.zeros(len(l1)), where=(sizes > 0) & (coef == 0))
+        descent = slope if penalty.positive else np.abs(slope)
+        breach = np.divide(
+            descent - l1, sizes, out=np.zeros(len(l1)), where=(sizes > 0) & (coef == 0)
+        )
         if breach.max() > ROUNDING * np.sqrt(2 * loss):
             signs[breach.argmax()] = np.sign(slope[breach.argmax()])
         elif done and distance <= _NEGLIGIBLE**1.5 * value:
@@ -170,26 +169,15 @@ def intercepts(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The intercept at each target and alpha, and what rounding it adds to the objective.
 
-    A column far from zero makes the intercept so large that doubles lie far apart there. The last
-    digits of that column's coefficient are then chosen, in place, so that one of them fits.
+    The last digits of `coef` may change.
     """
-    (k, n_alphas, p), weight = coef.shape, problem.centring.weight
+    (k, n_alphas, p), centring = coef.shape, problem.centring
     used, mean = np.flatnonzero(coef.any(axis=(0, 1))), problem.twofold_mean
-    exact = np.repeat(mean[:, p:], n_alphas, axis=1)[:, :, None]
-    add_product(
-        widened(-coef[:, :, used].reshape(k * n_alphas, -1)), mean[:, used, None].copy(), exact
-    )
-    high, low = exact.reshape(2, k, n_alphas)
-    floor = PERFECT_FIT * problem.centring.y_squares[:, None]
-    coarse = (weight * low**2 > _NEGLIGIBLE * np.maximum(values, floor)) & coef.any(axis=2)
-    for at in zip(*np.nonzero(coarse), strict=True):
-        j = np.argmax(np.abs(coef[at] * mean[0, :p]))
-        changes = (coef[at][j] + _ULPS * np.spacing(coef[at][j])) - coef[at][j]
-        lows = low[at] - changes * mean[0, j]
-        highs = high[at] + lows
-        lows -= highs - high[at]
-        costs = np.hypot(lows, changes * problem.norms[j] / np.sqrt(weight))
-        best = costs.argmin()
-        coef[at][j] += changes[best]
-        high[at], low[at] = highs[best], costs[best]
-    return high, weight * low**2 / 2
+    centre = np.hstack([mean[:, used], np.repeat(mean[:, p:], n_alphas, axis=1)])
+    floor = PERFECT_LASSO * centring.y_squares[:, None]
+    enough = _NEGLIGIBLE * np.maximum(values, floor).ravel() / centring.weight
+    rows = coef[:, :, used].reshape(k * n_alphas, len(used))
+    intercept, miss, moved = rounded_intercepts(rows, centre, centring.variance[used], enough)
+    coef[:, :, used] = rows.reshape(k, n_alphas, len(used))
+    lost = centring.weight * (miss**2 + moved**2) / 2
+    return intercept.reshape(k, n_alphas), lost.reshape(k, n_alphas)

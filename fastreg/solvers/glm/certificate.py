@@ -15,6 +15,7 @@ from fastreg.solvers.glm.curvature import Diagonal, Hessian
 from fastreg.solvers.glm.descent import Descent
 from fastreg.solvers.glm.passes import Point
 from fastreg.solvers.glm.problem import GlmProblem
+from fastreg.solvers.linalg.conjugate_gradients import ConjugateGradients
 
 MOST_PRODUCTS = 500  # in one solve by conjugate gradients
 FORCING = 1e-4  # of the squared residual: what a rough solve leaves
@@ -50,24 +51,17 @@ def conjugate_gradients(
     nothing = _SOLVED * point.absolute_loss * diagonal.total_curvature * problem.spread
     ridge = problem.penalty.diagonal * ~problem.free
     allowed = np.where(chosen, np.where(ridge > 0, goal * ridge / 2, nothing), np.inf)
-    residual = -gradient * chosen
-    step, excess, products = np.zeros(residual.shape), 0.0, 0
-    direction = diagonal.solve(residual)
-    norm = first_norm = np.vdot(residual, direction)
-    while (np.maximum(np.abs(residual) - noise, 0.0) ** 2 / allowed).sum() > 1:
-        if products >= most_products or (excess > goal and norm < forcing * first_norm):
-            return NewtonStep(step, excess, solved=False)
-        product, products = problem.hessian_times(point.params, direction) * chosen, products + 1
-        curvature = np.vdot(direction, product)
-        if not curvature > 1e-20 * norm > 0:  # only rounding is left, along dependent columns
-            break
-        step += norm / curvature * direction
-        residual -= norm / curvature * product
-        excess += norm**2 / curvature / 2
-        scaled, previous = diagonal.solve(residual), norm
-        norm = np.vdot(residual, scaled)
-        direction = scaled + norm / previous * direction
-    return NewtonStep(step, excess)
+    cg = ConjugateGradients(diagonal.solve, np.vdot, -gradient * chosen, np.zeros(gradient.shape))
+    first_norm, products = cg.norm, 0
+    while (np.maximum(np.abs(cg.residual) - noise, 0.0) ** 2 / allowed).sum() > 1:
+        if products >= most_products or (cg.gain > 2 * goal and cg.norm < forcing * first_norm):
+            return NewtonStep(cg.solution, cg.gain / 2, solved=False)
+        products += 1
+        if not cg.advance(
+            lambda v: problem.hessian_times(point.params, v) * chosen, cg.norm > 0, 1e-20
+        ):
+            break  # only rounding is left, along dependent columns
+    return NewtonStep(cg.solution, cg.gain / 2)
 
 
 def judge(problem: GlmProblem, point: Point, step: NewtonStep) -> Verdict:

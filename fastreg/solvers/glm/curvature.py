@@ -3,8 +3,6 @@
 from collections import deque
 
 import numpy as np
-from scipy.linalg import solve_triangular
-from scipy.linalg.lapack import dpotrs
 
 from fastreg.solvers.glm.passes import SummedLoss
 from fastreg.solvers.glm.problem import GlmProblem
@@ -34,35 +32,21 @@ class Hessian:
         problem.penalty.add_to_hessian(matrix, chosen)
         pin_common_shift(matrix, chosen, chosen[0] & ~problem.penalty.kinked)
         pivoted = pivot(matrix, matrix.diagonal(), loss.source.n_jobs)
-        self._order, self._norms, self._lower, _ = pivoted
-        self._rank = rank = self._lower.shape[1]
-        self._upper = np.ascontiguousarray(self._lower[:rank]).T
-        self.full_rank = rank == len(matrix)
+        self._factor, self.full_rank = pivoted.leading(pivoted.rank), pivoted.rank == len(matrix)
         self._weak = np.zeros((0, chosen.size))  # directions of unit curvature
         self.null_space = self._weak  # directions of none; each is flattened into a row
-        if rank < len(self._order) and loss is problem.loss:
-            self._resolve(problem, self._nearly_null())
+        if pivoted.rank < len(pivoted.order) and loss is problem.loss:
+            nearly_null = np.zeros((len(pivoted.order) - pivoted.rank, *chosen.shape))
+            nearly_null[:, chosen] = pivoted.null_directions(len(matrix))
+            self._resolve(problem, nearly_null)
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
-        """Dependent coordinates get no step."""
-        kept, norms = self._order[: self._rank], self._norms[: self._rank]
-        given = gradient[self.chosen]
-        flat, out = np.zeros(len(given)), np.zeros(gradient.shape)
-        if self._rank:
-            flat[kept] = dpotrs(self._upper, given[kept] / norms)[0] / norms
-        out[self.chosen] = flat
+        """The inverse times `gradient`. It is 0 in dependent coordinates."""
+        out = np.zeros(gradient.shape)
+        out[self.chosen] = self._factor.solve(gradient[self.chosen])
         if len(self._weak):
             out += (self._weak @ gradient.ravel() @ self._weak).reshape(out.shape)
         return out
-
-    def _nearly_null(self) -> np.ndarray:
-        """The directions whose curvature is lost in the matrix's rounding."""
-        dependent = self._lower[self._rank :]
-        parts = solve_triangular(self._upper, dependent.T)
-        out = np.zeros((len(dependent), self.chosen.size))
-        places = np.flatnonzero(self.chosen)[self._order]
-        out[:, places] = np.hstack([-parts.T, np.eye(len(dependent))]) / self._norms
-        return out.reshape(-1, *self.chosen.shape)
 
     def _resolve(self, problem: GlmProblem, directions: np.ndarray) -> None:
         """Tell dependent columns from nearly dependent ones, such as a start and an end time.

@@ -1,7 +1,6 @@
 """Fit a Loss: prepare the rows, find a start, run a solver, and certify the coefficients."""
 
 from dataclasses import replace
-from fractions import Fraction
 from functools import partial
 
 import numpy as np
@@ -20,6 +19,9 @@ from fastreg.solvers.glm.prepare import prepare
 from fastreg.solvers.glm.problem import GlmProblem
 from fastreg.solvers.glm.proximal import ProximalNewton
 from fastreg.solvers.glm.sample import Sample
+from fastreg.solvers.linalg.intercept import rounded_intercepts
+from fastreg.solvers.linalg.pivoting import to_least_norm
+from fastreg.solvers.linalg.twofold import two_sum
 from fastreg.solvers.losses.rows import quiet
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.solution import Solution, Status, certify
@@ -81,33 +83,34 @@ def _first_point(problem: GlmProblem, sample: Sample | None, guess: np.ndarray |
 
 
 def _least_norm(descent: Descent, scale: np.ndarray) -> Point:
-    """Among equal optima, the one whose `scale * coef` has the least norm."""
+    """The point, among equal optima, whose `scale * coef` has the least norm."""
     problem, point, null = descent.problem, descent.point, descent.null_space
     if null is None or not len(null):
         return point
     metric = problem.for_each_margin(np.append(scale, 0.0)).ravel()
-    null = null / np.maximum(np.abs(null * metric).max(axis=1, keepdims=True), 1e-300)
-    amounts = np.linalg.lstsq((null * metric).T, point.params.ravel() * metric)[0]
-    moved = problem.loss.at(point.params - (amounts @ null).reshape(point.params.shape))
+    change = to_least_norm(point.params.ravel(), null, metric)
+    moved = problem.loss.at(point.params + change.reshape(point.params.shape))
     return moved if problem.value(moved) <= descent.values[-1] + 1e-10 * descent.scale else point
 
 
-def _rounded_intercept(problem: GlmProblem, point: Point) -> tuple[np.ndarray, Point]:
+def _rounded_intercept(descent: Descent, point: Point) -> tuple[np.ndarray, Point]:
     """The intercept of the user's X, and the point it stands for: a huge mean takes its digits."""
-    centring, params = problem.rows.centring, point.params.copy()
-    huge = np.abs(params[:, :-1] * (centring.mean + centring.shift)).max(axis=0) > 1e6
-    exact = params[:, -1] - params[:, :-1] @ np.where(huge, 0.0, centring.mean + centring.shift)
-    if huge.any():
-        rational = np.vectorize(Fraction, otypes=[object])
-        means = rational(centring.mean[huge]) + rational(centring.shift[huge])
-        exact = rational(exact) - rational(params[:, :-1][:, huge]) @ means
-    if len(exact) > 1:
-        exact = exact - exact.sum() / len(exact)
-    intercept = exact.astype(np.float64)
-    if huge.any():
-        params[:, -1] += (rational(intercept) - exact).astype(np.float64)
-        point = problem.loss.at(params)
-    return intercept, point
+    problem, centring, params = descent.problem, descent.problem.rows.centring, point.params.copy()
+    mean = centring.mean + centring.shift
+    huge = np.flatnonzero(np.abs(params[:, :-1] * mean).max(axis=0) > 1e6)
+    intercept = params[:, -1] - params[:, :-1] @ mean
+    common = intercept.mean() if len(params) > 1 else 0.0  # which changes no probability
+    if not len(huge):
+        return intercept - common, point
+    mean[huge], coef = 0.0, params[:, huge]
+    level = two_sum(params[:, -1] - params[:, :-1] @ mean, np.full(len(params), -common))
+    centre = np.hstack([two_sum(centring.shift[huge], centring.mean[huge]), level])
+    enough = 1e-3 * descent.tol * descent.scale / problem.rows.null.curvature
+    if problem.penalty.bounded[huge].any():  # no digit of a coefficient on its bound may change
+        enough = np.full(len(params), np.inf)
+    intercept, miss, _ = rounded_intercepts(coef, centre, centring.variance[huge], enough)
+    params[:, huge], params[:, -1] = coef, params[:, -1] + miss
+    return intercept, problem.loss.at(params)
 
 
 class GlmRows:
@@ -178,8 +181,8 @@ class GlmRows:
             self.rows, self._is_shifted = self._prepare_shifted(), True
             return self.fit(objective, tol, max_iter, start)
         point = _least_norm(descent, objective.scale(variance))
-        intercept, returned = _rounded_intercept(problem, point)
-        value, shortfall = problem.value(returned), descent.shortfall
+        intercept, point = _rounded_intercept(descent, point)
+        value, shortfall = problem.value(point), descent.shortfall
         gap = descent.gap + max(0.0, value - descent.values[-1]) / descent.scale
         reached = descent.gap <= max(descent.tol, _FINEST)
         if separating := separating_columns(descent):

@@ -17,8 +17,9 @@ import numpy as np
 from fastreg.solvers.glm.blocks import Correction
 from fastreg.solvers.glm.passes import Point, SummedLoss
 from fastreg.solvers.glm.prepare import Prepared
+from fastreg.solvers.linalg.twofold import EPS
 from fastreg.solvers.penalties.base import Penalty
-from fastreg.solvers.statistics.column_stats import EPS
+from fastreg.solvers.solution import PERFECT_GLM
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +92,7 @@ class GlmProblem:
     def scale(self, point: Point, value: float) -> float:
         """What gaps are relative to: the `value`, unless losses cancel or the fit is perfect."""
         null = self.rows.null
-        floor = 0.0 if null.n_classes else 1e-9 * min(abs(null.value), null.about_mean)
+        floor = 0.0 if null.n_classes else PERFECT_GLM * min(abs(null.value), null.about_mean)
         return max(value + (point.absolute_loss - point.loss), floor, 1e-300)
 
     def gradient(self, point: Point) -> np.ndarray:

@@ -40,6 +40,7 @@ class ProximalNewton:
         self.crawled = 0
         self.sampled = 0  # Hessians that the sample has given
         self.sweeps = 20.0  # what a step on columns is expected to take
+        self._model_proves_nothing = self.problem.is_bounded and not self.problem.penalised
         self.active_set = None
         if descent.needs_proof and isinstance(self.penalty, ElasticNet):
             self.active_set = ActiveSet(descent, self.penalty)
@@ -121,7 +122,7 @@ class ProximalNewton:
     def _judge(self, step: np.ndarray) -> bool:
         """Whether the gap that the model's step gives, which is recorded, ends the descent."""
         problem, point, hessian = self.problem, self.descent.point, self.hessian
-        if self.active_set and problem.is_bounded and not problem.penalised:
+        if self.active_set and self._model_proves_nothing:
             return self.active_set.judge()
         if hessian is None:
             return self.descent.settle(*judge_free(problem, point))
@@ -152,7 +153,7 @@ class ProximalNewton:
                 break
             hessian = self.hessian
             forecast = fall = self.penalty.fall(point.params, problem.gradient(point), step)
-            if hessian and descent.needs_proof:
+            if hessian and descent.needs_proof and not self._model_proves_nothing:
                 forecast *= hessian.loss.stride or 1.0
             most = descent.max_iter
             if last := descent.n_iter >= most or len(descent.values) > 20 * most:
@@ -160,7 +161,7 @@ class ProximalNewton:
             idle = descent.idle >= _MOST_IDLE_STEPS or previous <= fall < 1e-17 * scale or fall <= 0
             due = forecast <= descent.target * scale and (hessian or not descent.needs_proof)
             if last or idle or due:
-                if not descent.needs_proof or self._judge(step) or last:
+                if not descent.needs_proof or descent.is_over or self._judge(step) or last:
                     return
             elif self._ends_before_polishing(step, fall):
                 return

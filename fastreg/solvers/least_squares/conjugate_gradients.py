@@ -1,10 +1,10 @@
 """Least squares and ridge without a Gram matrix: minimise `|y - X coef|^2 + ridge @ coef**2`.
 
-By conjugate gradients (Hestenes and Stiefel, 1952). Each step is one pass, which multiplies by the
-centred `X'X` without forming it. The targets advance side by side. Under a ridge the diagonal is
-the preconditioner. Without one, iterates that start from zero stay in the row space and so reach
-the minimum norm, which a preconditioner would spoil. Where one category has most of the columns,
-eliminating it gives a preconditioner that is nearly exact, and keeps the minimum norm.
+By conjugate gradients. Each step is one pass, which multiplies by the centred `X'X` without forming
+it. The targets advance side by side. Under a ridge the diagonal is the preconditioner. Without one,
+iterates that start from zero stay in the row space and so reach the minimum norm, which a
+preconditioner would spoil. Where one category has most of the columns, eliminating it gives a
+preconditioner that is nearly exact, and keeps the minimum norm.
 
 Small steps prove nothing, as a weak direction may yet show. So the gap comes from the gradient g,
 recomputed from the rows: `sum(g**2 / ridge)` is a duality gap. An unpenalised column is given the
@@ -30,10 +30,12 @@ from fastreg.solvers.least_squares.certificate import (
     relative_gaps,
 )
 from fastreg.solvers.least_squares.elimination import Elimination, exclusive_columns
+from fastreg.solvers.linalg.conjugate_gradients import ConjugateGradients, ratio
 from fastreg.solvers.linalg.factor import Factor
+from fastreg.solvers.linalg.twofold import EPS
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.solution import Solution, Status
-from fastreg.solvers.statistics.column_stats import EPS, centred_view
+from fastreg.solvers.statistics.column_stats import centred_view
 
 _RESOLUTION = 1e-14  # the least curvature, as a share of a column's sum of squares
 _POLISHED = 1e-22  # the gap at which the coefficients have all their digits
@@ -43,10 +45,6 @@ _MOST_ELIMINATED_STEPS = 20
 
 def _dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return np.einsum("tj,tj->t", left, right)
-
-
-def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
-    return np.divide(top, bottom, out=np.zeros(np.shape(top)), where=bottom > 0)
 
 
 class _Run(NamedTuple):
@@ -64,13 +62,13 @@ class _System:
         variance, squares = self.centring.variance, self.centring.squares
         live = self.centring.live.astype(float)
         self.ridge = ridge = objective.strengths(variance, self.centring.weight).l2
-        self._jacobi = _ratio(live, squares + ridge)
+        self._jacobi = ratio(live, squares + ridge)
         self._diagonal = self._jacobi if ridge.any() else live / objective.scale(variance) ** 2
         penalised = ridge > EPS**2 * squares
-        self._flattest = _ratio(live, np.where(penalised, ridge, _RESOLUTION * squares))
+        self._flattest = ratio(live, np.where(penalised, ridge, _RESOLUTION * squares))
         self.has_duality_gap = factor is None and bool(penalised[self.centring.live].all())
         # Beyond this the gradient is rounding error, and steps would wander along the null space.
-        self._noise = (1e3 * EPS) ** 2 * (1 + _ratio(self.centring.mean**2, variance).max())
+        self._noise = (1e3 * EPS) ** 2 * (1 + ratio(self.centring.mean**2, variance).max())
         reads = (source.n_rows or np.inf) * source.row_size
         self._free_steps = min(choose.FREE_CG_READS / reads, _MOST_POLISHING)
         self.elimination: Elimination | None = None
@@ -98,41 +96,38 @@ class _System:
     def _precondition(self, gradient: np.ndarray) -> np.ndarray:
         if self.elimination:
             return self.elimination.solve(gradient)
-        return self.factor.precondition(gradient) if self.factor else self._diagonal * gradient
+        return (
+            self.factor.preconditioner.solve(gradient) if self.factor else self._diagonal * gradient
+        )
 
     def excess(self, gradient: np.ndarray) -> np.ndarray:
         if self.factor:  # rounding may have made its weakest curvature this much too large
-            return 100 * _dots(gradient, self.factor.precondition(gradient))
+            return 100 * _dots(gradient, self.factor.preconditioner.solve(gradient))
         with np.errstate(over="ignore"):
             return _dots(gradient, self._flattest * gradient)
 
     def run(self, gradient: np.ndarray, value: np.ndarray, tol: float, max_iter: int) -> _Run:
-        """Conjugate gradients from a point with this gradient and value. `gradient` is changed."""
-        step, gained, n_iter = np.zeros(gradient.shape), np.zeros(len(value)), 0
-        direction = -self._precondition(gradient)
-        size = -_dots(gradient, direction)
-        active = size > 0
+        """The run from a point with this gradient and value. `gradient` is changed."""
+        cg = ConjugateGradients(
+            self._precondition,
+            lambda a, b: _dots(a, b)[:, None],
+            gradient,
+            np.zeros(gradient.shape),
+        )
+        active, gained, n_iter = cg.norm[:, 0] > 0, cg.gain[:, 0], 0
         while active.any() and n_iter < max_iter:
-            change = self.at(direction, with_y=False)[0]
-            length = _ratio(size, _dots(direction, change)) * active
-            step += length[:, None] * direction
-            gradient += length[:, None] * change
-            gained += length * size
-            n_iter += 1
-            preconditioned = self._precondition(gradient)
-            previous, size = size, _dots(gradient, preconditioned)
-            direction = _ratio(size, previous)[:, None] * direction - preconditioned
-
+            cg.advance(lambda direction: self.at(direction, with_y=False)[0], active[:, None])
+            gained, n_iter = cg.gain[:, 0], n_iter + 1
             goal = min(tol, _POLISHED) if n_iter < self._free_steps else tol
             active &= relative_gaps(self.excess(gradient), value - gained, self.centring) > goal
             active &= _dots(gradient, self._jacobi * gradient) > self._noise * value
             active &= gained < (1 + 1e-9) * value  # or else rounding has taken over
         resolved = _dots(gradient, self._jacobi * gradient) / _RESOLUTION
-        return _Run(step, n_iter, gained + np.minimum(self.excess(gradient), resolved))
+        return _Run(-cg.solution, n_iter, gained + np.minimum(self.excess(gradient), resolved))
 
 
 def _runs(system: _System, objective: Objective, max_iter: int) -> Iterator[int]:
-    """Give each run its preconditioner, and yield its most steps.
+    """The most steps of each run in turn, once it has its preconditioner.
 
     Levels that are well connected need none, so plain steps go first, for as long as eliminating
     a category would take.
@@ -152,7 +147,7 @@ def _runs(system: _System, objective: Objective, max_iter: int) -> Iterator[int]
 def solve_conjugate(
     source: Source, objective: Objective, tol: float, max_iter: int, factor: Factor | None = None
 ) -> Solution:
-    """`source` counts its passes."""
+    """The Solution. `source` counts its passes."""
     system = _System(source, objective, factor)
     coef, n_iter = np.zeros((source.n_targets, source.n_features)), 0
     gradient, value = system.at(coef)

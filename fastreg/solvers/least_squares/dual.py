@@ -27,10 +27,10 @@ from fastreg.solvers import choose
 from fastreg.solvers.least_squares.certificate import CentredFit, conclude, relative_gaps
 from fastreg.solvers.least_squares.normal_equations import measure_and_factorise
 from fastreg.solvers.linalg.factor import Factor, rounding_noise
-from fastreg.solvers.linalg.twofold import product, widened
+from fastreg.solvers.linalg.twofold import EPS, product, widened
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.solution import Solution
-from fastreg.solvers.statistics.column_stats import EPS, centred_view
+from fastreg.solvers.statistics.column_stats import centred_view
 from fastreg.solvers.statistics.moments import Moments
 
 _MOST_STEPS = 8

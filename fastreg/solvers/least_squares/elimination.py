@@ -16,14 +16,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.linalg import qr, solve_triangular
-from scipy.linalg.lapack import dpotrs, dpstrf
+from scipy.linalg import qr
+from scipy.linalg.lapack import dpstrf
 
 from fastreg.data.block import Block, frozen
 from fastreg.data.memory import fits_in_memory
 from fastreg.data.source import Source
 from fastreg.data.storage import storage_of
 from fastreg.solvers import choose
+from fastreg.solvers.linalg.pivoting import Pivoted
 from fastreg.solvers.statistics.centring import Centring, far_from_zero
 
 FEWEST_ELIMINATED = 256  # columns; conjugate gradients cope with fewer
@@ -73,25 +74,25 @@ def exclusive_columns(source: Source, penalised: bool) -> range | None:
     return run if pays(run) else None
 
 
-class _Sums(NamedTuple):
+class _Blocks(NamedTuple):
     """Without the penalty. The last column of B and C is the intercept's."""
 
     D: np.ndarray
     B: Any
     C: np.ndarray  # its lower triangle
 
-    def merged(self, other: "_Sums") -> "_Sums":
-        return _Sums(self.D + other.D, self.B + other.B, np.add(self.C, other.C, out=self.C))
+    def merged(self, other: "_Blocks") -> "_Blocks":
+        return _Blocks(self.D + other.D, self.B + other.B, np.add(self.C, other.C, out=self.C))
 
 
-def _block_sums(levels: np.ndarray, rest: np.ndarray, shift: np.ndarray, block: Block) -> _Sums:
+def _block_sums(levels: np.ndarray, rest: np.ndarray, shift: np.ndarray, block: Block) -> _Blocks:
     own, others = (storage_of(block.storage.columns(index)) for index in (levels, rest))
     m, plain = len(rest) + 1, sp.csr_array(own.matrix(), dtype=np.float64)
     weighted = (sp.diags_array(block.full_weight()) @ plain).T.tocsr()
     totals = sp.csr_array(weighted.sum(axis=1)[:, None])
     B = weighted @ sp.csr_array(others.matrix()) - totals @ sp.csr_array(shift[None])
     C = others.sandwich(frozen(block.y[:, :0]), block.weight, shift)[:m, :m]
-    return _Sums(weighted.multiply(plain.T).sum(axis=1), sp.hstack([B, totals], "csr"), C)
+    return _Blocks(weighted.multiply(plain.T).sum(axis=1), sp.hstack([B, totals], "csr"), C)
 
 
 def _squared(B: Any) -> np.ndarray:
@@ -117,21 +118,20 @@ class Elimination:
         shift = (centring.mean * far_from_zero(centring.mean, centring.variance, 0))[rest]
         # A block should outweigh its own matrices, and adding them to the total.
         rows = max(source.block_rows, 2 * len(levels), int(len(rest) ** 2 / source.row_size))
-        D, B, C = source.reduce(partial(_block_sums, levels, rest, shift), _Sums.merged, rows)
+        D, B, C = source.reduce(partial(_block_sums, levels, rest, shift), _Blocks.merged, rows)
 
         m = len(rest) + intercept
         self._root = np.sqrt(D + ridge[levels])
         self._B = (sp.diags_array(1 / self._root) @ B)[:, :m].tocsr()
         S = C[:m, :m] + np.diag(np.append(ridge[rest], 0.0)[:m])
-        self._norms = norms = np.sqrt(S.diagonal())
+        norms = np.sqrt(S.diagonal())
         S -= _squared(self._B)
         S /= np.outer(norms, norms)
         lower, order, rank = S, np.arange(m) + 1, 0
         if S.diagonal().max(initial=0) > _NULL:  # LAPACK takes any first pivot above 0
             lower, order, rank, _ = dpstrf(S, tol=_NULL, lower=1)
-        self._lower = np.asfortranarray(lower[:rank, :rank])
-        self._strong, self._weak = order[:rank] - 1, order[rank:] - 1
-        self._mixture = lower[rank:, :rank].copy()
+        self._pivoted = Pivoted(order - 1, norms[order - 1], lower[:, :rank], rank)
+        self._factor = self._pivoted.leading(rank)
         self._size = source.n_features
         self._null = np.empty((0, self._size))
 
@@ -143,31 +143,22 @@ class Elimination:
         return out
 
     def keep_least_norm(self, scale: np.ndarray) -> bool:
-        """From here on, steps have the least norm of `scale * step`. False if memory forbids."""
-        self._scale, k = scale, len(self._weak)
+        """Whether memory allows it. If so, later steps have the least norm of `scale * step`."""
+        self._scale, k = scale, len(self._pivoted.weak)
         if not fits_in_memory(32.0 * k * self._size):
             return False
         if k:
-            null = np.zeros((k, len(self._norms)))
-            null[np.arange(k), self._weak] = 1.0
-            if len(self._strong):
-                mixture = solve_triangular(self._lower, self._mixture.T, lower=True, trans="T")
-                null[:, self._strong] = -mixture.T
-            null[np.abs(null) < _NULL] = 0.0  # or rounding would tie in a column of tiny units
-            whole = self._completed(0.0, null / self._norms) * scale
+            # Rounding would tie in a column of tiny units.
+            null = self._pivoted.null_directions(self._B.shape[1], _NULL)
+            whole = self._completed(0.0, null) * scale
             self._null = qr(whole.T, mode="economic")[0].T
         return True
 
     def solve(self, rows: np.ndarray) -> np.ndarray:
-        null, scale, strong = self._null, self._scale, self._strong
+        null, scale = self._null, self._scale
         rows = rows - (rows / scale) @ null.T @ null * scale
         own = rows[:, self._levels] / self._root
-        others = np.zeros((len(rows), len(self._norms)))
         sides = -(own @ self._B)
         sides[:, : len(self._rest)] += rows[:, self._rest]
-        if len(strong):
-            others[:, strong] = dpotrs(self._lower, (sides / self._norms)[:, strong].T, lower=1)[
-                0
-            ].T
-        step = self._completed(own, others / self._norms)
+        step = self._completed(own, self._factor.solve(sides))
         return step - (step * scale) @ null.T @ null / scale

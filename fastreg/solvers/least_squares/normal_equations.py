@@ -16,10 +16,9 @@ from fastreg.kernels.twofold import add_scaled
 from fastreg.solvers import choose
 from fastreg.solvers.least_squares.certificate import CentredFit, conclude
 from fastreg.solvers.linalg.factor import Factor, rounding_noise
-from fastreg.solvers.linalg.twofold import plus, widened
+from fastreg.solvers.linalg.twofold import EPS, plus, widened
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.solution import Solution
-from fastreg.solvers.statistics.column_stats import EPS
 from fastreg.solvers.statistics.level_sums import commonest_levels
 from fastreg.solvers.statistics.measuring import measure
 from fastreg.solvers.statistics.moments import Moments, Products

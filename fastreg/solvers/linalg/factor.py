@@ -10,13 +10,11 @@ from functools import cached_property
 
 import numpy as np
 from scipy.linalg import svd
-from scipy.linalg.lapack import dpotrs
 
 from fastreg.kernels.twofold import add_product, add_scaled
 from fastreg.solvers import choose
-from fastreg.solvers.linalg.pivoting import NOISE, pivot
-from fastreg.solvers.linalg.twofold import few_dots, widened
-from fastreg.solvers.statistics.column_stats import EPS
+from fastreg.solvers.linalg.pivoting import NOISE, Cholesky, pivot, to_least_norm
+from fastreg.solvers.linalg.twofold import EPS, few_dots, widened
 
 
 def rounding_noise(squares: np.ndarray, offset: np.ndarray, refined: bool) -> np.ndarray:
@@ -50,8 +48,7 @@ class Factor:
         self._pivoted = pivot(
             gram[0, :p, :p], (gram[0].diagonal()[:p] + ridge) * live, n_jobs, suspects
         )
-        strong = self._pivoted.n_strong
-        self._upper = np.ascontiguousarray(self._pivoted.lower[:strong, :strong]).T
+        self._strong = self._pivoted.leading(self._pivoted.n_strong)
         self.well_conditioned = not len(self._pivoted.weak)
 
     def times(self, rows: np.ndarray) -> np.ndarray:
@@ -64,11 +61,8 @@ class Factor:
         return out[0]
 
     def _solve_with(self, whitened: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        out = rows @ whitened.T @ whitened if len(whitened) else np.zeros(rows.shape)
-        if n := self._pivoted.n_strong:
-            strong, norms = self._pivoted.order[:n], self._pivoted.norms[:n]
-            out[:, strong] += dpotrs(self._upper, (rows[:, strong] / norms).T)[0].T / norms
-        return out
+        out = self._strong.solve(rows)
+        return out + rows @ whitened.T @ whitened if len(whitened) else out
 
     @cached_property
     def _weak(self) -> tuple[np.ndarray, np.ndarray]:
@@ -111,27 +105,20 @@ class Factor:
     @property
     def can_precondition(self) -> bool:
         """Whether Cholesky in doubles got through all the columns, if with few digits."""
-        return self._pivoted.lower.shape[1] == len(self._pivoted.order)
+        return self._pivoted.rank == len(self._pivoted.order)
 
-    def precondition(self, rows: np.ndarray) -> np.ndarray:
-        """`solve`, from that Cholesky factor alone."""
-        order, norms, lower, _ = self._pivoted
-        out = np.zeros(rows.shape)
-        out[:, order] = dpotrs(lower, (rows[:, order] / norms).T, lower=1)[0].T / norms
-        return out
+    @cached_property
+    def preconditioner(self) -> Cholesky:
+        """The Cholesky factor of all the columns."""
+        return self._pivoted.leading(self._pivoted.rank)
 
     def inverse_trace(self) -> float:
-        """Of the matrix with a unit diagonal, along its weak directions."""
+        """The inverse's trace along the weak directions, for a unit diagonal."""
         return float(np.sum(self._weak[0] ** 2 @ self._gram[0].diagonal()[: self.size]))
 
     def without_null(self, rows: np.ndarray, scale: np.ndarray) -> np.ndarray:
         """The change along the null space that leaves `rows * scale` with the least norm."""
-        null = self._weak[1]
-        if not len(null):
-            return np.zeros(rows.shape)
-        null = null / np.abs(null * scale).max(axis=1, keepdims=True)
-        amounts = np.linalg.lstsq((null * scale).T, (rows * scale).T, rcond=EPS)[0]
-        return -amounts.T @ null
+        return to_least_norm(rows, self._weak[1], scale)
 
     def root(self) -> np.ndarray:
         """R with `R.T @ R` equal to the matrix. Without a ridge it has the singular values of X."""

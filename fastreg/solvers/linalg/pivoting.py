@@ -13,10 +13,27 @@ from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dpotrf, dpotrs, dpstrf, dtrtri
 
 from fastreg.data.threads import map_in_order
+from fastreg.solvers.linalg.twofold import EPS
 
 WEAK = 1e-5  # below this pivot, plain doubles would keep fewer than about 11 digits
 NOISE = 1e-13  # below this pivot, they cannot tell a column from a dependent one
 _TILE = 192
+
+
+class Cholesky(NamedTuple):
+    """The factor of some columns of a matrix, which were scaled to a unit diagonal."""
+
+    columns: np.ndarray
+    norms: np.ndarray
+    upper: np.ndarray
+
+    def solve(self, rows: np.ndarray) -> np.ndarray:
+        """The solution for a vector, or for each of some rows. It is 0 in the other columns."""
+        out = np.zeros(rows.shape)
+        if len(self.columns):
+            scaled = (rows[..., self.columns] / self.norms).T
+            out[..., self.columns] = dpotrs(self.upper, scaled)[0].T / self.norms
+        return out
 
 
 class Pivoted(NamedTuple):
@@ -29,6 +46,34 @@ class Pivoted(NamedTuple):
     def weak(self) -> np.ndarray:
         return self.order[self.n_strong :]
 
+    @property
+    def rank(self) -> int:
+        return self.lower.shape[1]
+
+    def leading(self, count: int) -> Cholesky:
+        """The factor of the first `count` columns in the order."""
+        upper = np.ascontiguousarray(self.lower[:count, :count]).T
+        return Cholesky(self.order[:count], self.norms[:count], upper)
+
+    def null_directions(self, size: int, least: float = 0.0) -> np.ndarray:
+        """A row for each column in the noise: itself, less its regression on those above it.
+
+        Coefficients below `least`, on the unit diagonal, count as rounding and are dropped.
+        """
+        dependent, out = self.lower[self.rank :], np.zeros((len(self.order) - self.rank, size))
+        parts = solve_triangular(self.lower[: self.rank], dependent.T, lower=True, trans="T").T
+        parts[np.abs(parts) < least] = 0.0
+        out[:, self.order] = np.hstack([-parts, np.eye(len(parts))]) / self.norms
+        return out
+
+
+def to_least_norm(rows: np.ndarray, null: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """The change along the rows of `null` that leaves `rows * scale` with the least norm."""
+    if not len(null):
+        return np.zeros(rows.shape)
+    null = null / np.abs(null * scale).max(axis=1, keepdims=True).clip(1e-300)
+    return -np.linalg.lstsq((null * scale).T, (rows * scale).T, rcond=EPS)[0].T @ null
+
 
 def _eliminate(row: np.ndarray, inverse: np.ndarray, below: np.ndarray) -> None:
     done = row.shape[1]
@@ -37,7 +82,7 @@ def _eliminate(row: np.ndarray, inverse: np.ndarray, below: np.ndarray) -> None:
 
 
 def _factorise_on_threads(unit: np.ndarray, n_jobs: int | None) -> bool:
-    """Plain Cholesky in place, by tiles. Gives up, with False, on any sign of a weak direction."""
+    """Whether plain Cholesky, in place and by tiles, ends without a sign of a weak direction."""
     size = len(unit)
     for start in range(0, size, _TILE):
         tile = slice(start, start + _TILE)
@@ -74,7 +119,7 @@ def _corner(matrix: np.ndarray, kept: np.ndarray) -> np.ndarray:
 def pivot(
     gram: np.ndarray, diagonal: np.ndarray, n_jobs: int | None = 1, suspects: Sequence[int] = ()
 ) -> Pivoted:
-    """Factorise `gram` with `diagonal` in place of its own. Columns with a zero there drop out.
+    """The factor of `gram` with `diagonal` in place of its own. Columns with a 0 there drop out.
 
     If no columns but the `suspects` are weak, the others need no pivoting, which is faster.
     """

@@ -4,6 +4,7 @@ import numpy as np
 
 from fastreg.kernels.twofold import add_doubles, add_product
 
+EPS = float(np.finfo(np.float64).eps)
 _LEADING_BITS = np.uint64(2**64 - 2**27)  # of a double: the product of two such parts is exact
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg.data.block import Block
-from fastreg.solvers.least_squares.certificate import exact_intercepts, nudge
+from fastreg.solvers.linalg.intercept import rounded_intercepts
 from fastreg.solvers.linalg.twofold import add_to, widened
 from fastreg.solvers.robust.problem import Point, Problem, Rows
 from fastreg.solvers.solution import Solution, Status, certify
@@ -36,13 +36,9 @@ def _as_doubles(problem: Problem, point: Point, enough: float) -> tuple[Point, f
     shift, coef = problem.centring.shift, point.coef.copy()
     centre = widened(np.append(shift, problem.origin))
     add_to(centre, np.append(np.zeros(len(coef)), point.level))
-    exact = exact_intercepts(widened(coef[None]), centre)[:, 0]
-    intercept, miss = exact[0], -exact[1]
-    if abs(miss) > enough and (offsets := np.abs(coef * shift)).any():
-        j = offsets.argmax()
-        variance = problem.centring.variance[j]
-        coef[j], intercept, miss = nudge(coef[j], shift[j], variance, exact, 1.0, enough**2)
-    return Point(coef, point.level + float(miss), point.scale), float(intercept)
+    variance = problem.centring.variance
+    intercept, miss, _ = rounded_intercepts(coef[None], centre, variance, np.array([enough**2]))
+    return Point(coef, point.level + float(miss[0]), point.scale), float(intercept[0])
 
 
 def _loss_and_exact_weight(problem: Problem, point: Point, block: Block) -> np.ndarray:

@@ -19,8 +19,8 @@ from fastreg.data.storage.sparse import from_scipy
 from fastreg.solvers import choose
 from fastreg.solvers.linalg.pivoting import pivot
 from fastreg.solvers.linalg.semidefinite import Solve, cg_solver, cholesky_solver
+from fastreg.solvers.linalg.twofold import EPS
 from fastreg.solvers.robust.problem import Problem
-from fastreg.solvers.statistics.column_stats import EPS
 
 _WELL_CONDITIONED = 1e-9  # a Gram matrix's least eigenvalue, on a unit diagonal
 _WEAK_PIVOT = 1e-6  # the share of a sparse column that the others leave unexplained

@@ -17,9 +17,10 @@ from fastreg.data.memory import require_memory
 from fastreg.data.source import Source, gathered
 from fastreg.data.storage import Coefficients
 from fastreg.solvers import choose
+from fastreg.solvers.linalg.twofold import EPS
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.statistics.centring import Centring
-from fastreg.solvers.statistics.column_stats import EPS, centred_view
+from fastreg.solvers.statistics.column_stats import centred_view
 from fastreg.solvers.takes import PENALTIES, require_taken
 
 

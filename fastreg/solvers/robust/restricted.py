@@ -6,10 +6,10 @@ import numpy as np
 
 from fastreg.data.block import Block
 from fastreg.data.storage import Storage
+from fastreg.solvers.linalg.twofold import EPS
 from fastreg.solvers.robust.design import make_design
 from fastreg.solvers.robust.interior_point import Iterate, Program, follow_path
 from fastreg.solvers.robust.problem import Point, Problem, typical_size
-from fastreg.solvers.statistics.column_stats import EPS
 
 FEASIBLE = 1e-9  # what may be left of the dual equations, beside the size of their terms
 BALANCED = 1e-13  # likewise, where the columns may be nearly dependent

@@ -11,9 +11,9 @@ from fastreg.data.memory import require_room_to_fit
 from fastreg.data.source import Source, Transformed
 from fastreg.data.storage import Stored, storage_of
 from fastreg.data.storage.plain import plain
+from fastreg.solvers.linalg.twofold import EPS
 from fastreg.solvers.statistics.centring import Centring, far_from_zero
 
-EPS = float(np.finfo(np.float64).eps)
 HUGE, TINY = 1e150, 1e-140  # beyond these, squares overflow or lose digits to underflow
 NO_WEIGHT = "Every `sample_weight` is zero. Give at least one row a weight above zero."
 _SAMPLED = (np.arange(9) + 0.5) / 9  # how far through a block the rows of `typical_row` lie

@@ -1,0 +1,49 @@
+"""Preconditioned conjugate gradients (Hestenes and Stiefel 1952). The caller stops them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+Operator = Callable[[np.ndarray], np.ndarray]
+
+
+def ratio(top: Any, bottom: Any) -> np.ndarray:
+    """`top / bottom`, or 0 where `bottom` is not above 0."""
+    return np.divide(top, bottom, out=np.zeros(np.shape(top)), where=bottom > 0)
+
+
+class ConjugateGradients:
+    """Several systems advance side by side. `dots` gives a number for each, shaped to broadcast."""
+
+    def __init__(
+        self,
+        precondition: Operator,
+        dots: Callable[[np.ndarray, np.ndarray], Any],
+        residual: np.ndarray,
+        solution: np.ndarray,
+    ) -> None:
+        """`residual` is that of `solution`. Both are updated in place."""
+        self._precondition, self._dots = precondition, dots
+        self.residual, self.solution = residual, solution
+        self.restart()
+        self.gain = 0 * self.norm  # twice the fall of the quadratic
+
+    def restart(self) -> None:
+        """Forget the earlier directions, as a new preconditioner requires."""
+        self.direction = self._precondition(self.residual)
+        self.norm = self._dots(self.residual, self.direction)  # squared, and preconditioned
+
+    def advance(self, times: Operator, active: Any = True, flat: float = 0.0) -> Any:
+        """Which `active` systems took a step. None does along a curvature of `flat * norm`."""
+        product = times(self.direction)
+        curvature = self._dots(self.direction, product)
+        active = active & (curvature > flat * self.norm)
+        length = ratio(self.norm, curvature * active)
+        self.solution += length * self.direction
+        self.residual -= length * product
+        self.gain += length * self.norm
+        direction, norm = self.direction, self.norm
+        self.restart()
+        self.direction += ratio(self.norm, norm * active) * direction
+        return active
