@@ -11,12 +11,13 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from fastreg.cli.reading import only, open_source, require_output
-from fastreg.cli.saved import OneBlock, fitted_steps, last_step_rows, matching_source
+from fastreg.cli.saved import fitted_steps, last_step_rows, matching_source
 from fastreg.data.block import Block
 from fastreg.data.inputs.table_source import TableSource
 from fastreg.data.source import Source
 from fastreg.data.tables.labels import Encoded, plain
 from fastreg.data.tables.table import Request
+from fastreg.data.views.basic import InMemory
 from fastreg.estimators.inputs import UNUSED
 from fastreg.store.atomic import replacing
 
@@ -65,7 +66,9 @@ def _lines(source: Source, steps: list[Any], proba: bool) -> Iterator[list[str]]
     pending, skipped = [",".join(header)], '""' + "," * (len(header) - 1)
 
     def of_block(block: Block) -> tuple[Any, list[str]]:
-        return block.origin, list(map(",".join, zip(*columns(OneBlock(rows, block)), strict=True)))
+        return block.origin, list(
+            map(",".join, zip(*columns(InMemory(rows, [block])), strict=True))
+        )
 
     done = 0
     for origin, found in rows.map(of_block):

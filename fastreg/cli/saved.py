@@ -1,7 +1,6 @@
 """A saved model, and new rows that are read as its training rows were."""
 
 from argparse import Namespace
-from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
@@ -9,9 +8,8 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 
 from fastreg.cli.reading import BESIDE, DIALECT, has_names, open_source, renamed, second_file
-from fastreg.data.block import Block
 from fastreg.data.files.read import options_of
-from fastreg.data.source import Loader, Source, View
+from fastreg.data.source import Source
 from fastreg.data.tables.columns import listed
 from fastreg.estimators.inputs import inputs_of, new_source
 from fastreg.messages import some
@@ -95,14 +93,3 @@ def last_step_rows(source: Source, steps: list[Any], y: Any = None) -> Source:
         source = step.transform(source).changed(feature_names=None)
         vars(following).pop("feature_names_in_", None)
     return new_source(steps[-1], source, y)
-
-
-class OneBlock(View):
-    """One of the blocks of `last_step_rows`, as a Source for the model's own methods."""
-
-    def __init__(self, rows: Source, block: Block) -> None:
-        super().__init__(rows)
-        self._block, self.n_rows, self.seekable, self.verbose = block, block.n_rows, False, False
-
-    def loaders(self, block_rows: int) -> Iterator[Loader]:
-        yield lambda: self._block

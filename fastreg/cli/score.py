@@ -8,9 +8,10 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from fastreg.cli.printing import as_json, count_of_rows, facts_as_text
-from fastreg.cli.saved import OneBlock, fitted_steps, last_step_rows, matching_source
+from fastreg.cli.saved import fitted_steps, last_step_rows, matching_source
 from fastreg.data.block import Block
 from fastreg.data.source import Source
+from fastreg.data.views.basic import InMemory
 from fastreg.data.views.labels import comparable
 from fastreg.solvers.losses.links import LINKS
 from fastreg.solvers.statistics.column_stats import NO_WEIGHT
@@ -49,7 +50,7 @@ def _means(model: Any, rows: Source, terms: Callable[..., Terms]) -> dict[str, f
     def of_block(block: Block) -> dict[str, float]:
         weight = block.full_weight()
         counted = weight > 0
-        found = terms(model, OneBlock(rows, block), block.y)
+        found = terms(model, InMemory(rows, [block]), block.y)
         sums = {name: weight[counted] @ values[counted] for name, values in found.items()}
         return sums | {"weight": block.total_weight}
 

@@ -63,7 +63,7 @@ def _trials(yes: Any, no: Any, log_odds: Any) -> Any:
 
 @strict_kernel
 def family_slopes(form: int, number: float, table: np.ndarray) -> tuple[float, float, float]:
-    """Turn margins into weighted slopes in place.
+    """The loss, the absolute slopes and Pearson's statistic. Margins turn into weighted slopes.
 
     The rows of `table` are the margins, y and the weights. Its width is a multiple of `LANES`.
     """
@@ -101,7 +101,7 @@ def family_gradient(
     intercept: float,
     out: np.ndarray,
 ) -> tuple[float, float, float]:
-    """Add the gradient to `out`, whose intercept comes last. `weight` and `offset` may be empty."""
+    """The sums of `family_slopes`. The gradient joins `out`. `weight` or `offset` may be empty."""
     n, p = X.shape
     run, length = np.zeros((3, RUN)), RUN if p <= NARROW else 4
     slopes = run[0]

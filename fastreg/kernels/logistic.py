@@ -22,7 +22,7 @@ NARROW = 256  # features; wider rows go four at a time
 
 @inline
 def _binary_terms(run: np.ndarray, offset: int) -> Any:
-    """Turn one vector of margins into residuals. `run` holds margins, signs and weights."""
+    """The loss and odds of a vector of `run`'s margins, signs and weights. Residuals replace it."""
     zero, one = splat(0.0), splat(1.0)
     sign, weight = load(run, RUN + offset), load(run, 2 * RUN + offset)
     error = load(run, offset) * sign  # positive where the row is misclassified
@@ -35,7 +35,7 @@ def _binary_terms(run: np.ndarray, offset: int) -> Any:
 
 @inline
 def four_from(first: int, n: int) -> tuple[int, int, int, int]:
-    """Beyond the end, the last row stands in."""
+    """The numbers of four rows. Beyond the end, the last row stands in."""
     return first, min(first + 1, n - 1), min(first + 2, n - 1), min(first + 3, n - 1)
 
 
@@ -43,7 +43,7 @@ def four_from(first: int, n: int) -> tuple[int, int, int, int]:
 def binary_gradient(
     X: Rows, y: np.ndarray, weight: np.ndarray, coef: np.ndarray, intercept: float, out: np.ndarray
 ) -> tuple[float, float]:
-    """Add the gradient to `out`, and return the loss and the odds. Its intercept comes last."""
+    """The loss and the odds. The gradient is added to `out`, whose intercept comes last."""
     n, p = X.shape
     run, length = np.zeros(3 * RUN), RUN if p <= NARROW else 4
     loss = odds = splat(0.0)
@@ -68,7 +68,7 @@ def binary_gradient(
 
 @strict_kernel
 def softmax_residuals(table: np.ndarray) -> tuple[float, float]:
-    """Turn margins into weighted residuals in place, and return the loss and the odds.
+    """The loss and the odds. The margins turn into weighted residuals in place.
 
     `table` has a row of margins for each class, then y, then the weights. Its width is a multiple
     of `LANES`.

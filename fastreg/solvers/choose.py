@@ -16,7 +16,7 @@ FEW_PRODUCTS = 2**13  # in double-double; likewise
 
 
 def is_small(source: Source) -> bool:
-    """By the shape alone, never by what is cached, so that a fit has the same digits each time."""
+    """Whether to do without kernels. The cache has no say, so the digits are the same each time."""
     if source.n_rows is None or not source.seekable or source.is_sparse or source.device:
         return False
     return source.n_rows * (source.n_features + source.n_targets) <= LARGEST_UNCOMPILED
@@ -115,7 +115,7 @@ def gram_fits(size: int) -> bool:
 
 
 def set_has_gram(source: Source, n_rows: int, size: int, n_alphas: int) -> bool:
-    """On a Gram matrix a column's step costs the set's size; on the columns themselves, the rows.
+    """Whether to descend on a Gram matrix, where a step costs the set's size, and not the rows.
 
     Along a path the Cholesky factor is reused, which pays for a larger matrix.
     """
@@ -124,7 +124,7 @@ def set_has_gram(source: Source, n_rows: int, size: int, n_alphas: int) -> bool:
 
 
 def most_new_columns(source: Source, n_rows: int, size: int) -> int:
-    """Sweeps over a set that is small beside X cost less than the pass that would enlarge it."""
+    """The most columns that may join a set. Sweeps over a small one cost less than a pass."""
     if source.is_sparse:
         return max(10 * LEAST_NEW_COLUMNS, 3 * size)
     return max(LEAST_NEW_COLUMNS, min(source.n_features // 40, n_rows // 2), size)
@@ -143,12 +143,12 @@ SAMPLED_ROWS_PER_FEATURE = 100  # fewer would give too rough a Hessian
 
 
 def hessian_fits(size: int) -> bool:
-    """On one thread. A pass uses more only as memory allows."""
+    """Whether one thread has room for a Hessian. A pass uses more only as memory allows."""
     return size <= LARGEST_HESSIAN and fits_in_memory(96.0 * size**2)
 
 
 def sample_size(source: Source, n_rows: int) -> int:
-    """Rows to start from and to take curvature from. Zero where a sample would not pay."""
+    """The rows to start from and to take curvature from, or 0 where a sample would not pay."""
     least = max(SAMPLED_ROWS_PER_FEATURE * source.n_features, LEAST_SAMPLE)
     most = min(n_rows // 4, LARGEST_SAMPLE // source.row_size)
     if n_rows * source.row_size <= SMALL_GLM or least > 2 * most:
@@ -157,13 +157,13 @@ def sample_size(source: Source, n_rows: int) -> int:
 
 
 def pass_seconds(source: Source, n_rows: int, k: int) -> float:
-    """For a gradient of k margins a row. It is rough: only its ratio to the next matters."""
+    """The rough time for a gradient of k margins a row. Only its ratio to the next matters."""
     per_value = (1e-9 if source.is_sparse else 3e-10) * (1 + k / 4)
     return 6e-5 + n_rows * (per_value * source.row_size + 3e-9 * k) + 3e-8 * k * source.n_features
 
 
 def hessian_seconds(source: Source, n_rows: int, k: int, size: float) -> float:
-    """To build and factorise a Hessian in `size` coordinates."""
+    """The rough time to build and factorise a Hessian in `size` coordinates."""
     per_row = 1.3e-11 * size**2 + 2e-9 * size * (k > 1)
     if source.is_sparse and k == 1:
         per_row = 1e-9 * min(size, source.row_size) ** 2
@@ -187,7 +187,7 @@ def stratum_rows(source: Source, n_columns: int) -> int:
 
 
 def holds_all_rows(source: Source, n_rows: int, n_columns: int, is_smooth: bool) -> bool:
-    """Where a working set would be no smaller. Newton's method needs none, only enough rows."""
+    """Whether a working set would be no smaller. Newton's method needs only enough rows."""
     if is_smooth and n_rows > 10 * n_columns and n_rows * source.row_size > LARGEST_SAMPLE / 2:
         return False
     return n_rows <= 10 * stratum_rows(source, n_columns)

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,26 @@ def _as_plain(block: Block) -> Block:
 def uncompiled(source: Source) -> Source:
     """The same dense rows, in the storage that compiles nothing."""
     return Transformed(source, _as_plain)
+
+
+class InMemory(View):
+    """Blocks that are kept as they were read, so that later passes convert nothing."""
+
+    n_rows: int
+
+    def __init__(self, parent: Source, blocks: list[Block]) -> None:
+        super().__init__(parent)
+        self.kept, self.seekable, self.verbose = blocks, False, False
+        self.n_rows = sum(block.n_rows for block in blocks)
+
+    def loaders(self, block_rows: int) -> Iterator[Loader]:
+        return (partial(self.kept.__getitem__, b) for b in range(len(self.kept)))
+
+    def reduce(self, function: Callable[[Block], Any], *args: Any, **options: Any) -> Any:
+        if len(self.kept) > 1 or self.device:
+            return super().reduce(function, *args, **options)
+        self.count_pass()  # on a small table, handing out blocks would cost as much as the work
+        return function(self.kept[0])
 
 
 class Subset(View):

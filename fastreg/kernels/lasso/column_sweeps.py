@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastreg.kernels.jit import kernel
-from fastreg.kernels.lasso.penalty import Penalty, coordinate_minimum
+from fastreg.kernels.lasso.penalty import PenaltyWeights, coordinate_minimum
 from fastreg.kernels.rows import Rows, row_axpy, row_dot
 
 
@@ -12,7 +12,7 @@ def sweep_columns(
     columns: Rows,
     mean: np.ndarray,
     squares: np.ndarray,
-    penalty: Penalty,
+    penalty: PenaltyWeights,
     total_weight: float,
     level: float,
     coef: np.ndarray,
@@ -30,9 +30,9 @@ def sweep_columns(
     for j in range(len(coef)):
         if squares[j] == 0 or not (everywhere or coef[j] != 0):
             continue
-        pull = row_dot(columns, j, residual) - mean[j] * level + squares[j] * coef[j]
+        correlation = row_dot(columns, j, residual) - mean[j] * level + squares[j] * coef[j]
         curvature = squares[j] + penalty.l2[j]
-        best = coordinate_minimum(pull, curvature, penalty.l1[j], penalty.positive)
+        best = coordinate_minimum(correlation, curvature, penalty.l1[j], penalty.positive)
         change = best - coef[j]
         if change != 0:
             row_axpy(columns, j, -change, residual)

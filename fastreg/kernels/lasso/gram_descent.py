@@ -12,7 +12,7 @@ import numpy as np
 
 from fastreg.kernels.jit import inline, kernel, subroutine
 from fastreg.kernels.lasso.cholesky_update import DEPENDENT, INDEFINITE, append, remove, solve
-from fastreg.kernels.lasso.penalty import ROUNDING, Penalty, coordinate_minimum, duality_gap
+from fastreg.kernels.lasso.penalty import ROUNDING, PenaltyWeights, coordinate_minimum, duality_gap
 
 EXACT = 1e-13  # the relative gap at which polishing ends
 
@@ -73,9 +73,14 @@ def _refresh(problem: Quadratic, state: State) -> None:
 
 @subroutine
 def _sweep(
-    problem: Quadratic, penalty: Penalty, alpha: float, state: State, settled: bool, noise: float
+    problem: Quadratic,
+    penalty: PenaltyWeights,
+    alpha: float,
+    state: State,
+    settled: bool,
+    noise: float,
 ) -> int:
-    """Minimise over each coordinate in turn. Returns the work.
+    """The work of minimising over each coordinate in turn.
 
     If the support is `settled`, only the others move, and not on a slope that is mere rounding.
     """
@@ -85,9 +90,9 @@ def _sweep(
         if problem.norms[j] == 0 or (settled and coef[j] != 0):
             continue
         square = problem.norms[j] ** 2
-        pull, curvature = state.slope[j] + square * coef[j], square + alpha * penalty.l2[j]
+        correlation, curvature = state.slope[j] + square * coef[j], square + alpha * penalty.l2[j]
         l1 = alpha * penalty.l1[j] + slack * problem.norms[j]
-        best = coordinate_minimum(pull, curvature, l1, penalty.positive)
+        best = coordinate_minimum(correlation, curvature, l1, penalty.positive)
         if best != coef[j]:
             _move(problem, state, j, best - coef[j])
             coef[j] = best
@@ -96,27 +101,27 @@ def _sweep(
 
 
 @subroutine
-def _price(problem: Quadratic, penalty: Penalty, alpha: float, state: State) -> float:
+def _price(problem: Quadratic, penalty: PenaltyWeights, alpha: float, state: State) -> float:
     """The work of extending the factor to the support. One built for another ridge is dropped."""
-    support = held = 0
+    support = factored = 0
     stale = False
     for j in range(len(state.coef)):
         support += state.coef[j] != 0
         if state.diagonal[j] != 0:
-            held += state.coef[j] != 0
+            factored += state.coef[j] != 0
             wanted = problem.norms[j] ** 2 + alpha * penalty.l2[j]
             stale |= abs(state.diagonal[j] - wanted) > 1e-15 * wanted
     if stale:
-        state.members[-1] = held = 0
+        state.members[-1] = factored = 0
         for j in range(len(state.coef)):
             state.diagonal[j] = 0.0
-    return 0.0 if 2 * held > support else (float(support) ** 3 - float(held) ** 3) / 6
+    return 0.0 if 2 * factored > support else (float(support) ** 3 - float(factored) ** 3) / 6
 
 
 @inline
 def _lean_to_zero(problem: Quadratic, state: State, size: int) -> None:
     """Without an l1 penalty, rounding alone would steer a step among dependent columns, and could
-    send it far out. A pull just above rounding steers it towards zero, where one of them leaves.
+    send it far out. A slope just above rounding steers it towards zero, where one of them leaves.
     """
     dependent, magnitude = False, np.sqrt(2 * problem.constant)
     for i in range(size):
@@ -130,7 +135,7 @@ def _lean_to_zero(problem: Quadratic, state: State, size: int) -> None:
 
 @inline
 def _admit(problem: Quadratic, state: State, size: int, j: int, ridge: float) -> float:
-    """Append column j to the factor, and renew its slope. Returns what `append` does."""
+    """What `append` returns for column j, which joins the factor. Its slope is renewed."""
     fitted = 0.0
     for i in range(len(state.coef)):
         fitted += problem.gram[j, i] * state.coef[i]
@@ -143,9 +148,9 @@ def _admit(problem: Quadratic, state: State, size: int, j: int, ridge: float) ->
 
 @inline
 def _newton_step(
-    problem: Quadratic, penalty: Penalty, alpha: float, state: State, size: int
+    problem: Quadratic, penalty: PenaltyWeights, alpha: float, state: State, size: int
 ) -> bool:
-    """Move the members to their minimum, or until one reaches zero. Says whether one did."""
+    """Whether a member reaches zero, and stops the step, on the way to their minimum."""
     coef, slope, upper, members, _, step, spare = state
     for i in range(size):
         j = members[i]
@@ -170,8 +175,8 @@ def _newton_step(
 
 
 @subroutine
-def _finish(problem: Quadratic, penalty: Penalty, alpha: float, state: State) -> float:
-    """Minimise over the support, with its signs fixed. Returns the work, and stops at `_PER_CALL`.
+def _finish(problem: Quadratic, penalty: PenaltyWeights, alpha: float, state: State) -> float:
+    """The work of minimising over the support, with its signs fixed. It stops at `_PER_CALL`.
 
     Columns join the factor until one depends on the others. The Newton step then runs along that
     dependence until a coefficient reaches zero and leaves, so the factor stays about full in rank.
@@ -214,7 +219,7 @@ def _finish(problem: Quadratic, penalty: Penalty, alpha: float, state: State) ->
 @kernel
 def descend(
     problem: Quadratic,
-    penalty: Penalty,
+    penalty: PenaltyWeights,
     alphas: np.ndarray,
     first: int,
     tol: float,
@@ -222,7 +227,7 @@ def descend(
     state: State,
     trace: Trace,
 ) -> int:
-    """Solve for `alphas[first:]` in turn. Returns how many are done; call again for the rest."""
+    """How many alphas are done, after solving from `first` on. Call again for the rest."""
     coef, spent = state.coef, 0.0
     _refresh(problem, state)
     for t in range(first, len(alphas)):

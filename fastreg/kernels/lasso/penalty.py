@@ -13,7 +13,7 @@ EPS = float(np.finfo(np.float64).eps)
 ROUNDING = 32 * EPS  # what a long sum may be off by, as a share of its terms' sizes
 
 
-class Penalty(NamedTuple):
+class PenaltyWeights(NamedTuple):
     """`alpha * (l1 @ abs(coef) + l2 @ coef**2 / 2)`. Its arrays are read-only."""
 
     l1: np.ndarray
@@ -22,12 +22,12 @@ class Penalty(NamedTuple):
 
 
 @inline
-def coordinate_minimum(pull: float, curvature: float, l1: float, positive: bool) -> float:
-    """The w that minimises `curvature * w**2 / 2 - pull * w + l1 * abs(w)`."""
-    if pull > l1:
-        return (pull - l1) / curvature
-    if pull < -l1 and not positive:
-        return (pull + l1) / curvature
+def coordinate_minimum(correlation: float, curvature: float, l1: float, positive: bool) -> float:
+    """The w that minimises `curvature * w**2 / 2 - correlation * w + l1 * abs(w)`."""
+    if correlation > l1:
+        return (correlation - l1) / curvature
+    if correlation < -l1 and not positive:
+        return (correlation + l1) / curvature
     return 0.0
 
 
@@ -38,7 +38,7 @@ def duality_gap(
     slope: np.ndarray,
     loss: float,
     norms: np.ndarray,
-    penalty: Penalty,
+    penalty: PenaltyWeights,
     alpha: float,
 ) -> tuple[float, float, float]:
     """An upper bound on objective - optimum, the objective, and the gap that rounding can explain.
@@ -59,21 +59,21 @@ def duality_gap(
         objective += alpha * size * (penalty.l1[j] + penalty.l2[j] * size / 2)
     needed = strict = 1.0
     for j in range(len(coef)):
-        pull = slope[j] if penalty.positive else abs(slope[j])
+        correlation = slope[j] if penalty.positive else abs(slope[j])
         allowed = alpha * penalty.l1[j] + ROUNDING * norms[j] * terms
-        if pull > allowed and norms[j] > 0:
-            strict = min(strict, allowed / pull)
+        if correlation > allowed and norms[j] > 0:
+            strict = min(strict, allowed / correlation)
             if alpha * penalty.l2[j] == 0:
-                needed = min(needed, allowed / pull)
+                needed = min(needed, allowed / correlation)
     best = objective
     for factor in needed, strict:
         gap = loss * (1 - factor) ** 2
         for j in range(len(coef)):
             l1, l2, size = alpha * penalty.l1[j], alpha * penalty.l2[j], abs(coef[j])
             term = size * (l1 + l2 * size / 2) - factor * slope[j] * coef[j]
-            pull = factor * (slope[j] if penalty.positive else abs(slope[j]))
-            if pull - l1 > 2 * ROUNDING * norms[j] * terms and l2 > 0 and norms[j] > 0:
-                term += (pull - l1) * (pull - l1) / (2 * l2)
+            correlation = factor * (slope[j] if penalty.positive else abs(slope[j]))
+            if correlation - l1 > 2 * ROUNDING * norms[j] * terms and l2 > 0 and norms[j] > 0:
+                term += (correlation - l1) * (correlation - l1) / (2 * l2)
             gap += abs(term)
         best = min(best, gap)
     scale = terms * max(terms, magnitude)

@@ -4,7 +4,7 @@ import numpy as np
 
 from fastreg.kernels.jit import strict_kernel
 from fastreg.kernels.lasso.gram_descent import Quadratic, State, Trace, descend
-from fastreg.kernels.lasso.penalty import ROUNDING, Penalty
+from fastreg.kernels.lasso.penalty import ROUNDING, PenaltyWeights
 from fastreg.kernels.small_moments import unpack
 from fastreg.kernels.small_solves import (
     CONSTANT,
@@ -57,7 +57,7 @@ def descend_groups(
             state.coef[j] = state.diagonal[j] = 0.0
         state.members[-1] = trace.rounds[0] = trace.work[0] = 0
         problem = Quadratic(readable[0], linear, total / 2, norms)
-        penalty = Penalty(l1, l2, terms.positive)
+        penalty = PenaltyWeights(l1, l2, terms.positive)
         done = 0
         while not done:
             done = descend(problem, penalty, one, done, tol, max_rounds, state, trace)

@@ -86,7 +86,7 @@ class ColumnDescent:
         return storage_of(self._columns).rows(index)
 
     def advance(self, l1: np.ndarray, l2: np.ndarray, sweeps: int = 5) -> float:
-        """Sweep, then extrapolate. Returns about what a sweep still gains."""
+        """About what a sweep still gains, after some sweeps and an extrapolation."""
         penalty = make_penalty(l1, l2, self._positive)
         coefs, gains = [self.coef.copy()], []
         for done in range(sweeps):

@@ -15,7 +15,7 @@ import numpy as np
 from fastreg.data.memory import require_memory
 from fastreg.data.source import Source
 from fastreg.data.threads import serial_blas
-from fastreg.kernels.lasso.penalty import Penalty
+from fastreg.kernels.lasso.penalty import PenaltyWeights
 from fastreg.solvers import choose
 from fastreg.solvers.elastic_net.quadratic import (
     MAX_ITER,
@@ -60,7 +60,7 @@ class Path:
         return self.gaps <= self.tols
 
     def solution(self, index: int) -> Solution:
-        """All targets at one alpha, with the status of the worst."""
+        """The Solution of all targets at one alpha, with the status of the worst."""
         gaps, tols = self.gaps[:, index], self.tols[:, index]
         worst = np.argmax(np.where(gaps <= tols, gaps, np.inf))
         return certify(
@@ -115,8 +115,8 @@ def _check_grid(objective: Objective, n_alphas: int, eps: float) -> None:
 
 def _prepare(
     data: Source | Moments, objective: Objective, method: str
-) -> tuple[Wide | Tall, Penalty, float]:
-    """Read the data once. Returns it as a problem, with the penalty and the objective's unit."""
+) -> tuple[Wide | Tall, PenaltyWeights, float]:
+    """The data as a problem, from one pass; the penalty; and the objective's unit."""
     problem: Wide | Tall
     if method == "working_set" and isinstance(data, Source):
         problem = Wide(data, objective)
@@ -126,7 +126,7 @@ def _prepare(
     return problem, make_penalty(l1, l2, objective.positive), unit
 
 
-def _grid(problem: Wide | Tall, penalty: Penalty, n_alphas: int, eps: float) -> np.ndarray:
+def _grid(problem: Wide | Tall, penalty: PenaltyWeights, n_alphas: int, eps: float) -> np.ndarray:
     targets = range(len(problem.centring.y_mean))
     slopes = np.array([problem.slope_when_empty(t, penalty) for t in targets])
     slopes, penalised = (slopes if penalty.positive else np.abs(slopes)), penalty.l1 > 0
@@ -136,7 +136,7 @@ def _grid(problem: Wide | Tall, penalty: Penalty, n_alphas: int, eps: float) -> 
     return np.geomspace(largest, largest * eps, n_alphas)
 
 
-def _bounded(problem: Wide | Tall, penalty: Penalty, alphas: np.ndarray) -> np.ndarray:
+def _bounded(problem: Wide | Tall, penalty: PenaltyWeights, alphas: np.ndarray) -> np.ndarray:
     """Whether each alpha's gap is a bound. That takes independent unpenalised columns."""
     bounded = np.empty(len(alphas), bool)
     for penalised in {*(alphas > 0).tolist()}:
@@ -147,7 +147,7 @@ def _bounded(problem: Wide | Tall, penalty: Penalty, alphas: np.ndarray) -> np.n
     return bounded
 
 
-def _warn_if_shut_out(problem: Wide | Tall, penalty: Penalty, least_alpha: float) -> None:
+def _warn_if_shut_out(problem: Wide | Tall, penalty: PenaltyWeights, least_alpha: float) -> None:
     """A column cannot enter above the alpha at which it would if it were y itself."""
     penalised = (penalty.l1 > 0) & problem.centring.live
     leverage = np.divide(problem.norms, penalty.l1, out=np.zeros(len(penalised)), where=penalised)
@@ -165,7 +165,7 @@ def _warn_if_shut_out(problem: Wide | Tall, penalty: Penalty, least_alpha: float
 def alpha_grid(
     data: Source | Moments, objective: Objective, n_alphas: int = 100, eps: float = 1e-3
 ) -> np.ndarray:
-    """From the least alpha that zeroes every penalised coefficient, down to `eps` times it."""
+    """Alphas from the least that zeroes every penalised coefficient, down to `eps` times it."""
     _check(data, objective)
     _check_grid(objective, n_alphas, eps)
     problem, penalty, _ = _prepare(data, objective, choose_method(data))
@@ -187,7 +187,7 @@ def solve_path(
     max_iter: int = MAX_ITER,
     start: np.ndarray | None = None,
 ) -> Path:
-    """Minimise `objective` with its penalty times each alpha, each from the solution before.
+    """The fits of `objective` with its penalty times each alpha, each from the one before.
 
     `alphas` is a sequence, best given in descending order, or the length of an `alpha_grid`.
     `start` is (targets, features). `tol` bounds each relative duality gap.
@@ -307,7 +307,7 @@ def solve_elastic_net(
     max_iter: int = MAX_ITER,
     start: np.ndarray | None = None,
 ) -> Solution:
-    """Minimise a squared error with l1 and l2 penalties, and `positive` if the objective asks.
+    """The Solution of a squared error with l1 and l2 penalties, and `positive` if that is set.
 
     `method` is "gram" (from Moments), "working_set" (wide or sparse data) or "auto".
     """

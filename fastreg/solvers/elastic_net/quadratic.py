@@ -6,21 +6,21 @@ import numpy as np
 
 from fastreg.data.block import frozen
 from fastreg.kernels.lasso.gram_descent import Quadratic, State, Trace, descend
-from fastreg.kernels.lasso.penalty import Penalty
+from fastreg.kernels.lasso.penalty import PenaltyWeights
 from fastreg.solvers.linalg.pivoting import pivot
 
 TOLERANCE = 1e-6
 MAX_ITER = 1000
 
 
-def make_penalty(l1: np.ndarray, l2: np.ndarray, positive: bool) -> Penalty:
-    return Penalty(frozen(l1, np.float64), frozen(l2, np.float64), bool(positive))
+def make_penalty(l1: np.ndarray, l2: np.ndarray, positive: bool) -> PenaltyWeights:
+    return PenaltyWeights(frozen(l1, np.float64), frozen(l2, np.float64), bool(positive))
 
 
 def make_quadratic(
     gram: np.ndarray, linear: np.ndarray, constant: float, live: np.ndarray | bool = True
 ) -> Quadratic:
-    """Columns that are not `live` keep a coefficient of zero."""
+    """The kernels' Quadratic. Columns that are not `live` keep a coefficient of zero."""
     norms = np.where(live, np.sqrt(gram.diagonal()[: len(linear)].clip(0)), 0.0)
     return Quadratic(
         frozen(gram, np.float64), frozen(linear, np.float64), float(constant), frozen(norms)
@@ -56,14 +56,14 @@ def relative_gap(gap: Any, objective: Any, floor: Any = 0.0) -> np.ndarray:
 
 def follow(
     problem: Quadratic,
-    penalty: Penalty,
+    penalty: PenaltyWeights,
     alphas: np.ndarray,
     start: np.ndarray,
     tol: float,
     max_iter: int,
     state: State | None = None,
 ) -> Trace:
-    """Solve for each alpha from the solution before it. A `state` brings its Cholesky factor."""
+    """The fit at each alpha, from the one before it. A `state` brings its Cholesky factor."""
     state = state or new_state(len(start))
     state.coef[:] = feasible(start, problem.norms, penalty.positive)
     trace, alphas, done = new_trace(len(alphas), len(start)), frozen(alphas, np.float64), 0
@@ -84,7 +84,7 @@ def solve_quadratic(
     tol: float = TOLERANCE,
     max_iter: int = MAX_ITER,
 ) -> np.ndarray:
-    """Minimise `w @ gram @ w / 2 - linear @ w + constant + l1 @ abs(w) + l2 @ w**2 / 2`.
+    """The minimiser of `w @ gram @ w / 2 - linear @ w + constant + l1 @ abs(w) + l2 @ w**2 / 2`.
 
     `gram` is symmetric and may be singular. `tol` bounds the duality gap relative to that value.
     """

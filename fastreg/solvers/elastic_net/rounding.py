@@ -11,7 +11,7 @@ from scipy.linalg import pinvh
 
 from fastreg.data.block import frozen
 from fastreg.kernels.lasso.gram_descent import Trace
-from fastreg.kernels.lasso.penalty import EPS, ROUNDING, Penalty, duality_gap
+from fastreg.kernels.lasso.penalty import EPS, ROUNDING, PenaltyWeights, duality_gap
 from fastreg.solvers import choose
 from fastreg.solvers.elastic_net.quadratic import TOLERANCE, feasible, independent, new_trace
 from fastreg.solvers.elastic_net.tall import Tall
@@ -30,7 +30,11 @@ _LARGEST_WHITENED = 1024  # columns
 
 
 def at_start(
-    problem: Wide | Tall, target: int, penalty: Penalty, alphas: np.ndarray, start: np.ndarray
+    problem: Wide | Tall,
+    target: int,
+    penalty: PenaltyWeights,
+    alphas: np.ndarray,
+    start: np.ndarray,
 ) -> Trace:
     """The trace of a search that takes no step."""
     trace, sizes = new_trace(len(alphas), len(start)), frozen(problem.sizes)
@@ -59,7 +63,7 @@ def _newton_step(
 def _whitened_step(
     problem: Wide | Tall, target: int, support: np.ndarray, unmet: np.ndarray, l2: np.ndarray
 ) -> tuple[np.ndarray, float, float]:
-    """As `_newton_step`, with the curvature along weak directions taken from accurate slopes."""
+    """What `_newton_step` gives, with the curvature of weak directions from accurate slopes."""
     hessian = problem.gram(support) + np.diag(l2[support])
     norms, moves = np.sqrt(hessian.diagonal()), np.zeros((2, len(unmet)))
     values, vectors = np.linalg.eigh(hessian / np.outer(norms, norms))
@@ -78,7 +82,7 @@ def _whitened_step(
 
 
 def _refined(
-    problem: Wide | Tall, target: int, penalty: Penalty, alpha: float, coef: np.ndarray
+    problem: Wide | Tall, target: int, penalty: PenaltyWeights, alpha: float, coef: np.ndarray
 ) -> tuple[float, float, np.ndarray]:
     """The gap, objective and coefficients of the best of `coef` and the steps from it."""
     l1, l2, sizes = alpha * penalty.l1, alpha * penalty.l2, frozen(problem.sizes)
@@ -109,9 +113,9 @@ def _refined(
         signs = np.sign(coef)
         if len(crossing):
             continue
-        descent = slope if penalty.positive else np.abs(slope)
+        correlation = slope if penalty.positive else np.abs(slope)
         breach = np.divide(
-            descent - l1, sizes, out=np.zeros(len(l1)), where=(sizes > 0) & (coef == 0)
+            correlation - l1, sizes, out=np.zeros(len(l1)), where=(sizes > 0) & (coef == 0)
         )
         if breach.max() > ROUNDING * np.sqrt(2 * loss):
             signs[breach.argmax()] = np.sign(slope[breach.argmax()])
@@ -120,9 +124,9 @@ def _refined(
     return best
 
 
-def _doubtful(
+def _needs_refining(
     problem: Wide | Tall,
-    penalty: Penalty,
+    penalty: PenaltyWeights,
     alphas: np.ndarray,
     values: np.ndarray,
     noise: np.ndarray,
@@ -140,7 +144,7 @@ def _doubtful(
 
 def refine(
     problem: Wide | Tall,
-    penalty: Penalty,
+    penalty: PenaltyWeights,
     alphas: np.ndarray,
     coef: np.ndarray,
     values: np.ndarray,
@@ -148,8 +152,8 @@ def refine(
     noise: np.ndarray,
 ) -> None:
     """Renew `coef`, `values` and `gaps` in place, wherever their `noise` counts."""
-    doubtful = _doubtful(problem, penalty, alphas, values, noise)
-    for at in zip(*np.nonzero(doubtful), strict=True):
+    rough = _needs_refining(problem, penalty, alphas, values, noise)
+    for at in zip(*np.nonzero(rough), strict=True):
         support = np.flatnonzero(coef[at])
         if not (problem.resolves(len(support)) or choose.gram_fits(len(support))):
             continue

@@ -12,7 +12,7 @@ from fastreg.data.columns import ByColumns
 from fastreg.data.storage import storage_of
 from fastreg.data.threads import map_in_order
 from fastreg.kernels.lasso.gram_descent import FREE_WORK
-from fastreg.kernels.lasso.penalty import ROUNDING, Penalty, duality_gap
+from fastreg.kernels.lasso.penalty import ROUNDING, PenaltyWeights, duality_gap
 from fastreg.solvers import choose
 from fastreg.solvers.elastic_net.column_descent import ColumnDescent, combine
 from fastreg.solvers.elastic_net.quadratic import (
@@ -38,11 +38,11 @@ class Task(NamedTuple):
     norms: np.ndarray  # of the centred columns; 0 holds a coefficient at zero
     sizes: np.ndarray  # of the uncentred ones, which rounding follows: centring is by algebra
     at_zero: float
-    penalty: Penalty
+    penalty: PenaltyWeights
     fit_intercept: bool
     max_iter: int
 
-    def penalty_of(self, index: np.ndarray, alpha: float = 1.0) -> Penalty:
+    def penalty_of(self, index: np.ndarray, alpha: float = 1.0) -> PenaltyWeights:
         l1, l2, positive = self.penalty
         return make_penalty(alpha * l1[index], alpha * l2[index], positive)
 
@@ -65,8 +65,8 @@ class Task(NamedTuple):
         gain = 0.0
         free = np.flatnonzero((alpha * (penalty.l1 + penalty.l2) == 0) & (norms > 0))
         if not choose.gram_fits(int(np.count_nonzero(coef[free]))):
-            pull = np.where(positive & (coef[free] == 0), slope[free].clip(0), slope[free])
-            gain, sizes[free] = float(np.sum((pull / norms[free]) ** 2)) / 2, 0.0
+            correlation = np.where(positive & (coef[free] == 0), slope[free].clip(0), slope[free])
+            gain, sizes[free] = float(np.sum((correlation / norms[free]) ** 2)) / 2, 0.0
         gap, value, noise = duality_gap(
             coef, coef, slope, loss, frozen(sizes), penalty, float(alpha)
         )
@@ -88,13 +88,16 @@ class GramSet:
     def _reserve(self, size: int) -> None:
         if size <= len(self._gram):
             return
-        used, held, old = len(self.index), self._state.members[-1], self._state
+        used, factored, old = len(self.index), self._state.members[-1], self._state
         room = (3 * size // 2) | 8  # rows a power of two apart would share cache sets
         columns, gram = np.empty((room, len(self._target))), np.empty((room, room))
         columns[:used], gram[:used, :used] = self._columns[:used], self._gram[:used, :used]
         self._columns, self._gram, self._state = columns, gram, (new := new_state(room))
-        new.upper[:held, :held], new.diagonal[:used] = old.upper[:held, :held], old.diagonal[:used]
-        new.members[:held], new.members[-1] = old.members[:held], held
+        new.upper[:factored, :factored], new.diagonal[:used] = (
+            old.upper[:factored, :factored],
+            old.diagonal[:used],
+        )
+        new.members[:factored], new.members[-1] = old.members[:factored], factored
 
     def _admit(self, wanted: np.ndarray) -> None:
         task, used = self._task, len(self.index)

@@ -4,7 +4,7 @@ import numpy as np
 
 from fastreg.data.source import Source
 from fastreg.kernels.lasso.gram_descent import Trace
-from fastreg.kernels.lasso.penalty import EPS, Penalty
+from fastreg.kernels.lasso.penalty import EPS, PenaltyWeights
 from fastreg.solvers.elastic_net.quadratic import MAX_ITER, TOLERANCE, follow, make_quadratic
 from fastreg.solvers.linalg.twofold import add_to, widened
 from fastreg.solvers.objective import Objective
@@ -36,7 +36,7 @@ class Tall:
         self.gram_error = 0.0 if moments.refined else EPS  # in its weak directions
 
     def refine(self) -> bool:
-        """Read the rows again if that can make the weak directions more accurate, and say so."""
+        """Whether the rows were read again, which makes the weak directions more accurate."""
         if self._source is None or not self.gram_error:
             return False
         self._hold(measure(self._source))
@@ -45,7 +45,7 @@ class Tall:
     def follow(
         self,
         target: int,
-        penalty: Penalty,
+        penalty: PenaltyWeights,
         alphas: np.ndarray,
         start: np.ndarray,
         tol: float,
@@ -71,7 +71,7 @@ class Tall:
         slope, squares = self._products.residuals(total, [target])
         return -slope[0, 0] * self.centring.live, max(float(squares[0, 0]) / 2, 0.0)
 
-    def slope_when_empty(self, target: int, penalty: Penalty) -> np.ndarray:
+    def slope_when_empty(self, target: int, penalty: PenaltyWeights) -> np.ndarray:
         """`X.T @ residual` of the fit that uses the unpenalised columns alone."""
         coef, free = np.zeros((2, len(self.norms))), penalty.l1 == 0
         if free.any():

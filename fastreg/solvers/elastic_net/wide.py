@@ -7,7 +7,7 @@ import numpy as np
 from fastreg.data.columns import ByColumns, spreads
 from fastreg.data.source import Source
 from fastreg.kernels.lasso.gram_descent import Trace
-from fastreg.kernels.lasso.penalty import Penalty
+from fastreg.kernels.lasso.penalty import PenaltyWeights
 from fastreg.solvers import choose
 from fastreg.solvers.elastic_net.column_descent import ColumnDescent, combine
 from fastreg.solvers.elastic_net.quadratic import MAX_ITER, TOLERANCE, feasible
@@ -28,7 +28,7 @@ from fastreg.solvers.statistics.column_stats import (
 
 
 def _stats(X: ByColumns) -> ColumnStats:
-    """One pass, which finds NaN in X."""
+    """The statistics of the columns, from one pass, which finds NaN in X."""
     if X.has_strips and (total := X.targets.total_weight) > 0:
         mean, variance, full = X.by_strips(partial(spreads, weight=X.targets.full_weight()))
         size = np.abs(mean)
@@ -82,12 +82,12 @@ class Wide:
     def _slopes_at_zero(self) -> np.ndarray:
         return self._slopes(self._y * self._root)
 
-    def _task(self, target: int, penalty: Penalty, max_iter: int) -> Task:
+    def _task(self, target: int, penalty: PenaltyWeights, max_iter: int) -> Task:
         data = self._X, self._y[target], self._root, self._mean, self.norms, self.sizes
         at_zero = float(self.centring.y_squares[target]) / 2
         return Task(*data, at_zero, penalty, self._fit_intercept, max_iter)
 
-    def slope_when_empty(self, target: int, penalty: Penalty) -> np.ndarray:
+    def slope_when_empty(self, target: int, penalty: PenaltyWeights) -> np.ndarray:
         """`X.T @ residual` of the fit that uses the unpenalised columns alone."""
         free = np.flatnonzero((penalty.l1 == 0) & (self.norms > 0))
         if not len(free):
@@ -108,7 +108,7 @@ class Wide:
         return self._slopes(residual[None])[0], float(residual @ residual) / 2
 
     def refine(self) -> bool:
-        """The rows are as accurate as they can be."""
+        """False: the rows are as accurate as they can be."""
         return False
 
     def resolves(self, n_columns: int) -> bool:
@@ -122,7 +122,7 @@ class Wide:
     def follow(
         self,
         target: int,
-        penalty: Penalty,
+        penalty: PenaltyWeights,
         alphas: np.ndarray,
         start: np.ndarray,
         tol: float,

@@ -92,7 +92,7 @@ class Search:
     def _settle(
         self, t: int, slope: np.ndarray, loss: float, slack: np.ndarray, solved: np.ndarray
     ) -> bool:
-        """Record a round on the columns `solved`, and say whether it was alpha t's last."""
+        """Whether this round on the columns `solved`, which is recorded, was alpha t's last."""
         task, trace = self._task, self._trace
         gap, value, noise = task.gap(slice(None), trace.coef[t], slope, loss, self._alphas[t])
         trace.gap[t], trace.objective[t], trace.noise[t] = gap, value, noise

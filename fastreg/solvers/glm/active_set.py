@@ -11,7 +11,7 @@ from fastreg.solvers.glm.blocks import Correction
 from fastreg.solvers.glm.certificate import NewtonStep, judge_free, newton_step
 from fastreg.solvers.glm.descent import Descent
 from fastreg.solvers.glm.inner_solvers import minimise_in_box
-from fastreg.solvers.glm.passes import Point
+from fastreg.solvers.glm.passes import GlmPoint
 from fastreg.solvers.penalties.box import Box, Face
 from fastreg.solvers.penalties.elastic_net import ElasticNet
 from fastreg.solvers.solution import Status
@@ -24,7 +24,7 @@ _SMALL = 1e-6  # a relative gain
 class ActiveSet:
     def __init__(self, descent: Descent, penalty: ElasticNet) -> None:
         self.descent, self.problem, self.penalty = descent, descent.problem, penalty
-        self._point: Point | None = None  # the one that was judged last
+        self._point: GlmPoint | None = None  # the one that was judged last
 
     def _face(self) -> Face:
         problem, point = self.problem, self.descent.point

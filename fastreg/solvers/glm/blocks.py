@@ -14,7 +14,7 @@ from fastreg.data.block import Block, frozen
 from fastreg.data.device import doubted, on_device, stacked
 from fastreg.data.storage import Coefficients
 from fastreg.kernels.recentring import recentre
-from fastreg.solvers.losses.base import Loss, Sums
+from fastreg.solvers.losses.base import Loss, LossSums
 from fastreg.solvers.losses.rows import quiet, weighted, with_offset
 from fastreg.solvers.statistics.block_gram import shifted_gram
 from fastreg.solvers.statistics.column_stats import require_in_range
@@ -51,19 +51,19 @@ def _row_sums(factors: np.ndarray, block: Block) -> np.ndarray:
     return np.column_stack([block.storage.transpose_matvec(factors), factors.sum(axis=1)])
 
 
-def plain_sums(loss: Loss, model: Coefficients, block: Block) -> Sums:
+def plain_sums(loss: Loss, model: Coefficients, block: Block) -> LossSums:
     derivatives = loss.derivatives(*_y_and_margins(model, block))
     value, slope = (weighted(part, block) for part in derivatives[:2])
-    return Sums(value.sum(), _row_sums(slope, block), np.abs(value).sum(), np.abs(slope).sum())
+    return LossSums(value.sum(), _row_sums(slope, block), np.abs(value).sum(), np.abs(slope).sum())
 
 
-def fused_sums(loss: Loss, model: Coefficients, block: Block) -> Sums | None:
-    """From the loss's own kernel, if it has one that can read this block."""
+def fused_sums(loss: Loss, model: Coefficients, block: Block) -> LossSums | None:
+    """The sums from the loss's own kernel, or None if it has none that can read this block."""
     return None if block.storage.is_plain else loss.fused_sums(block, model)
 
 
 @quiet
-def sums(loss: Loss, model: Coefficients, block: Block) -> Sums:
+def sums(loss: Loss, model: Coefficients, block: Block) -> LossSums:
     found = fused_sums(loss, model, block) or plain_sums(loss, model, block)
     if doubted(~np.isfinite(found.gradient.sum())):
         block.require_finite()
@@ -72,7 +72,7 @@ def sums(loss: Loss, model: Coefficients, block: Block) -> Sums:
 
 @quiet
 def diagonal(loss: Loss, model: Coefficients, block: Block) -> np.ndarray:
-    """(2, k, p + 1): the curvature times `[X 1]`, and times its square."""
+    """The curvature times `[X 1]`, and times its square, as (2, k, p + 1)."""
     curvature = weighted(loss.curvature(*_y_and_margins(model, block)), block)
     squared = block._replace(X=block.storage.squared())
     return stacked([_row_sums(curvature, block), _row_sums(curvature, squared)])
@@ -94,7 +94,7 @@ def _some_columns(block: Block, columns: np.ndarray) -> Block:
 
 
 def _gram(block: Block, centre: np.ndarray) -> np.ndarray:
-    """Of the weighted `[X - centre, 1]`."""
+    """The Gram matrix of the weighted `[X - centre, 1]`."""
     p = len(centre)
     if not block.weight.any():
         return np.zeros((p + 1, p + 1))
@@ -108,7 +108,7 @@ def _gram(block: Block, centre: np.ndarray) -> np.ndarray:
 def _dense_hessian(
     loss: Loss, margins: np.ndarray, centre: np.ndarray, chosen: np.ndarray, block: Block
 ) -> np.ndarray:
-    """Between two margins it is `-Z Z'`, where Z holds the columns times the loss's coupling."""
+    """The Hessian. Between two margins it is `-Z Z'`, for Z the columns times their coupling."""
     table = np.ones((len(centre) + 1, block.n_rows))
     np.subtract(block.storage.toarray().T, centre[:, None], table[:-1])
     parts = [table if mine.all() else table[mine] for mine in chosen]
@@ -133,7 +133,7 @@ def _dense_hessian(
 def _device_hessian(
     loss: Loss, margins: Any, centre: np.ndarray, chosen: np.ndarray, block: Block
 ) -> Any:
-    """As `_dense_hessian`, without assigning to part of an array: not every library allows it."""
+    """The same, without assigning to part of an array: not every library allows that."""
     storage, picks = block.storage, [np.flatnonzero(mine) for mine in chosen]
     curvatures = np.atleast_2d(weighted(loss.curvature(block.y[:, 0], margins), block))
     grams = (storage.sandwich(block.y[:, :0], curvature, centre) for curvature in curvatures)
@@ -193,7 +193,7 @@ def hessian_times(
 
 @quiet
 def objections(loss: Loss, block: Block) -> np.ndarray:
-    """(2, k, p): the rows that would suffer if a coefficient rose without end, or fell."""
+    """The rows that would suffer if a coefficient rose without end, or fell, as (2, k, p)."""
     sides, X = np.atleast_2d(loss.escape_side(block.y[:, 0])), block.storage.matrix()
     up, down = (weighted(1.0 * (sides != side), block) for side in (1, -1))
     positive, negative = 1.0 * (X > 0), 1.0 * (X < 0)

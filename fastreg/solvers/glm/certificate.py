@@ -13,7 +13,7 @@ import numpy as np
 from fastreg.solvers import choose
 from fastreg.solvers.glm.curvature import Diagonal, Hessian
 from fastreg.solvers.glm.descent import Descent
-from fastreg.solvers.glm.passes import Point
+from fastreg.solvers.glm.passes import GlmPoint
 from fastreg.solvers.glm.problem import GlmProblem
 from fastreg.solvers.linalg.conjugate_gradients import ConjugateGradients
 
@@ -38,7 +38,7 @@ class Verdict(NamedTuple):
 
 def conjugate_gradients(
     problem: GlmProblem,
-    point: Point,
+    point: GlmPoint,
     gradient: np.ndarray,
     chosen: np.ndarray,
     goal: float,
@@ -64,7 +64,7 @@ def conjugate_gradients(
     return NewtonStep(cg.solution, cg.gain / 2)
 
 
-def judge(problem: GlmProblem, point: Point, step: NewtonStep) -> Verdict:
+def judge(problem: GlmProblem, point: GlmPoint, step: NewtonStep) -> Verdict:
     """What a Newton step on all rows, with the curvature at `point`, shows. It takes a pass."""
     correction = problem.loss.correction(point.params, point.params, step.direction)
     endless = correction.leaves_domain and problem.may_separate(step.excess)
@@ -73,9 +73,9 @@ def judge(problem: GlmProblem, point: Point, step: NewtonStep) -> Verdict:
 
 
 def newton_step(
-    problem: GlmProblem, point: Point, gradient: np.ndarray, chosen: np.ndarray, goal: float
+    problem: GlmProblem, point: GlmPoint, gradient: np.ndarray, chosen: np.ndarray, goal: float
 ) -> NewtonStep:
-    """As `conjugate_gradients`, but from the Hessian where that is the cheaper way."""
+    """The Newton step in the `chosen` coordinates, from a Hessian or by conjugate gradients."""
     size = int(np.broadcast_to(chosen, gradient.shape).sum())
     if not choose.hessian_fits(size) or len(gradient) > choose.MOST_INTERCEPTS:
         return conjugate_gradients(problem, point, gradient, chosen, goal)
@@ -83,12 +83,12 @@ def newton_step(
     return NewtonStep(direction, -float(np.vdot(gradient, direction)) / 2)
 
 
-def free_step(problem: GlmProblem, point: Point) -> NewtonStep:
+def free_step(problem: GlmProblem, point: GlmPoint) -> NewtonStep:
     """The Newton step in the unpenalised columns alone."""
     return newton_step(problem, point, problem.gradient(point), problem.free, np.inf)
 
 
-def judge_free(problem: GlmProblem, point: Point) -> Verdict:
+def judge_free(problem: GlmProblem, point: GlmPoint) -> Verdict:
     """The gap without a full Hessian. Only unpenalised columns can separate."""
     if not problem.free.any():
         return Verdict(problem.gap(point), None)

@@ -88,7 +88,7 @@ class Diagonal:
         )
 
     def _pin(self, values: np.ndarray) -> np.ndarray:
-        """As in `pin_common_shift`. Conjugate gradients need it on both sides, for symmetry."""
+        """`values` less the classes' common shift. Conjugate gradients need it on both sides."""
         return values - values.mean(axis=0) * self._pinned if len(values) > 1 else values
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:

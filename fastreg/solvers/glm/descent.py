@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastreg.solvers.glm.passes import Point
+from fastreg.solvers.glm.passes import GlmPoint
 from fastreg.solvers.glm.problem import GlmProblem
 from fastreg.solvers.solution import Status
 
@@ -17,7 +17,7 @@ class Descent:
     """`gap`, `tol` and `target` are relative to `scale`."""
 
     def __init__(
-        self, problem: GlmProblem, start: Point, tol: float, max_iter: int, polish: bool = False
+        self, problem: GlmProblem, start: GlmPoint, tol: float, max_iter: int, polish: bool = False
     ) -> None:
         self.problem, self.tol, self.max_iter = problem, tol, max_iter
         self.target = min(tol, _POLISHED) if polish else tol  # steps go on to it while they gain
@@ -32,7 +32,7 @@ class Descent:
         self.values: list[float] = []
         self.move(start)
 
-    def move(self, point: Point, fall: float = np.inf) -> None:
+    def move(self, point: GlmPoint, fall: float = np.inf) -> None:
         """Go to `point`, by a step that was predicted to lower the objective by `fall`.
 
         Below the objective's rounding, only a shrinking `fall` shows that the steps still gain.

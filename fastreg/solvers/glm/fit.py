@@ -14,7 +14,7 @@ from fastreg.solvers.glm.curvature import MEMORY
 from fastreg.solvers.glm.descent import Descent
 from fastreg.solvers.glm.newton import Newton
 from fastreg.solvers.glm.null import NullModel, null_model
-from fastreg.solvers.glm.passes import Point
+from fastreg.solvers.glm.passes import GlmPoint
 from fastreg.solvers.glm.prepare import prepare
 from fastreg.solvers.glm.problem import GlmProblem
 from fastreg.solvers.glm.proximal import ProximalNewton
@@ -44,7 +44,7 @@ def _minimise(descent: Descent, sample: Sample | None) -> Descent:
     return descent
 
 
-def _goal(problem: GlmProblem, start: Point, tol: float) -> float:
+def _goal(problem: GlmProblem, start: GlmPoint, tol: float) -> float:
     """The relative gap to reach. A fixed one would be ever more standard errors as rows are added.
 
     An excess of e in log-likelihood leaves each coefficient within `sqrt(2 * e)` standard errors.
@@ -63,7 +63,7 @@ def _goal(problem: GlmProblem, start: Point, tol: float) -> float:
     return min(tol, max(tol * allowed / units, 1e-18))
 
 
-def _first_point(problem: GlmProblem, sample: Sample | None, guess: np.ndarray | None) -> Point:
+def _first_point(problem: GlmProblem, sample: Sample | None, guess: np.ndarray | None) -> GlmPoint:
     """The guess, or else the optimum of the sample, unless the null model is better."""
     null = problem.for_each_margin(problem.penalty.box.clip(np.zeros(len(problem.live))))
     null[:, -1] = problem.rows.null.intercept
@@ -82,7 +82,7 @@ def _first_point(problem: GlmProblem, sample: Sample | None, guess: np.ndarray |
     return problem.at(null)
 
 
-def _least_norm(descent: Descent, scale: np.ndarray) -> Point:
+def _least_norm(descent: Descent, scale: np.ndarray) -> GlmPoint:
     """The point, among equal optima, whose `scale * coef` has the least norm."""
     problem, point, null = descent.problem, descent.point, descent.null_space
     if null is None or not len(null):
@@ -93,7 +93,7 @@ def _least_norm(descent: Descent, scale: np.ndarray) -> Point:
     return moved if problem.value(moved) <= descent.values[-1] + 1e-10 * descent.scale else point
 
 
-def _rounded_intercept(descent: Descent, point: Point) -> tuple[np.ndarray, Point]:
+def _rounded_intercept(descent: Descent, point: GlmPoint) -> tuple[np.ndarray, GlmPoint]:
     """The intercept of the user's X, and the point it stands for: a huge mean takes its digits."""
     problem, centring, params = descent.problem, descent.problem.rows.centring, point.params.copy()
     mean = centring.mean + centring.shift
@@ -227,7 +227,7 @@ def solve_glm(
     max_iter: int = MAX_ITER,
     start: Start | None = None,
 ) -> Solution:
-    """Minimise an objective whose loss is any Loss, or "poisson", "log_loss" or "squared_error".
+    """The Solution of an objective with any Loss, or "poisson", "log_loss" or "squared_error".
 
     A block's `extras["offset"]` joins its margins. `start` is an earlier `(coef, intercept)`. If
     no finite optimum exists, the solution is finite and its status is "separated". It keeps

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs
 
 from fastreg.solvers.glm.descent import HANDOVER, Descent
-from fastreg.solvers.glm.passes import Point
+from fastreg.solvers.glm.passes import GlmPoint
 from fastreg.solvers.penalties.box import Box, Face
 from fastreg.solvers.penalties.elastic_net import ElasticNet
 
@@ -67,7 +67,7 @@ def minimise_by_prox(
     gradient: np.ndarray,
     prox: Callable[[np.ndarray, float], np.ndarray],
 ) -> np.ndarray:
-    """As `minimise_in_box`, for the penalty whose proximal map is `prox`."""
+    """The minimiser of such a quadratic plus the penalty whose proximal map is `prox`."""
     length, params, ahead, run = 1 / np.abs(matrix).sum(axis=1).max(), start, start, 0
     for _ in range(_MOST_STEPS):
         found = prox(ahead - length * (gradient + matrix @ (ahead - start)), length)
@@ -78,7 +78,7 @@ def minimise_by_prox(
     return found
 
 
-def minimise_by_lbfgsb(descent: Descent, penalty: ElasticNet) -> Point:
+def minimise_by_lbfgsb(descent: Descent, penalty: ElasticNet) -> GlmPoint:
     """The point at which a step gains far less than `tol`. Its units give a unit diagonal.
 
     A coefficient with an l1 penalty and either sign is a positive part plus a negative one.

@@ -108,7 +108,7 @@ def solve_logistic(
     max_iter: int = MAX_ITER,
     start: Start | None = None,
 ) -> Solution:
-    """Minimise the "log_loss" of rows whose y holds class numbers from 0 to `n_classes - 1`.
+    """The Solution of the "log_loss", where y holds class numbers from 0 to `n_classes - 1`.
 
     Two classes give one row of `coef`, and more give one each (softmax). The rest is as in
     `solve_glm`.

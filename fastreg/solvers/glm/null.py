@@ -34,7 +34,7 @@ class NullModel(NamedTuple):
     is_optimum: bool = False  # whether it meets every y already
 
 
-class _Sums(NamedTuple):
+class _NullSums(NamedTuple):
     value: float
     slope: float
     curvature: float
@@ -64,7 +64,7 @@ def _sums(loss: Loss, intercept: float, block: Block) -> np.ndarray:
     model = Coefficients(np.zeros((1, 0)), np.array([intercept]))
     if loss.convex and (fused := fused_sums(loss, model, block)):
         total = weighted(loss.curvature(y, margin), block).sum()
-        return np.array(_Sums(fused.value, fused.gradient[0, 0], total, fused.absolute_value))
+        return np.array(_NullSums(fused.value, fused.gradient[0, 0], total, fused.absolute_value))
     parts = loss.derivatives(y, margin)
     if [np.shape(part) for part in parts] != [y.shape] * 3:
         raise ValueError("derivatives must return value, slope and curvature, each shaped like y.")
@@ -74,11 +74,13 @@ def _sums(loss: Loss, intercept: float, block: Block) -> np.ndarray:
     return stacked([weighted(row, block).sum() for row in rows])
 
 
-def _best_intercept(loss: Loss, targets: Source, start: float, tol: float) -> tuple[float, _Sums]:
-    """Newton's steps within a bracket. They grow until they find its other end."""
+def _best_intercept(
+    loss: Loss, targets: Source, start: float, tol: float
+) -> tuple[float, _NullSums]:
+    """The best intercept and its sums, by Newton's steps, which grow until they bracket it."""
 
-    def at(intercept: float) -> _Sums:
-        return _Sums(*targets.reduce(partial(_sums, loss, intercept)))
+    def at(intercept: float) -> _NullSums:
+        return _NullSums(*targets.reduce(partial(_sums, loss, intercept)))
 
     best, sums = start, at(start)
     ends, step = {True: -np.inf, False: np.inf}, 0.0  # by whether the optimum lies above them
@@ -109,20 +111,20 @@ def _survey(loss: Loss, targets: Source) -> tuple[float, float, bool]:
     return weight, loss.start(y / exposure) - offset / weight, all(objections)
 
 
-def _resolution(loss: Loss, intercept: float, sums: _Sums) -> float:
+def _resolution(loss: Loss, intercept: float, sums: _NullSums) -> float:
     """The loss that rounding leaves of a perfect fit. Through a link, even a margin of 0 rounds."""
     size = abs(intercept) + (loss.mean(np.array([intercept]))[0] != intercept)
     return sums.curvature * (1e-14 * size) ** 2
 
 
 def _loss_at(loss: Loss, targets: Source, intercept: float) -> float:
-    """As a scale for gaps: well above rounding, and infinite where the loss is not defined."""
+    """The loss as a scale for gaps: well above rounding, and infinite where it is not defined."""
     sums = _best_intercept(loss, targets, intercept, np.inf)[1]
     value = np.maximum(sums.absolute_value, 1e15 * _resolution(loss, intercept, sums))
     return value if value > 0 else np.inf
 
 
-def _require_finite(loss: Loss, intercept: float, sums: _Sums) -> None:
+def _require_finite(loss: Loss, intercept: float, sums: _NullSums) -> None:
     if not np.isfinite(sums).all():
         raise ValueError(
             f"The loss of {loss}, or a derivative of it, is not finite at the starting margin "

@@ -16,11 +16,11 @@ from fastreg.data.threads import count_threads
 from fastreg.solvers import choose
 from fastreg.solvers.glm import blocks
 from fastreg.solvers.glm.blocks import Correction
-from fastreg.solvers.losses.base import Loss, Sums
+from fastreg.solvers.losses.base import Loss, LossSums
 
 
-class Point(NamedTuple):
-    """Parameters, and the `Sums` of the loss alone."""
+class GlmPoint(NamedTuple):
+    """Parameters, and the `LossSums` of the loss alone."""
 
     params: np.ndarray  # (k, p + 1): the coefficients of [X - centre, 1]
     loss: float
@@ -49,7 +49,7 @@ class SummedLoss:
     def _reduce(
         self, function: Callable[[Block], Any], merge: Any, least_rows: float, size: int
     ) -> Any:
-        """A block must have enough rows to outweigh building and merging its result.
+        """The merged results of blocks with enough rows to outweigh building and merging them.
 
         Results of `size` values each run on no more threads than memory allows.
         """
@@ -63,7 +63,7 @@ class SummedLoss:
         return source.reduce(function, merge, rows)
 
     def _sum(self, function: Any, *models: Coefficients, merge: Any = iadd, rows: int = 0) -> Any:
-        """Of `function(loss, *models, block)`, whose result is about as large as a model."""
+        """The sum of `function(loss, *models, block)`, which is about as large as a model."""
         in_runs = partial(blocks.in_runs, partial(function, self.of_row, *models), merge, self.k)
         return self._reduce(in_runs, merge, rows, self.k * len(self.centre))
 
@@ -71,33 +71,33 @@ class SummedLoss:
         sums[:, :-1] -= sums[:, -1:] * self.centre
         return sums
 
-    def at(self, params: np.ndarray) -> Point:
+    def at(self, params: np.ndarray) -> GlmPoint:
         rows = self.source.long_block_rows
-        sums = self._sum(blocks.sums, self.model(params), merge=Sums.merged, rows=rows)
-        return Point(params, sums.value, self._centred(sums.gradient), *sums[2:])
+        sums = self._sum(blocks.sums, self.model(params), merge=LossSums.merged, rows=rows)
+        return GlmPoint(params, sums.value, self._centred(sums.gradient), *sums[2:])
 
     def hessian(self, params: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-        """In the `chosen` coordinates, a mask shaped like `params`."""
+        """The Hessian in the `chosen` coordinates, a mask shaped like `params`."""
         of_block = partial(blocks.hessian, self.of_row, self.model(params), self.centre, chosen)
         size = int(chosen.sum())
         rows = 8 * (size / self.source.row_size) ** 2 if self.source.is_sparse else 0
         return self._reduce(of_block, iadd, max(rows, min(32 * size, 4096)), size**2)
 
     def hessian_times(self, params: np.ndarray, directions: np.ndarray) -> np.ndarray:
-        """`directions` is shaped like `params`, or is a stack of such arrays."""
+        """The Hessian times `directions`: an array shaped like `params`, or a stack of them."""
         stacked = self.model(directions.reshape(-1, params.shape[1]))
         products = self._sum(blocks.hessian_times, self.model(params), stacked)
         return self._centred(products).reshape(directions.shape)
 
     def diagonal(self, params: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each margin: its total curvature, and the columns' means and variances under it."""
+        """Each margin's total curvature, and the columns' means and variances under it."""
         sums, squares = self._sum(blocks.diagonal, self.model(params))
         total = np.maximum(sums[:, -1:], 1e-300)
         mean, square = sums[:, :-1] / total, squares[:, :-1] / total
         return total, mean - self.centre, np.maximum(square - mean**2, 1e-12 * square)
 
     def one_sided_columns(self) -> np.ndarray:
-        """(2, p): those with a coefficient that can rise without end and harm no row, or fall."""
+        """The columns whose coefficient can rise for ever and harm no row, or fall, as (2, p)."""
         return (self._sum(blocks.objections) == 0).any(axis=1)
 
     def correction(self, params: np.ndarray, anchor: np.ndarray, step: np.ndarray) -> Correction:

@@ -54,7 +54,7 @@ class GlmPath(GlmRows):
         return params
 
     def largest_alphas(self, l1_ratios: np.ndarray) -> np.ndarray:
-        """For each ratio, the least alpha that keeps every penalised coefficient at 0."""
+        """The least alpha that keeps every penalised coefficient at 0, for each ratio."""
         rows, objective = self.rows, self._objective
         slopes = np.abs(rows.summed_loss().at(self._unpenalised_fit()).slope[0, :-1])
         slopes *= rows.centring.live & (objective.factors_for(len(slopes)) > 0)
@@ -74,7 +74,7 @@ class GlmPath(GlmRows):
     def follow(
         self, alphas: np.ndarray, l1_ratio: float, tol: float, max_iter: int
     ) -> list[Solution]:
-        """Each solution's `history["loss"]` is its objective without the penalty."""
+        """The Solution at each alpha. Its `history["loss"]` is the objective less the penalty."""
         rows, solutions, start = self.rows, [], None
         for alpha in alphas:
             objective = self.at(alpha, l1_ratio)
@@ -90,7 +90,7 @@ def _summed_loss(loss: Loss, model: Coefficients, block: Block) -> Any:
 
 
 def mean_losses(loss: Loss, solutions: Sequence[Solution], test: Source) -> np.ndarray:
-    """Of every solution, in one pass. A margin outside the loss's domain gives infinity."""
+    """The mean loss of each solution, in one pass. A margin outside the domain gives infinity."""
     models = [Coefficients(solution.coef, solution.intercept) for solution in solutions]
     means = weighted_means(test, partial(_summed_loss, loss), models, EMPTY_FOLD)
     return np.where(np.isnan(means), np.inf, means)

@@ -7,10 +7,11 @@ import numpy as np
 from fastreg.data.block import concatenate
 from fastreg.data.source import Source
 from fastreg.data.storage import Coefficients
+from fastreg.data.views.basic import InMemory
 from fastreg.solvers import choose
 from fastreg.solvers.glm.null import NullModel, null_model_at
 from fastreg.solvers.glm.passes import SummedLoss
-from fastreg.solvers.glm.sample import Held, Sample, draw_sample
+from fastreg.solvers.glm.sample import Sample, draw_sample
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.statistics.centring import Centring, far_from_zero
 from fastreg.solvers.statistics.column_stats import column_stats, without_offsets
@@ -48,7 +49,7 @@ def prepare(source: Source, null: NullModel, objective: Objective, digits: int =
         else:  # by a pass that folds can share. A cluster's copies must be made read-only
             parts = source.reduce(lambda block: [block], list.__iadd__, rows)
             blocks = [concatenate([part]) for part in parts]
-        source = Held(source, blocks)
+        source = InMemory(source, blocks)
 
     size = choose.sample_size(source, n_rows)
     sample = draw_sample(source, n_rows, null.n_classes or 1, size) if size else None
@@ -68,7 +69,7 @@ def prepare(source: Source, null: NullModel, objective: Objective, digits: int =
         centring = centring.shifted(shift)
         if sample and shift.any():
             blocks = list(without_offsets(sample.source, stats, digits)[0].blocks())
-            sample = sample._replace(source=Held(sample.source, blocks))
+            sample = sample._replace(source=InMemory(sample.source, blocks))
     if nearest.any():
         model = Coefficients(nearest[None], np.array([-nearest @ centring.mean]))
         moved = null_model_at(model, objective.smooth_loss, source, objective.fit_intercept)

@@ -15,7 +15,7 @@ from functools import cached_property
 import numpy as np
 
 from fastreg.solvers.glm.blocks import Correction
-from fastreg.solvers.glm.passes import Point, SummedLoss
+from fastreg.solvers.glm.passes import GlmPoint, SummedLoss
 from fastreg.solvers.glm.prepare import Prepared
 from fastreg.solvers.linalg.twofold import EPS
 from fastreg.solvers.penalties.base import Penalty
@@ -82,28 +82,28 @@ class GlmProblem:
     def for_each_margin(self, columns: np.ndarray) -> np.ndarray:
         return np.tile(columns, (self.loss.k, 1))
 
-    def at(self, params: np.ndarray) -> Point:
+    def at(self, params: np.ndarray) -> GlmPoint:
         """The nearest point within the bounds. It takes a pass."""
         return self.loss.at(self.penalty.box.clip(params) if self.is_bounded else params)
 
-    def value(self, point: Point) -> float:
+    def value(self, point: GlmPoint) -> float:
         return float(point.loss) + self.penalty.value(point.params)
 
-    def scale(self, point: Point, value: float) -> float:
+    def scale(self, point: GlmPoint, value: float) -> float:
         """What gaps are relative to: the `value`, unless losses cancel or the fit is perfect."""
         null = self.rows.null
         floor = 0.0 if null.n_classes else PERFECT_GLM * min(abs(null.value), null.about_mean)
         return max(value + (point.absolute_loss - point.loss), floor, 1e-300)
 
-    def gradient(self, point: Point) -> np.ndarray:
+    def gradient(self, point: GlmPoint) -> np.ndarray:
         """The gradient of the loss and the penalty's quadratic."""
         return (point.slope + self.penalty.times(point.params)) * self.live
 
-    def noise(self, point: Point) -> np.ndarray:
+    def noise(self, point: GlmPoint) -> np.ndarray:
         """The rounding error of a gradient."""
         return 8 * EPS * point.absolute_slope * self._read_magnitude
 
-    def value_noise(self, point: Point) -> float:
+    def value_noise(self, point: GlmPoint) -> float:
         """The rounding error of a value. It is large where the terms of a margin cancel."""
         return float((np.abs(point.params) @ self.noise(point)).sum()) / self.loss.n_rows**0.5
 
@@ -111,7 +111,7 @@ class GlmProblem:
         """The Hessian of the loss and the quadratic, times `directions`. It takes a pass."""
         return self.loss.hessian_times(params, directions) + self.penalty.times(directions)
 
-    def separates(self, point: Point) -> bool:
+    def separates(self, point: GlmPoint) -> bool:
         """Whether, without a penalty, the loss is so near 0 that each row is on its own side."""
         near_zero = self.rows.null.n_classes > 0 and point.loss < 1e3 * self.negligible
         return near_zero and bool((self.free == self.live).all())
@@ -119,7 +119,7 @@ class GlmProblem:
     def may_separate(self, excess: float) -> bool:
         return not self.penalised and excess < self.negligible
 
-    def gap(self, point: Point, correction: Correction | None = None) -> float:
+    def gap(self, point: GlmPoint, correction: Correction | None = None) -> float:
         """A bound on `objective - optimum`, given a `correction` that zeroes the free gradients."""
         correction = correction or Correction(0.0, 0.0, np.zeros(1))
         if correction.leaves_domain or not (divergence := correction.divergence) < np.inf:

@@ -5,49 +5,29 @@ gets a shorter stride. The choice depends on row numbers alone, so a stream, a c
 of the same rows give the same sample.
 """
 
-from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fastreg.data.block import Block, concatenate, frozen, pick
 from fastreg.data.device import beside, fetched
 from fastreg.data.hashing import scrambled
-from fastreg.data.source import Loader, Source, View
+from fastreg.data.source import Source
 from fastreg.data.threads import map_in_order
+from fastreg.data.views.basic import InMemory
 
 _PIECES = 4  # blocks in a sample, for the threads
 
 
-class Held(View):
-    """Blocks that are kept as they were read, so that later passes convert nothing."""
-
-    n_rows: int
-
-    def __init__(self, parent: Source, blocks: list[Block]) -> None:
-        super().__init__(parent)
-        self.held, self.seekable, self.verbose = blocks, False, False
-        self.n_rows = sum(block.n_rows for block in blocks)
-
-    def loaders(self, block_rows: int) -> Iterator[Loader]:
-        return (partial(self.held.__getitem__, b) for b in range(len(self.held)))
-
-    def reduce(self, function: Callable[[Block], Any], *args: Any, **options: Any) -> Any:
-        if len(self.held) > 1 or self.device:
-            return super().reduce(function, *args, **options)
-        self.count_pass()  # on a small table, handing out blocks would cost as much as the work
-        return function(self.held[0])
-
-
 class Sample(NamedTuple):
-    source: Held  # each weight is multiplied by its row's stride, which `extras` holds too
+    source: InMemory  # each weight is multiplied by its row's stride, which `extras` holds too
     stride: float  # the mean of the classes' strides
 
     def thinned(self, factor: int) -> "Sample":
-        parts = [block.select(np.arange(0, block.n_rows, factor)) for block in self.source.held]
-        held = Held(self.source, [_reweighted(np.array([factor]), concatenate(parts))])
-        return Sample(held, self.stride * factor)
+        parts = [block.select(np.arange(0, block.n_rows, factor)) for block in self.source.kept]
+        kept = InMemory(self.source, [_reweighted(np.array([factor]), concatenate(parts))])
+        return Sample(kept, self.stride * factor)
 
 
 def _chosen_in(stretch: np.ndarray, stride: np.ndarray | int) -> np.ndarray:
@@ -99,5 +79,5 @@ def draw_sample(source: Source, n_rows: int, n_classes: int, size: int) -> Sampl
         found = counts(blocks := _draw(source, n_rows, strides))
     if not found.all():
         return None
-    held = [_reweighted(strides, block) for block in blocks if block.n_rows]
-    return Sample(Held(source, held).changed(counters=()), float(strides.mean()))
+    kept = [_reweighted(strides, block) for block in blocks if block.n_rows]
+    return Sample(InMemory(source, kept).changed(counters=()), float(strides.mean()))

@@ -13,7 +13,7 @@ from fastreg.solvers.elastic_net.column_descent import ColumnDescent, combine
 from fastreg.solvers.elastic_net.quadratic import solve_quadratic
 from fastreg.solvers.glm.curvature import pin_common_shift
 from fastreg.solvers.glm.inner_solvers import minimise_by_prox, minimise_in_box
-from fastreg.solvers.glm.passes import Point, SummedLoss
+from fastreg.solvers.glm.passes import GlmPoint, SummedLoss
 from fastreg.solvers.glm.problem import GlmProblem
 from fastreg.solvers.losses.rows import weighted, with_offset
 from fastreg.solvers.penalties.box import Box
@@ -43,10 +43,10 @@ class OnHessian:
             matrix.flat[:: len(matrix) + 1] += damping * np.maximum(matrix.diagonal(), least)
             problem.penalty.add_to_hessian(matrix, chosen)
 
-    def is_exact_at(self, point: Point) -> bool:
+    def is_exact_at(self, point: GlmPoint) -> bool:
         return self.anchor is point.params and self.loss is self.problem.loss
 
-    def step(self, point: Point, tol: float) -> np.ndarray:
+    def step(self, point: GlmPoint, tol: float) -> np.ndarray:
         problem, penalty, chosen = self.problem, self.problem.penalty, self.chosen
         start, target = point.params[chosen], point.params.copy()
 
@@ -118,7 +118,7 @@ class OnColumns:
         return self._kept[places], storage_of(self._columns).rows(places)
 
     def step(
-        self, point: Point, chosen: np.ndarray, likely: np.ndarray, most_sweeps: float
+        self, point: GlmPoint, chosen: np.ndarray, likely: np.ndarray, most_sweeps: float
     ) -> np.ndarray:
         """The step. `likely` columns are gathered with the chosen ones, to spare a later pass."""
         problem, k, chosen = self.problem, len(chosen), chosen[:, :-1]

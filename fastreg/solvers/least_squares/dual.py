@@ -68,12 +68,12 @@ class ScaledColumns(Source):
         with np.errstate(divide="ignore", over="ignore"):
             squares = np.divide(centring.squares, cost, out=np.zeros(p), where=centring.live)
         # A column that would drown the others in B'B costs next to nothing, so it goes free too.
-        held = (squares > 0) & (cost > 0)
-        usual = np.sort(squares[held])[-min(n, held.sum())] if held.any() else 0.0
+        penalised = (squares > 0) & (cost > 0)
+        usual = np.sort(squares[penalised])[-min(n, penalised.sum())] if penalised.any() else 0.0
         self.free = np.flatnonzero(squares > _DROWNING * (usual + self.penalised))
-        held[self.free] = False
-        self.scale = np.divide(1.0, np.sqrt(cost), out=np.zeros(p), where=held)
-        self.squares = np.where(held, squares, 0.0)  # of each row of B
+        penalised[self.free] = False
+        self.scale = np.divide(1.0, np.sqrt(cost), out=np.zeros(p), where=penalised)
+        self.squares = np.where(penalised, squares, 0.0)  # of each row of B
 
         self.is_sparse = source.is_sparse and source.row_size <= choose.SPARSE_DUAL_DENSITY * p
         self.row_size = n * source.row_size / p if self.is_sparse else n
@@ -153,7 +153,7 @@ class ScaledColumns(Source):
         return Factor(gram, ridge, squares + ridge > 0, noise, self.n_jobs)
 
     def best_single_gain(self, residual: np.ndarray) -> np.ndarray:
-        """For each row of `residual`, the most of its squares that one column can explain."""
+        """The most that one column can explain of the squares of each row of `residual`."""
         norms = np.sqrt(np.where(self.squares > 0, self.squares, np.inf))
 
         def of_block(block: Block) -> np.ndarray:

@@ -33,7 +33,7 @@ _GLANCE = 4096  # rows that may show at no cost that X is not one-hot
 
 
 def _nearest_partners(block: Block) -> np.ndarray:
-    """For each column, the next one that shares a row with it."""
+    """The next column that shares a row with each column."""
     X = block.storage.matrix().copy()
     X.eliminate_zeros()
     X.sort_indices()

@@ -55,7 +55,7 @@ def _fit_tall(source: Source, objective: Objective, method: str) -> Fit:
 
 
 def _fit_tall_quickly(source: Source, objective: Objective, tol: float) -> Fit:
-    """As `_fit_tall`, unless conjugate gradients can spare the dearest part of it."""
+    """The fit of `_fit_tall`, unless conjugate gradients can spare the dearest part of it."""
     if not (objective.l2 and objective.factors_for(source.n_features).all()):
         return _fit_tall(source, objective, "cholesky")
 
@@ -138,7 +138,7 @@ def solve_least_squares(
     tol: float = TOLERANCE,
     max_iter: int | None = None,
 ) -> Solution:
-    """Minimise a squared error with an optional l2 penalty. Ties go to the least norm.
+    """The Solution of a squared error with an optional l2 penalty. Ties go to the least norm.
 
     `method` is "cholesky" or "svd" (from Moments), "dual" (wide arrays), "cg" (any size) or "auto".
     `tol` and `max_iter` concern "cg" alone: the others solve to rounding error.

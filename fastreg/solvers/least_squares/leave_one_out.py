@@ -87,14 +87,14 @@ class _Rotation:
             self._strips = _in_strips(self.matrix), _in_strips(self.gains)
 
     def panel_rows(self, block: Block) -> int:
-        """So few that what `residuals_and_leverages` makes of them stays in cache."""
+        """The rows of a panel: so few that their residuals and leverages stay in cache."""
         width = self.matrix.shape[1]
         if self._strips and not block.storage.is_sparse:
             return max(_PANEL_SIZE // (width - len(self.gains)) // _FUSED_ROWS, 8) * _FUSED_ROWS
         return max(_PANEL_SIZE // width, min(256, _LARGEST_PANEL // width + 16))
 
     def residuals_and_leverages(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
-        """(n, targets, alphas) and (n, alphas). The second lack the intercept and the weights."""
+        """Residuals (n, targets, alphas); leverages (n, alphas) without intercept or weights."""
         if not self._strips or block.storage.is_sparse:
             coordinates, residuals = self.apply(block)
             return residuals, np.square(coordinates) @ self.gains
@@ -227,7 +227,7 @@ def _primal(source: Source, objective: Objective, ratios: np.ndarray, keep: bool
 
 
 def _dual(source: Source, objective: Objective, ratios: np.ndarray) -> np.ndarray:
-    """With A the inverse of the rows' penalised Gram matrix, the errors are `A y / diag(A)`."""
+    """The errors `A y / diag(A)`, where A is the inverse of the rows' penalised Gram matrix."""
     n, p = source.n_rows or 0, source.n_features
     require_memory(dual_bytes(source), f"Leave-one-out on {n:,} wide rows", _USE_FOLDS)
     _require_room(n, source.n_targets, ratios)

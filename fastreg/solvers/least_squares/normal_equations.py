@@ -75,7 +75,7 @@ def _tie_breaker(objective: Objective, variance: np.ndarray) -> np.ndarray:
 def _in_doubles(
     products: Products, ridge: np.ndarray, solve: Callable[[np.ndarray], np.ndarray]
 ) -> CentredFit:
-    """For well-conditioned sums that are plain doubles: more digits would resolve only their noise.
+    """The fit of well-conditioned sums in plain doubles, where more digits would be only noise.
 
     One step of refinement makes the solve as stable as those sums are (Skeel, 1980).
     """

@@ -30,7 +30,7 @@ class Spectrum(NamedTuple):
     penalty: np.ndarray  # (d,), of the ridge
 
     def gains(self, ratios: np.ndarray) -> np.ndarray:
-        """(d, ratios), for ratios of at least 1."""
+        """The factor on each of the d coordinates, as (d, ratios), for ratios of at least 1."""
         return 1 / (self.curvature[:, None] + np.outer(self.penalty, ratios))
 
     def solve(self, rows: np.ndarray, ratios: np.ndarray) -> np.ndarray:
@@ -38,7 +38,7 @@ class Spectrum(NamedTuple):
         return ((rows @ self.directions.T)[:, None] * self.gains(ratios).T) @ self.directions
 
     def completed(self, ridge: np.ndarray) -> "Spectrum":
-        """With the penalised columns too that were left out for being constant."""
+        """The Spectrum with the penalised columns too that were left out for being constant."""
         absent = np.flatnonzero(~self.directions.any(axis=0) & (ridge > 0))
         extra = (absent[:, None] == np.arange(len(ridge))) / np.sqrt(ridge[absent, None])
         return Spectrum(
@@ -49,7 +49,7 @@ class Spectrum(NamedTuple):
 
 
 def diagonalise(gram: np.ndarray, ridge: np.ndarray, live: np.ndarray, factor: Factor) -> Spectrum:
-    """`factor` is that of `gram + diag(ridge)`, over the `live` columns."""
+    """The Spectrum, from the `factor` of `gram + diag(ridge)` over the `live` columns."""
     with np.errstate(all="ignore"):
         diagonal = gram.diagonal()[live] / ridge[live]
     if live.any() and diagonal.max() / _MOST_SPREAD < diagonal.min() + 1:

@@ -12,7 +12,7 @@ _CG_STEPS = 1000
 
 
 def cholesky_solver(lower: np.ndarray) -> Solve:
-    """For a semi-definite lower triangle. Directions lost in its rounding get short steps."""
+    """A solver for a semi-definite lower triangle. Directions lost in rounding get short steps."""
     if not len(lower):
         return np.copy
     norms = np.sqrt(np.where(lower.diagonal() > 0, lower.diagonal(), 1.0))
@@ -26,7 +26,7 @@ def cholesky_solver(lower: np.ndarray) -> Solve:
 
 
 def cg_solver(times: Solve, diagonal: np.ndarray, tolerance: float) -> Solve:
-    """Conjugate gradients, on the matrix scaled by `diagonal`."""
+    """A solver by conjugate gradients, on the matrix scaled by `diagonal`."""
     norms = np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
     scaled = LinearOperator((len(norms),) * 2, lambda v: times(v / norms) / norms, dtype=float)
     return lambda right: cg(scaled, right / norms, rtol=tolerance, maxiter=_CG_STEPS)[0] / norms

@@ -19,7 +19,7 @@ class OutOfRange(ValueError):
     """A row's y is one that the loss does not accept."""
 
 
-class Sums(NamedTuple):
+class LossSums(NamedTuple):
     """Weighted sums over rows."""
 
     value: float
@@ -28,8 +28,8 @@ class Sums(NamedTuple):
     absolute_slope: float
     pearson: float = np.inf  # slope**2 / curvature, from a loss whose `divergence` is at most that
 
-    def merged(self, other: "Sums") -> "Sums":
-        return Sums(*map(operator.iadd, self, other))
+    def merged(self, other: "LossSums") -> "LossSums":
+        return LossSums(*map(operator.iadd, self, other))
 
 
 class Loss(ABC):
@@ -168,7 +168,7 @@ class Loss(ABC):
                 break
         return out
 
-    def fused_sums(self, block: Block, model: Coefficients) -> Sums | None:
+    def fused_sums(self, block: Block, model: Coefficients) -> LossSums | None:
         """A block's sums from a compiled kernel, if this loss has one for it."""
         return None
 
@@ -190,5 +190,5 @@ class Damped(Loss):
     def escape_side(self, y: np.ndarray) -> np.ndarray:
         return self._loss.escape_side(y)
 
-    def fused_sums(self, block: Block, model: Coefficients) -> Sums | None:
+    def fused_sums(self, block: Block, model: Coefficients) -> LossSums | None:
         return self._loss.fused_sums(block, model)

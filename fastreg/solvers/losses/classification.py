@@ -10,7 +10,7 @@ from fastreg.data.storage import Coefficients
 from fastreg.kernels.families import LOGIT_BINOMIAL
 from fastreg.kernels.logistic import binary_gradient, softmax_residuals
 from fastreg.kernels.vector.simd import padded
-from fastreg.solvers.losses.base import Derivatives, Loss, Sums
+from fastreg.solvers.losses.base import Derivatives, Loss, LossSums
 from fastreg.solvers.losses.fused import family_sums
 from fastreg.solvers.losses.probabilities import class_shares, log_softmax
 
@@ -53,14 +53,14 @@ class Logistic(Loss):
     ) -> tuple[np.ndarray, np.ndarray]:
         return _chi_squared(class_shares(margin[None]), moved * [[-1.0], [1.0]])
 
-    def fused_sums(self, block: Block, model: Coefficients) -> Sums | None:
+    def fused_sums(self, block: Block, model: Coefficients) -> LossSums | None:
         if not _is_fused(block):
             return family_sums(LOGIT_BINOMIAL, 0.0, block, model)
         coef, out = model.coef[0], np.zeros((1, block.X.shape[1] + 1))
         value, odds = binary_gradient(
             block.storage.for_kernels(), *block[1:3], coef, model.intercept[0], out[0]
         )
-        return Sums(value, out, value, value, odds)
+        return LossSums(value, out, value, value, odds)
 
 
 class Softmax(Loss):
@@ -103,7 +103,7 @@ class Softmax(Loss):
     ) -> tuple[np.ndarray, np.ndarray]:
         return _chi_squared(class_shares(margin), moved)
 
-    def fused_sums(self, block: Block, model: Coefficients) -> Sums | None:
+    def fused_sums(self, block: Block, model: Coefficients) -> LossSums | None:
         if not _is_fused(block):
             return None
         (n, p), k = block.X.shape, self.n_margins
@@ -112,4 +112,4 @@ class Softmax(Loss):
         table[k, :n], table[k + 1, :n] = block.y[:, 0], block.full_weight()
         value, odds = softmax_residuals(table)
         out[:, :p], out[:, p] = block.storage.transpose_matvec(table[:k]), table[:k, :n].sum(axis=1)
-        return Sums(value, out, value, value, odds)
+        return LossSums(value, out, value, value, odds)

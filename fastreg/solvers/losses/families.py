@@ -15,7 +15,7 @@ from scipy.special import gammaln, log_wright_bessel, xlog1py, xlogy
 from fastreg.data.block import Block
 from fastreg.data.storage import Coefficients
 from fastreg.kernels import families as kernels
-from fastreg.solvers.losses.base import Derivatives, Loss, Sums
+from fastreg.solvers.losses.base import Derivatives, Loss, LossSums
 from fastreg.solvers.losses.fused import family_sums
 from fastreg.solvers.losses.links import LINKS
 
@@ -35,7 +35,7 @@ def _poisson_loss(y: np.ndarray, log_mean: np.ndarray) -> np.ndarray:
 
 
 def _chained(outer: Derivatives, inner: Derivatives) -> Derivatives:
-    """`outer` is a function of the value of `inner`."""
+    """The derivatives of `outer`, which is a function of the value of `inner`."""
     return outer[0], outer[1] * inner[1], outer[2] * inner[1] ** 2 + outer[1] * inner[2]
 
 
@@ -67,7 +67,7 @@ class Family(Loss):
     def log_likelihood(
         self, y: np.ndarray, mean: np.ndarray, weight: Any = 1.0, dispersion: float = 1.0
     ) -> np.ndarray:
-        """Of each row, which is the average of `weight` observations. Weights must be above 0."""
+        """The log-likelihood of each row, as the average of `weight` observations, above 0."""
 
     def unit_deviance(self, y: np.ndarray, margin: np.ndarray) -> np.ndarray:
         return 2 * self.derivatives(y, margin)[0]
@@ -84,7 +84,7 @@ class Family(Loss):
         return margin if np.isfinite(margin) else 0.0
 
     def pooled(self, y: np.ndarray, offset: Any) -> tuple[Any, Any, Any]:
-        """Exact for the Poisson family."""
+        """The parts of a first intercept that is exact for the Poisson family."""
         return (y, np.exp(offset), 0.0) if self.link == "log" else super().pooled(y, offset)
 
     def escape_side(self, y: np.ndarray) -> np.ndarray:
@@ -126,7 +126,7 @@ class Tweedie(Family):
         return mean**self.power
 
     def pooled(self, y: np.ndarray, offset: Any) -> tuple[Any, Any, Any]:
-        """Exact for the log link."""
+        """The parts of a first intercept that is exact for the log link."""
         y, exposure, rest = super().pooled(y, offset)
         scale = exposure ** (1 - self.power)
         return y * scale, exposure * scale, rest
@@ -164,9 +164,9 @@ class Tweedie(Family):
     def divergence(
         self, y: np.ndarray, margin: np.ndarray, moved: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Under the log link, the curvature decays no faster than `exp(-rate * distance)`.
+        """The chi-squared distance under the log link, while `rate * abs(change)` is at most 1.
 
-        So the chi-squared distance is a bound while `rate * abs(change)` is at most 1 (Bach, 2010).
+        It is a bound, as the curvature decays no faster than `exp(-rate * distance)` (Bach 2010).
         """
         if (self.power, self.link) == (0, "identity"):
             return moved**2, np.zeros_like(moved)
@@ -176,7 +176,7 @@ class Tweedie(Family):
         used = change * np.where(change < 0, self.power - 2, (self.power - 1) * (y > 0))
         return np.where(used <= 1, moved * change, np.inf), np.where(y > 0, 0.0, used)
 
-    def fused_sums(self, block: Block, model: Coefficients) -> Sums | None:
+    def fused_sums(self, block: Block, model: Coefficients) -> LossSums | None:
         if (self.power, self.link) == (0, "identity"):
             return family_sums(kernels.NORMAL, 0.0, block, model)
         if self.power <= 0 or self.link != "log":
@@ -187,7 +187,7 @@ class Tweedie(Family):
     def log_likelihood(
         self, y: np.ndarray, mean: np.ndarray, weight: Any = 1.0, dispersion: float = 1.0
     ) -> np.ndarray:
-        """NaN for a power other than 0, 3 and those from 1 to 2, whose density is not known."""
+        """The log-likelihoods. They are NaN unless the power is 0, 3 or from 1 to 2."""
         p, precision = self.power, weight / dispersion
         if p == 1:
             return precision * (xlogy(y, mean) - mean - gammaln(y + 1))
@@ -227,7 +227,7 @@ class Binomial(Family):
     def derivatives(self, y: np.ndarray, margin: np.ndarray) -> Derivatives:
         return _of_trials(y, 1 - y, self.link, margin)
 
-    def fused_sums(self, block: Block, model: Coefficients) -> Sums | None:
+    def fused_sums(self, block: Block, model: Coefficients) -> LossSums | None:
         if self.link != "logit":
             return None
         return family_sums(kernels.LOGIT_BINOMIAL, 0.0, block, model)
@@ -279,7 +279,7 @@ class NegativeBinomial(Family):
         log_odds = log_mean[0] + np.log(self.theta)
         return _chained(_of_trials(y, 1 / self.theta, "logit", log_odds), log_mean)
 
-    def fused_sums(self, block: Block, model: Coefficients) -> Sums | None:
+    def fused_sums(self, block: Block, model: Coefficients) -> LossSums | None:
         if self.link != "log":
             return None
         return family_sums(kernels.LOG_NEGATIVE_BINOMIAL, float(self.theta), block, model)
@@ -308,12 +308,12 @@ _WITH_NUMBER = re.compile(
 
 
 def tweedie(power: float) -> Tweedie:
-    """With its usual link."""
+    """The Tweedie family of this power, with its usual link."""
     return Tweedie(power, "log" if power > 0 else "identity")
 
 
 def family_named(family: Any, link: Any = "auto") -> Loss:
-    """From glum's names, such as "poisson" and "tweedie(1.3)", or from any Loss."""
+    """The Loss for one of glum's names, such as "poisson" and "tweedie(1.3)", or for any Loss."""
     found = family
     if isinstance(family, str):
         name = re.sub(r"(?<=inverse)[ _-]|(?<=negative)[ _-]", ".", family.lower())

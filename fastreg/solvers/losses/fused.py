@@ -6,11 +6,11 @@ from fastreg.data.block import UNWEIGHTED, Block
 from fastreg.data.storage import Coefficients
 from fastreg.kernels.families import family_gradient, family_slopes
 from fastreg.kernels.vector.simd import padded
-from fastreg.solvers.losses.base import Sums
+from fastreg.solvers.losses.base import LossSums
 
 
-def family_sums(form: int, number: float, block: Block, model: Coefficients) -> Sums:
-    """In one sweep over the rows, or else between the storage's own two products."""
+def family_sums(form: int, number: float, block: Block, model: Coefficients) -> LossSums:
+    """The sums, from one sweep over the rows or else from the storage's own two products."""
     (n, p), storage, offset = block.X.shape, block.storage, block.extras.get("offset", UNWEIGHTED)
     out = np.zeros((1, p + 1))
     if storage.has_row_kernels:
@@ -25,4 +25,4 @@ def family_sums(form: int, number: float, block: Block, model: Coefficients) -> 
         table[:, n:] = 0.0
         sums = family_slopes(form, number, table)
         out[:, :p], out[:, p] = storage.transpose_matvec(table[:1]), table[0].sum()
-    return Sums(sums[0], out, *sums)
+    return LossSums(sums[0], out, *sums)

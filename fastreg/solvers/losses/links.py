@@ -30,14 +30,14 @@ class Link:
         return margin
 
     def derivatives(self, margin: np.ndarray) -> Derivatives:
-        """Of the mean."""
+        """The mean, and its first two derivatives in the margin."""
         return margin, np.ones_like(margin), np.zeros_like(margin)
 
     def log_mean(self, margin: np.ndarray) -> Derivatives:
         return _logarithm(*self.derivatives(margin))
 
     def log_complement(self, margin: np.ndarray) -> Derivatives:
-        """Of `log(1 - mean)`. Overrides keep its digits where the mean rounds to 1."""
+        """`log(1 - mean)` and its derivatives. Overrides keep digits where the mean is near 1."""
         mean, slope, curvature = self.derivatives(margin)
         return _logarithm(1 - mean, -slope, -curvature)
 

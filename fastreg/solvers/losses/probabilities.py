@@ -16,7 +16,7 @@ def _laid_out(values: np.ndarray, order: Literal["C", "F"] = "C") -> np.ndarray:
 
 @np.errstate(over="ignore", under="ignore")
 def class_shares(margins: np.ndarray) -> np.ndarray:
-    """(classes, n) from (k, n), the layout in which sums over classes are fast."""
+    """The probabilities (classes, n) of margins (k, n). Sums over classes are fast that way."""
     if len(margins) == 1:
         return 1 / (1 + np.exp(margins * [[1.0], [-1.0]]))
     shares = margins - margins.max(axis=0)

@@ -70,5 +70,5 @@ class Penalty(ABC):
         return (params != 0) | ~self.sparse
 
     def violation(self, params: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-        """For the coordinates on a kink, how far the smooth part's `gradient` overcomes it."""
+        """How far the smooth part's `gradient` overcomes the kink of each coordinate on one."""
         return np.abs(self.prox(np.where(self.support(params), 0.0, -gradient), 1.0))
