@@ -232,7 +232,8 @@ def test_a_level_without_rows_in_a_group_is_unknown_there(kind, rng, tmp_path):
             own.predict(new)
         with pytest.raises(ValueError, match=r"'L' at row 0 .* unknown in group 'a'"):
             own.predict(X)
-    assert np.isfinite(fits.predict(X[weight > 0])).all()
+    seen = weight > 0
+    assert fits.score(X, y, weight) == pytest.approx(fits.score(X[seen], y[seen]))
     for options in {"alpha": 0.01}, {"alpha": 0, "handle_unknown": "ignore"}:
         fits = fr.ByGroup(kind(categorical=["size"], **options)).fit(X, y, groups="shop")
         assert fits.predict(new) > 0

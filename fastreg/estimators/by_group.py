@@ -22,7 +22,6 @@ from fastreg.estimators.elastic_net import ElasticNet, Lasso
 from fastreg.estimators.group_predictions import (
     NOT_FITTED,
     SeparateModels,
-    absent_levels,
     by_label,
     linear_predictions,
     score_stats,
@@ -189,9 +188,8 @@ class ByGroup(MetaEstimatorMixin, Estimator):
         max_iter, held, absent = estimator.max_iter or MAX_ITER, moments, None
         if source.coding is not None and holds_levels(estimator, source):
             held = moments.holding_first_levels(source.coding, objective.fit_intercept)
-            absent = absent_levels(
-                (moments.means > 0) | (moments.weight == 0)[:, None], source.coding
-            )
+            absent = (moments.means == 0) & (moments.weight > 0)[:, None]
+            absent[:, source.coding.numeric_features] = False
         fits = fit_groups(held, objective, tol, max_iter, solve_alone, source.n_jobs)
         fits.status[moments.weight == 0] = NOT_FITTED
         fitted = {
@@ -251,7 +249,7 @@ class ByGroup(MetaEstimatorMixin, Estimator):
                 raise ValueError("coef_ and intercept_ need a row for each group. Fit again.")
             apply = partial(linear_predictions, coef, intercept)
         absent, coding = self._fitted_.absent_levels, source.coding
-        if absent is not None and coding is not None and not coding.ignore_unknown:
+        if absent is not None and absent.any() and coding and not coding.ignore_unknown:
             apply = partial(with_known_levels, frozen(absent, np.float64), coding, apply)
         return source, partial(by_label, Levels(self.groups_), apply)
 

@@ -19,14 +19,6 @@ CONSTANT = "constant"  # it has a single value of y, and predicts that
 NOT_FITTED = "not fitted"
 
 
-def absent_levels(has_rows: np.ndarray, coding: Coding | None) -> np.ndarray | None:
-    """For each group and feature, whether it is a level without rows. None if there is none."""
-    assert coding is not None
-    absent = ~has_rows
-    absent[:, coding.numeric_features] = False
-    return absent if absent.any() else None
-
-
 def arguments_of(block: Block, coding: Coding | None, y: Any = None) -> tuple[Any, dict[str, Any]]:
     """The block as a model's methods take it. Only a Source can carry its levels."""
     data = [block.storage.matrix(), *([] if y is None else [y])]
@@ -66,7 +58,7 @@ def with_known_levels(
     Without a penalty that level's coefficient is 0, which would price it as the base level.
     """
     n_absent = _margins(absent, frozen(np.zeros(len(absent))), numbers, block)
-    for row in np.flatnonzero(n_absent * block.full_weight() > 0)[:1]:
+    for row in np.flatnonzero(n_absent > 0)[:1]:
         own = block.select(np.array([row])).storage.toarray()[0] * absent[numbers[row]]
         j, span = next((j, span) for j, span in coding.spans.items() if own[span].any())
         raise ValueError(
@@ -138,13 +130,14 @@ class SeparateModels(NamedTuple):
 
 def score_stats(predict: Any, classifies: bool, left_out: Levels, block: Block) -> ColumnStats:
     """The statistics of the hits, or of the residuals and y, outside the groups `left_out`."""
+    kept = block.full_weight() > 0
     if len(left_out):
         encoded = encode(block.extras["group"], "groups")
-        kept = left_out.lookup(encoded.labels, "groups")[encoded.codes] == UNKNOWN
-        if not kept.any():
-            nothing = frozen(np.zeros(block.y.shape))
-            return block_stats(block._replace(X=nothing, y=nothing, weight=frozen(1.0 * kept)))
-        block = block.select(np.flatnonzero(kept))
+        kept &= left_out.lookup(encoded.labels, "groups")[encoded.codes] == UNKNOWN
+    if not kept.any():
+        nothing = frozen(np.zeros(block.y.shape))
+        return block_stats(block._replace(X=nothing, y=nothing, weight=frozen(1.0 * kept)))
+    block = block if kept.all() else block.select(np.flatnonzero(kept))
     if classifies:
         predicted = predict(block)[:, None]
         hits = frozen(predicted == comparable(np.unique(predicted), block.y), np.float64)

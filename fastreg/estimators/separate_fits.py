@@ -5,6 +5,7 @@ value in a row, or a refusal of every group, is an error.
 """
 
 import warnings
+from copy import copy
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,9 +19,9 @@ from fastreg.data.source import Source, gathered
 from fastreg.data.tables.labels import plain
 from fastreg.data.threads import map_in_order, serial_blas
 from fastreg.data.views.groups import count_groups, each_group
-from fastreg.data.views.relabelled import levels_with_rows
-from fastreg.estimators.base import LinearModel, holds_levels
-from fastreg.estimators.group_predictions import CONSTANT, NOT_FITTED, absent_levels, arguments_of
+from fastreg.estimators.base import LinearModel
+from fastreg.estimators.group_predictions import CONSTANT, NOT_FITTED, arguments_of
+from fastreg.estimators.inputs import inputs_of
 from fastreg.estimators.parameters import ParameterError
 from fastreg.estimators.per_feature import by_position
 from fastreg.solvers.losses.base import OutOfRange
@@ -30,13 +31,8 @@ from fastreg.solvers.solution import Status
 class _Group(NamedTuple):
     model: Any  # None if it was refused
     score: float = np.nan
-    has_rows: np.ndarray | None = None  # for each feature that is a level
     refusal: ValueError | None = None
     only_y: Any = None  # of a refused group, if all its rows have the same
-
-
-def _reduce(rows: Source | Block, function: Any, merge: Any) -> Any:
-    return function(rows) if isinstance(rows, Block) else rows.reduce(function, merge)
 
 
 def _two_targets(block: Block) -> set[Any]:
@@ -46,14 +42,15 @@ def _two_targets(block: Block) -> set[Any]:
 
 
 def _refused(refusal: ValueError, rows: Source | Block, has_offset: bool) -> _Group:
-    found = _reduce(rows, _two_targets, lambda a, b: a if len(a) > 1 else a | b)
+    if isinstance(rows, Block):
+        found = _two_targets(rows)
+    else:
+        found = rows.reduce(_two_targets, lambda a, b: a if len(a) > 1 else a | b)
     is_constant = found == {0} or (len(found) == 1 and not has_offset)
     return _Group(None, refusal=refusal, only_y=found.pop() if is_constant else None)
 
 
-def _fit_one(
-    estimator: Any, source: Source, finds_levels: bool, group: tuple[Any, Source | Block]
-) -> _Group:
+def _fit_one(estimator: Any, source: Source, group: tuple[Any, Source | Block]) -> _Group:
     label, rows = group
     model, beside = clone(estimator), dict[str, Any]()
     data: list[Any] = [rows]
@@ -68,8 +65,15 @@ def _fit_one(
         if isinstance(error, ParameterError | OutOfRange):
             raise refusal from error
         return _refused(refusal, rows, "offset" in source.extra_names and not is_classifier(model))
-    has_rows = _reduce(rows, levels_with_rows, np.logical_or) if finds_levels else None
-    return _Group(model, model.score(*data, **beside), has_rows)
+    # A level may be in rows without weight alone.
+    lenient = copy(model).set_params(handle_unknown="ignore") if _absent(model) else model
+    return _Group(model, lenient.score(*data, **beside))
+
+
+def _absent(model: Any) -> list[int]:
+    """The features of the levels that an unpenalised fit saw no row of."""
+    coding = inputs_of(model).coding if isinstance(model, LinearModel) else None
+    return [] if coding is None else [*coding.absent]
 
 
 def _status(group: _Group) -> str:
@@ -113,12 +117,11 @@ def fit_separately(estimator: Any, source: Source) -> tuple[dict[str, Any], list
     """ByGroup's fitted attributes, and why the estimator refused any groups."""
     if is_ours := isinstance(estimator, LinearModel):  # the groups' rows have no names
         estimator = clone(estimator).set_params(**by_position(estimator, source))
-    finds_levels = is_ours and holds_levels(estimator, source)
     source = source.recoded(np.asarray).changed(feature_names=None)
     levels, counts = count_groups(source)
     require_room_to_fit(source.n_features, source.n_targets, len(counts))
     labelled = zip(levels.labels, each_group(source, levels, counts), strict=True)
-    fit = partial(_fit_one, estimator, source, finds_levels)
+    fit = partial(_fit_one, estimator, source)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UndefinedMetricWarning)  # the score of a single row
         if is_ours:  # `status_` tells
@@ -134,10 +137,10 @@ def fit_separately(estimator: Any, source: Source) -> tuple[dict[str, Any], list
         found["status_"] = np.array(list(map(_status, groups)), object)
     if is_ours:
         found["gap_"] = np.array([np.nan if own is None else own.solution_.gap for own in models])
-    if finds_levels:
-        every = np.ones(source.n_features, bool)
-        has_rows = np.array([every if g.has_rows is None else g.has_rows for g in groups])
-        found["absent_levels"] = absent_levels(has_rows, source.coding)
+    if any(map(_absent, models)):
+        found["absent_levels"] = np.zeros((len(models), source.n_features), bool)
+        for row, model in zip(found["absent_levels"], models, strict=True):
+            row[_absent(model)] = True
     found |= _coefficients(models, source.flat_target)
     found |= _outcomes(groups, is_classifier(estimator), source)
     return found, list(map(str, refusals))
