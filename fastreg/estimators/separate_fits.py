@@ -131,7 +131,7 @@ def fit_separately(estimator: Any, source: Source) -> tuple[dict[str, Any], list
     if len(refusals) == len(groups):
         raise refusals[0]
     models = [group.model for group in groups]
-    found = {"groups_": levels.labels, "n_rows_": counts, "estimators_": models}
+    found: dict[str, Any] = {"groups_": levels.labels, "n_rows_": counts, "estimators_": models}
     found["score_"] = np.array([group.score for group in groups])
     if is_ours or refusals:
         found["status_"] = np.array(list(map(_status, groups)), object)
