@@ -87,6 +87,14 @@ class TableSource(Designed):
             else self.changed(design=replace(self.design, table=table))
         )
 
+    def categorised(self, categorical: Any = None) -> Source:
+        """The pass that finds the levels counts the rows too, if no guess about blanks changes."""
+        source = super().categorised(categorical)
+        if source is self or source.coding is None or self.design.table.lends:
+            return source
+        is_as_read = len(source.coding.levels) == len(self.design.candidates(categorical))
+        return source.changed(n_rows=self._learned["n_kept"]) if is_as_read else source
+
     def targets(self) -> Source:
         design = self.design
         design.table.expect_more_passes()
@@ -94,7 +102,10 @@ class TableSource(Designed):
             return super().targets()
         source = self.redesigned(replace(design.keeping([]), names=None))
         return source.changed(
-            _every=design.wanted(design.terms), row_size=self.row_size, counters=()
+            _every=design.wanted(design.terms),
+            n_rows=self.n_rows,
+            row_size=self.row_size,
+            counters=(),
         )
 
     def without_targets(self) -> Source:
@@ -136,6 +147,7 @@ class TableSource(Designed):
                 self._counts.estimate = int(n_kept / batch.progress)
             n_given = batch.first_row + n
         if self.start is None:
+            self._learned["n_kept"] = n_kept
             self._counts.n_given = n_given
             report(self._counts, design, n_kept, n_dropped)
 
