@@ -21,6 +21,7 @@ from fastreg.data.tables.labels import (
 from fastreg.messages import some
 
 UNKNOWN = -1
+_Counted = tuple[np.ndarray, np.ndarray]  # labels, and the rows of each
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,8 +152,7 @@ class Tally:
     def __init__(self, name: str, labels: np.ndarray, counts: np.ndarray, declared: bool) -> None:
         """`counts` has one more entry, for the blanks."""
         self.name, self.n_blank = name, int(counts[BLANK])
-        kept = slice(None) if declared else counts[:-1] > 0
-        self._parts = [(labels[kept], counts[:-1][kept])]
+        self._parts = [(labels, counts[:-1] + declared)]  # a label with no count is no level
         self._orders = [labels] if declared else []  # the longest that any dtype declared
 
     @classmethod
@@ -163,24 +163,31 @@ class Tally:
         both = object.__new__(Tally)
         both.name, both.n_blank = self.name, self.n_blank + other.n_blank
         both._parts = self._parts + other._parts
+        if len(other._parts) == 1 and (last := self._parts[-1])[0] is other._parts[0][0]:
+            both._parts[-2:] = [(last[0], last[1] + other._parts[0][1])]  # a dictionary recurs
         both._orders = _longest(self._orders + other._orders)
-        if sum(len(labels) for labels, _ in both._parts[1:]) >= len(both._parts[0][0]):
-            both.counted()
+        if sum(len(labels) for labels, _ in both._parts[1:-1]) >= len(both._parts[0][0]):
+            both._parts = [both._joined(both._parts[:-1]), both._parts[-1]]
         return both
 
-    def counted(self) -> tuple[np.ndarray, np.ndarray]:
-        """The labels, in no order, and the rows of each."""
-        parts = [part for part in self._parts if len(part[0])] or self._parts[:1]
-        if len(parts) > 1:
-            for labels, _ in parts:
-                _require_one_sort(self.name, parts[0][0], labels)
-            labels, counts = map(np.concatenate, zip(*parts, strict=True))
-            encoded = encode(labels, self.name)
-            totals = np.bincount(encoded.codes, counts, len(encoded.labels)).astype(np.int64)
-            listed = encoded.counts()[:-1] > 0
-            parts = [(encoded.labels[listed], totals[listed])]
-        self._parts = parts
-        return parts[0]
+    def _joined(self, parts: list[_Counted]) -> _Counted:
+        found = [(labels[counts > 0], counts[counts > 0]) for labels, counts in parts]
+        if len(found := [part for part in found if len(part[0])] or found[:1]) == 1:
+            return found[0]
+        for labels, _ in found:
+            _require_one_sort(self.name, found[0][0], labels)
+        labels, counts = map(np.concatenate, zip(*found, strict=True))
+        encoded = encode(labels, self.name)
+        kept = encoded.codes != BLANK
+        totals = np.bincount(encoded.codes[kept], counts[kept], len(encoded.labels)).astype(
+            np.int64
+        )
+        return encoded.labels[totals > 0], totals[totals > 0]
+
+    def counted(self) -> _Counted:
+        """The labels, in no order, and the rows of each. Declared ones count one row more."""
+        self._parts = [self._joined(self._parts)]
+        return self._parts[0]
 
     def levels(self, blank: bool = False) -> Levels:
         """In a dtype's order if it lists every label and no other such dtype disagrees."""

@@ -119,6 +119,16 @@ class _Seen(NamedTuple):
         return _Seen(self.tally + later.tally, untyped, first_text)
 
 
+def _first_text(found: Encoded, rows: Rows) -> str | None:
+    for codes in found.codes[:1], found.codes:  # it is usually the very first
+        is_text = [
+            code != BLANK and not reads_as_number(found.labels[code]) for code in np.unique(codes)
+        ]
+        for row in np.flatnonzero(np.isin(codes, np.unique(codes)[is_text]))[:1]:
+            return f"{found.labels[codes[row]]!r} at row {rows.number(row)} (counting from 0)"
+    return None
+
+
 @dataclass(frozen=True, eq=False)
 class Category(Term):
     """Each level of one column is a feature. It learns the levels."""
@@ -149,10 +159,7 @@ class Category(Term):
     def observe(self, rows: Rows) -> _Seen:
         found, first_text = self.labels(rows.frame, rows.chosen), None
         if self.is_guess and sort_of(found.labels) == "text":
-            is_text = np.array([*(not reads_as_number(label) for label in found.labels), False])
-            for row in np.flatnonzero(is_text[found.codes])[:1]:
-                label = found.labels[found.codes[row]]
-                first_text = f"{label!r} at row {rows.number(row)} (counting from 0)"
+            first_text = _first_text(found, rows)
         if found.declared and not self.blank_is_level:  # its levels are known without a look
             found = found._replace(codes=found.codes[:0])
         return _Seen(Tally.of(found, self.title), found.untyped, first_text)

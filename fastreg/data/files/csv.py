@@ -193,19 +193,15 @@ class CsvFile(ArrowFile):
         def parse(piece: Piece) -> tuple[pa.Table, float]:
             return self._table(types, piece), piece.progress
 
-        def parsed_as(j: int, as_labels: bool) -> pa.DataType:
-            """Whole numbers are read as floats too, since a 1.5 may come further down."""
-            return (
-                pa.string()
-                if as_labels
-                else pa.bool_()
-                if self.kind(j) == "boolean"
-                else pa.float64()
-            )
-
-        types = {j: parsed_as(j, as_labels) for j, as_labels in (wanted or {0: True}).items()}
+        types = {j: self._type(j, as_labels) for j, as_labels in (wanted or {0: True}).items()}
         size = min(max(2**21, 2**12 * len(types)), 2**25)  # Arrow has a cost for each column
         return map_in_order(parse, self._all_pieces(size), min(threads, _MOST_READERS))
+
+    def _type(self, column: int, as_labels: bool) -> pa.DataType:
+        """Whole numbers are read as floats too, since a 1.5 may come further down."""
+        if as_labels:
+            return LABELS
+        return pa.bool_() if self.kind(column) == "boolean" else pa.float64()
 
     def _all_pieces(self, size: int) -> Iterator[Piece]:
         """Without the empty rows at the very end, which spreadsheets leave."""
@@ -239,10 +235,9 @@ class CsvFile(ArrowFile):
         fields, columns = [], []
         for j, dtype in types.items():
             column = table[str(j)]
-            if dtype == pa.string():
-                if self._replaced:
-                    column = pc.replace_substring(column, _STAND_IN, self._replaced)
-                column, dtype = column.dictionary_encode(), LABELS
+            if dtype == LABELS and self._replaced:
+                text = pc.replace_substring(column.cast(pa.string()), _STAND_IN, self._replaced)
+                column = text.dictionary_encode()
             fields.append(pa.field(self.header[j], dtype, metadata=UNTYPED))
             columns.append(column)
         marks = pa.repeat(False, len(table)) if is_empty is None else pa.array(is_empty, pa.bool_())
@@ -340,9 +335,9 @@ def _kind(dtype: pa.DataType) -> Kind:
 
 
 def _has_blanks(column: pa.ChunkedArray) -> bool:
-    if column.type != pa.string():
+    if column.type != LABELS:
         return bool(column.null_count)
-    return bool(pc.any(pc.equal(pc.utf8_trim_whitespace(column), "")).as_py())
+    return any(not label.strip() for part in column.chunks for label in part.dictionary.to_pylist())
 
 
 def _made_unique(names: list[str]) -> list[str]:

@@ -8,7 +8,7 @@ the spaces around it and Unicode's composed form.
 import datetime
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Set
 from contextlib import suppress
 from decimal import Decimal
 from numbers import Integral, Real
@@ -30,16 +30,18 @@ class Encoded(NamedTuple):
     declared: bool = False  # whether the column's dtype lists the labels, in this order
     untyped: bool = False  # whether they are text only because their format has no types
 
-    def without(self, words: Collection[str]) -> "Encoded":
+    def without(self, words: Set[str]) -> "Encoded":
         """The same column, in which these words are blanks."""
-        is_blank = np.array([label in words for label in self.labels], bool)
-        if not is_blank.any():
+        if words.isdisjoint(self.labels.tolist()):
             return self
+        is_blank = np.array([label in words for label in self.labels], bool)
         renumbered = np.where(is_blank, BLANK, np.cumsum(~is_blank) - 1)
         return self.through(self._replace(codes=renumbered, labels=self.labels[~is_blank]))
 
     def through(self, dictionary: "Encoded") -> "Encoded":
         """The same rows with other labels. `dictionary` has a row for each of the present ones."""
+        if np.array_equal(dictionary.codes, np.arange(len(dictionary.codes))):
+            return dictionary._replace(codes=self.codes)
         places = _narrow(np.append(dictionary.codes, BLANK), len(dictionary.labels))
         return dictionary._replace(codes=places.take(self.codes))
 
@@ -55,7 +57,7 @@ class Encoded(NamedTuple):
         for start in range(0, len(self.codes), step):
             codes = np.add(self.codes[start : start + step], 1, dtype=np.intp)
             counts += np.bincount(codes, minlength=len(counts))
-        return np.roll(counts, -1)
+        return np.append(counts[1:], counts[0])
 
 
 def maker_of(value: Any) -> str:
@@ -71,10 +73,11 @@ def encode(column: Any, name: str = "The column") -> Encoded:
     if labels.dtype != object or not len(labels):
         return found._replace(labels=labels)
     found = found._replace(labels=labels, untyped=not isinstance(found.labels[0], str | bytes))
-    tidied = [tidy(label) or None for label in labels.tolist()]
-    if tidied == labels.tolist():  # a category dtype's own codes are then used in place
-        return found
-    merged = _from_objects(np.array(tidied, object))
+    texts = labels.tolist()
+    joined = "\n".join(stripped := list(map(str.strip, texts)))
+    if stripped == texts and all(texts) and unicodedata.is_normalized("NFC", joined):
+        return found  # so a category dtype's own codes are used in place
+    merged = _from_objects(np.array(list(map(tidy, texts)), object))
     return found.through(found._replace(codes=merged.codes, labels=merged.labels))
 
 
@@ -170,7 +173,8 @@ def _with_blanks(present: np.ndarray, found: Encoded) -> Encoded:
 def _from_objects(values: np.ndarray) -> Encoded:
     cells = values.tolist()
     distinct = dict.fromkeys(cells, BLANK)
-    labels = [label for label in distinct if not _is_blank(label)]
+    is_text = set(map(type, distinct)) == {str}  # then the test needs no call in Python
+    labels = [*filter(str.strip if is_text else lambda label: not _is_blank(label), distinct)]
     distinct.update(zip(labels, range(len(labels)), strict=True))
     codes = np.fromiter(map(distinct.__getitem__, cells), np.int32, len(cells))
     return Encoded(codes, np.fromiter(labels, object, len(labels)))
@@ -248,7 +252,10 @@ def arrow_codes(column: Any) -> tuple[np.ndarray, Any]:
         column = (column.cast(pa.large_string()) if is_view else column).dictionary_encode()
     if isinstance(column, pa.ChunkedArray):
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-    return column.indices.cast(pa.int32()).fill_null(BLANK).to_numpy(), column.dictionary
+    places = column.indices
+    if places.null_count or not pa.types.is_signed_integer(places.type):
+        places = places.cast(pa.int32()).fill_null(BLANK)
+    return places.to_numpy(), column.dictionary
 
 
 def _arrow_labels(values: Any) -> np.ndarray:
