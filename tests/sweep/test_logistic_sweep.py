@@ -149,5 +149,6 @@ def test_seeds_with_nearly_dependent_or_huge_columns(seed, monkeypatch):
     test_logistic_regression(seed, monkeypatch)
 
 
-def test_rough_newton_steps_that_crawl_are_solved_more_closely(monkeypatch):
-    test_logistic_regression(341, monkeypatch, mix=True)
+@pytest.mark.parametrize("seed", [246, 341])
+def test_softmax_seeds_with_a_start_and_an_end_time(seed, monkeypatch):
+    test_logistic_regression(seed, monkeypatch, mix=True)

@@ -30,6 +30,9 @@ class ActiveSet:
         problem, point = self.problem, self.descent.point
         gradient, noise = problem.gradient(point), problem.noise(point)
         face = Face.of(point.params, gradient, noise, self.penalty.l1, self.penalty.box)
+        if not problem.is_bounded:  # the model's solver lets many in; here they may be dependent
+            urgency = np.where(face.entering, np.abs(face.slope) / np.sqrt(problem.spread), 0.0)
+            face = face._replace(entering=face.entering & (urgency == urgency.max()))
         return face._replace(inside=face.inside & problem.live)
 
     def _newton_step(self, face: Face, chosen: np.ndarray) -> NewtonStep:
@@ -71,10 +74,14 @@ class ActiveSet:
 
     def judge(self) -> bool:
         """Whether the gap that a Newton step gives, which is recorded, ends the descent."""
-        if self._point is not self.descent.point:
-            self._point, self.face = self.descent.point, self._face()
-            self.step = self._newton_step(self.face, self.face.inside | self.face.entering)
-            self._judge(self.face, self.step)
+        if self._point is not (point := self.descent.point):
+            face = self._face()
+            step = self._newton_step(face, face.inside | face.entering)
+            if not self.problem.is_bounded and face.blocked(point.params, step.direction).any():
+                face = face._replace(entering=np.zeros_like(face.entering))
+                step = self._newton_step(face, face.inside)
+            self._point, self.face, self.step = point, face, step
+            self._judge(face, step)
         return self.descent.is_over
 
     def _judge(self, face: Face, step: NewtonStep) -> None:
