@@ -8,7 +8,7 @@ from numba.extending import intrinsic, overload
 
 from fastreg.kernels.jit import kernel, subroutine
 from fastreg.kernels.rows import INLINED, Csr
-from fastreg.kernels.vector.simd import LANES, LINE, prefetch, prefetch_address, splat, store, total
+from fastreg.kernels.vector.simd import LANES, LINE, prefetch, prefetch_address, store
 from fastreg.kernels.vector.transpose import rows_of_columns
 
 _PATCH = 64  # rows that stay in cache while each column is written among the others
@@ -68,17 +68,15 @@ def _choose_prefetch_share(X: Any, start: Any, rows: Any, turn: Any, share: Any)
 
 
 @subroutine
-def _copy_patch(addresses: np.ndarray, first: int, count: int, out: np.ndarray, top: int) -> float:
-    """`out[top:][:count] = X[first:][:count]`, by squares. Returns what is finite if they are."""
-    p, size, sums = out.shape[1], out.itemsize, splat(0.0)
+def _copy_patch(addresses: np.ndarray, first: int, count: int, out: np.ndarray, top: int) -> None:
+    """`out[top:][:count] = X[first:][:count]`, by squares."""
+    p, size = out.shape[1], out.itemsize
     if p < LANES or count < LANES:
-        rest = 0.0
         for j in range(p):
             column = _pointer(addresses[j], out)
             for i in range(count):
-                out[uint64(top + i), uint64(j)] = value = column[first + i]
-                rest += value
-        return rest
+                out[uint64(top + i), uint64(j)] = column[first + i]
+        return
     for next_left in range(0, p, LANES):
         left = min(next_left, p - LANES)  # the last square may overlap the one before
         for next_row in range(0, count, LANES):
@@ -87,20 +85,13 @@ def _copy_patch(addresses: np.ndarray, first: int, count: int, out: np.ndarray, 
             for r in range(LANES):
                 prefetch_address(addresses[uint64(left + r)] + (first + count + i) * size)
                 store(out, (top + i + r) * p + left, square[r])
-                sums = sums + square[r]
-    return total(sums)
 
 
 @kernel
-def interleave(addresses: np.ndarray, out: np.ndarray) -> bool:
-    """Copy the contiguous columns at these addresses into `out`, in patches that stay in cache.
-
-    Returns True only if all is finite. Huge values may give False too.
-    """
-    sums = 0.0
+def interleave(addresses: np.ndarray, out: np.ndarray) -> None:
+    """Copy the contiguous columns at these addresses into `out`, in patches that stay in cache."""
     for top in range(0, len(out), _PATCH):
-        sums += _copy_patch(addresses, top, min(_PATCH, len(out) - top), out, top)
-    return abs(sums) < np.inf
+        _copy_patch(addresses, top, min(_PATCH, len(out) - top), out, top)
 
 
 @kernel

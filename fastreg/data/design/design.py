@@ -99,9 +99,8 @@ class Design:
         """The design with more roles. The columns that they name are no longer features."""
         table = self.table.with_arrays(arrays) if arrays else self.table
         found = {role: _found(table, own, _PURPOSES.get(role, role)) for role, own in named.items()}
-        design = replace(
-            self, table=table, roles={**self.roles, **dict.fromkeys(arrays, ()), **found}
-        )
+        roles = {**self.roles, **dict.fromkeys(arrays, ()), **found}
+        design = replace(self, table=table, roles=roles)
         if not found:
             return design
         taken = set().union(*found.values())
@@ -110,9 +109,8 @@ class Design:
         return design
 
     def without_roles(self, *roles: str) -> "Design":
-        return replace(
-            self, roles={role: own for role, own in self.roles.items() if role not in roles}
-        )
+        kept = {role: own for role, own in self.roles.items() if role not in roles}
+        return replace(self, roles=kept)
 
     def named_roles(self) -> dict[str, list[str]]:
         """The names of the columns of each role that has named ones."""
@@ -157,11 +155,9 @@ class Design:
 
     def declared(self) -> list[int]:
         """The features that were declared categories, by their number among the features."""
-        return (
-            [i for i, j in enumerate(self.features) if j in self.categorical]
-            if self.categorical
-            else []
-        )
+        if not self.categorical:  # the features may be millions
+            return []
+        return [i for i, j in enumerate(self.features) if j in self.categorical]
 
     @cached_property
     def categories(self) -> dict[int, Category]:
@@ -184,6 +180,8 @@ class Design:
 
     def terms_with(self, categories: Mapping[int, Category]) -> list[Term]:
         """These, and one term for all the other features, which are numbers."""
+        if not self.table.has_columns:
+            return []
         numbers = [j for i, j in enumerate(self.features) if i not in categories]
         return [*([Numbers(numbers)] if numbers else []), *categories.values()]
 
@@ -197,9 +195,9 @@ class Design:
         return {role: [self._role_term(role, j) for j in own] for role, own in self.roles.items()}
 
     def _role_term(self, role: str, column: int) -> Term:
-        if role in NUMBERS or (
-            role == "y" and (self.y_is_number or not self.may_be_classes(column))
-        ):
+        if role in NUMBERS:
+            return Numbers([column])
+        if role == "y" and (self.y_is_number or not self.may_be_classes(column)):
             return Numbers([column])
         title = f"Column {self.table.header[column]!r} of {self.table.title}"
         return Category(column, title, keeps_words=role != "y" and self.holds_labels(column))

@@ -15,8 +15,9 @@ from fastreg.data.files.formats import format_of
 from fastreg.data.files.libsvm import LibsvmSource
 from fastreg.data.files.npy import NpyFile
 from fastreg.data.inputs.arrays import NO_EXTRAS
+from fastreg.data.inputs.held_source import source_of
 from fastreg.data.inputs.opening import roles_of
-from fastreg.data.inputs.table_source import TableSource, source_of
+from fastreg.data.inputs.table_source import TableSource
 from fastreg.data.source import Source
 from fastreg.data.tables.columns import Column, listed
 from fastreg.messages import option

@@ -8,7 +8,8 @@ from fastreg.data.design.design import Design
 from fastreg.data.inputs.arrays import NO_EXTRAS, Extras, extra_name
 from fastreg.data.inputs.designed import is_by_name
 from fastreg.data.inputs.device_source import array_source
-from fastreg.data.inputs.table_source import HeldSource, TableSource
+from fastreg.data.inputs.held_source import HeldSource
+from fastreg.data.inputs.table_source import TableSource
 from fastreg.data.source import Source
 from fastreg.data.tables.columns import listed
 from fastreg.data.tables.frames import as_frame
@@ -99,13 +100,9 @@ def is_dask(X: Any) -> bool:
 
 
 def _is_query(X: Any) -> bool:
-    name = type(X).__name__
-    is_dataset = type(X).__module__ == "pyarrow._dataset" and name.endswith("Dataset")
-    return (
-        is_dataset
-        or name == "DuckDBPyRelation"
-        or (hasattr(type(X), "sink_parquet") and type(X).__module__.startswith("polars"))
-    )
+    """Whether it is a Polars LazyFrame, a DuckDB relation or an Arrow dataset."""
+    lazy = {"LazyFrame": "polars", "DuckDBPyRelation": "duckdb", "Dataset": "pyarrow"}
+    return any(c.__name__ in lazy and lazy[c.__name__] in c.__module__ for c in type(X).__mro__)
 
 
 def _has_index(values: Any) -> bool:
@@ -120,7 +117,8 @@ def require_same_order(X: Any, y: Any, role: str, values: Any) -> None:
     X = X if _has_index(X) else y
     if not (_has_index(X) and _has_index(values)) or len(X) != len(values):
         return
-    if not X.index.equals(values.index) and X.index.isin(values.index).all():
+    own, other = X.index, values.index
+    if not own.equals(other) and own.isin(other).all() and other.isin(own).all():
         raise ValueError(
             f"The index of {role} is that of X in another order, and rows are paired by position. "
             f"Pass {role}.loc[X.index], or {role}.to_numpy() if its order is the right one."

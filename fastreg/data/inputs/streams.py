@@ -6,8 +6,9 @@ from typing import Any
 
 from fastreg.data.design.design import Design
 from fastreg.data.inputs.arrays import ArraySource, require_same_columns
+from fastreg.data.inputs.held_source import HeldSource
 from fastreg.data.inputs.opening import as_source
-from fastreg.data.inputs.table_source import HeldSource, TableSource
+from fastreg.data.inputs.table_source import TableSource
 from fastreg.data.source import Source
 from fastreg.data.tables.columns import Header
 from fastreg.data.tables.frames import Frame, Kind
@@ -65,10 +66,8 @@ class Stream(Table):
         return (source for source in map(_opened, self._make_iterator()) if source.n_rows)
 
     def batches(self, request: Request) -> Iterator[Batch]:
-        position, by_columns = (
-            0,
-            len(request.wanted) < len(self.header) or any(request.wanted.values()),
-        )
+        position, wanted = 0, request.wanted
+        by_columns = self.has_columns and (len(wanted) < len(self.header) or any(wanted.values()))
         for chunk in self._started.pop() if self._started else self._chunks():
             self._require_like_first(chunk, position)
             if not (frame := _frame(chunk)).has_columns and by_columns:

@@ -1,4 +1,4 @@
-"""The Sources that apply a Design to a table: a batch at a time, or in place to a frame at hand."""
+"""The Source that applies a Design to any table, a batch at a time."""
 
 import operator
 import warnings
@@ -11,21 +11,16 @@ import numpy as np
 
 from fastreg.data.block import Block, Index, concatenate
 from fastreg.data.design.blanks import advised, explain_cells, is_dropped
-from fastreg.data.design.coding import Coding
 from fastreg.data.design.design import Design
 from fastreg.data.design.steps import fill_block
-from fastreg.data.design.terms import Numbers, Term
+from fastreg.data.design.terms import Term
 from fastreg.data.inputs.arrays import ArraySource
 from fastreg.data.inputs.designed import Designed, merged, observed, role_arrays
 from fastreg.data.inputs.device_source import array_source
 from fastreg.data.source import NO_ROWS, Loader, Source
-from fastreg.data.tables.frames import NUMERIC, Frame
-from fastreg.data.tables.labels import BLANK, blanks
-from fastreg.data.tables.table import Batch, Held, Request, Wanted
+from fastreg.data.tables.table import Batch, Request, Wanted
 from fastreg.data.threads import count_threads, map_in_order
 from fastreg.messages import option
-
-_LABELS_AT_ONCE = 2**18  # rows of an array
 
 
 class _Part(NamedTuple):
@@ -80,12 +75,9 @@ class TableSource(Designed):
         return self.n_rows or self._counts.n_kept or self._counts.estimate
 
     def spooled(self, at_once: bool) -> Self:
-        table = self.design.table.spooled(at_once)
-        return (
-            self
-            if table is self.design.table
-            else self.changed(design=replace(self.design, table=table))
-        )
+        if (table := self.design.table.spooled(at_once)) is self.design.table:
+            return self
+        return self.changed(design=replace(self.design, table=table))
 
     def categorised(self, categorical: Any = None) -> Source:
         """The pass that finds the levels counts the rows too, if no guess about blanks changes."""
@@ -120,10 +112,9 @@ class TableSource(Designed):
         wanted = read if design.missing == "drop" else terms
         parts = self._parts(design, wanted, self.block_rows, design.wanted(read))
         seen = map(of, parts) if design.table.lends else map_in_order(of, parts, self.n_jobs)
+        counted = self.with_progress(seen, operator.itemgetter(0))
         with advised(design):
-            return reduce(
-                merged, (own for _, own in self.with_progress(seen, operator.itemgetter(0))), []
-            )
+            return reduce(merged, (own for _, own in counted), [])
 
     def _parts(
         self, design: Design, terms: Sequence[Term], block_rows: int, every: Wanted | None
@@ -153,10 +144,9 @@ class TableSource(Designed):
 
     def count_kept(self) -> int:
         """The rows that no blank leaves out. It takes a pass."""
-        with advised(design := self.design):
-            return sum(
-                part.n_rows for part in self._parts(design, design.terms, self.block_rows, None)
-            )
+        parts = self._parts(self.design, self.design.terms, self.block_rows, None)
+        with advised(self.design):
+            return sum(part.n_rows for part in parts)
 
     def loaders(self, block_rows: int) -> Iterator[Loader]:
         design = self.completed()
@@ -236,79 +226,3 @@ def report(counts: Counts, design: Design, n_kept: int, n_dropped: int) -> None:
     counts.n_kept, counts.n_dropped = n_kept, n_dropped
     if is_news:
         warnings.warn(f"Skipped {n_dropped} incomplete rows of {n_kept + n_dropped}.", stacklevel=2)
-
-
-class HeldSource(Designed, ArraySource):
-    """A frame at hand that has no blank to drop or fill, so that it can be read in any order."""
-
-    def __init__(self, design: Design) -> None:
-        assert isinstance(design.table, Held)
-        self.design, self._batch, self._learned = design, design.table.batch, {}
-        arrays = role_arrays(design, self._batch)
-        y, weight = arrays.pop("y", None), arrays.pop("sample_weight", None)
-        names = getattr(y, "columns", design.table.y_names)
-        ArraySource.__init__(self, design.matrix(self._batch), y, weight, arrays)
-        self.missing, self.coding, self._target_names = design.missing, design.coding, names
-        if design.coding is None:
-            self.feature_names = design.names
-
-    def without_targets(self) -> "HeldSource":
-        design = self.design.without_roles("y", "sample_weight")
-        return super().without_targets().changed(design=design)
-
-    @property
-    def frame(self) -> Frame:
-        return self._batch.frame
-
-    def redesigned(self, design: Design) -> Source:
-        return source_of(design).set_like(self)
-
-    def observe(self, terms: Sequence[Term], read: Sequence[Term]) -> list[Any]:
-        step = self.n_rows if self._batch.frame.is_typed else _LABELS_AT_ONCE
-        step = self.block_rows if any(isinstance(term, Numbers) for term in terms) else step
-        runs = (slice(start, start + step) for start in range(0, self.n_rows, max(1, step)))
-        return reduce(merged, (observed(self.design, terms, self._batch, run) for run in runs), [])
-
-    def with_coding(self, coding: Coding) -> Source:
-        source = super().with_coding(coding)
-        if source is self or not isinstance(source, HeldSource):
-            return source
-        return source.changed(matrix=source.design.matrix(self._batch))
-
-    def with_fill_values(self, values: np.ndarray | None) -> Source:
-        if self.missing is None:  # a view keeps the rows in reach
-            return Source.with_fill_values(self, values)
-        return self.changed(design=replace(self.design, fill_values=values))
-
-    def with_settings(self, **settings: Any) -> Self:
-        self.design.table.guard()  # for solvers that read the matrix in place
-        return super().with_settings(**settings)
-
-    def read(self, index: Index) -> Block:
-        self.design.table.guard()
-        return super().read(index)
-
-
-def source_of(design: Design) -> Source:
-    """The Source that suits the design and its table."""
-    table = design.table
-    in_place = isinstance(table, Held) and not design.declared()
-    if in_place and not (design.missing in ("drop", "impute") and _has_blanks(design)):
-        return HeldSource(design)
-    return TableSource(design)
-
-
-def _has_blanks(design: Design) -> bool:
-    assert isinstance(design.table, Held)
-    frame, arrays = design.table.batch[:2]
-    columns = [*design.features, *(j for own in design.roles.values() for j in own)]
-    labelled = [j for j in columns if frame.kind(j) not in NUMERIC]
-    numbers, step = Numbers(sorted({*columns} - {*labelled})), 2**20 // len(columns) + 1
-    for run in (slice(start, start + step) for start in range(0, frame.shape[0], step)):
-        if (
-            (numbers.columns and numbers.blanks(frame, run).any())
-            or any((frame.labels(j, run).codes == BLANK).any() for j in labelled)
-            or any(np.ndim(own) and blanks(np.asarray(own[run])).any() for own in arrays.values())
-        ):
-            return True
-    return False
