@@ -398,3 +398,10 @@ def test_a_lazy_expansion_longer_than_a_buffer_is_learned(rng):
     X = rng.normal(size=(70_000, 2))
     view, y = fr.PolynomialFeatures(lazy=True).fit_transform(X), X[:, 0] * X[:, 1]
     assert fr.SGDRegressor(random_state=0).fit(view, y).score(view, y) > 0.999
+
+
+def test_a_fit_that_cannot_be_checked_warns(rng, monkeypatch):
+    monkeypatch.setattr("fastreg.solvers.sgd.fit.fits_in_memory", lambda n_bytes: False)
+    X = rng.normal(size=(200, 3))
+    with pytest.warns(ConvergenceWarning, match="gap of inf"):
+        fr.SGDRegressor(random_state=0).fit(X, X[:, 0] + rng.normal(size=200))

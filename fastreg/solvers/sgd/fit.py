@@ -170,7 +170,7 @@ def _checked(data: Source, history: History, stats: ColumnStats) -> _End:
         found = History(replace(batch, tol=min(3 * tol, 0.01), max_iter=max_iter), None)
         start = _start(found.plan, history.model, stats)
         if not fits_in_memory(batch_bytes(start.state)):
-            return _End(history, math.inf, Status.STOPPED_EARLY)
+            return _End(history, math.inf, Status.STALLED)  # unchecked, so it must warn
         stepper = Stepper(found.plan, start.state, data, 0.0, stats.n_rows)
         gap, status = descend_in_batch(stepper, found, start.margin_scale, floor)
         gain = (history.objective + floor) / (found.objective + floor) - 1
