@@ -1,4 +1,4 @@
-"""Print the least version of each dependency that pyproject.toml declares, as pip's constraints."""
+"""Print a requirement for the least version of each dependency that pyproject.toml declares."""
 
 import tomllib
 from pathlib import Path
