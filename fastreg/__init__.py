@@ -47,7 +47,7 @@ if TYPE_CHECKING:
     from fastreg.store import load as load
     from fastreg.store import save as save
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _HOMES = {name: f"estimators.{entry.module}" for name, entry in ESTIMATORS.items()} | {
     "lasso_path": "estimators.paths",

@@ -212,6 +212,9 @@ def test_a_level_without_rows_is_unknown_to_an_unpenalised_fit(model, by_weight,
         assert len(own.predict(table[seen])) == 200
         with pytest.raises(ValueError, match=r"unknown level 'M' at row 1.* are 'L', 'S'\."):
             own.predict(table)
+    assert model.score(table, "y", seen * 1.0) == pytest.approx(model.score(table[seen], "y"))
+    with pytest.raises(ValueError, match="unknown level 'M' at row 1"):
+        model.score(table, "y")
     assert len(model.set_params(handle_unknown="ignore").predict(table)) == 300
 
 

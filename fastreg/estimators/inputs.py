@@ -21,6 +21,7 @@ from fastreg.data.memory import require_room_to_fit
 from fastreg.data.source import Source
 from fastreg.data.tables.columns import Header
 from fastreg.data.threads import count_threads
+from fastreg.data.views.relabelled import for_scores
 from fastreg.estimators import parameters as check
 from fastreg.messages import option
 from fastreg.solvers.statistics.moments import Moments
@@ -269,7 +270,7 @@ def new_source(
     if missing and is_table and not source.missing:
         source = source.with_missing(missing)
     if coding is None or ignore_unknown is None:
-        source = _read_like(model, coding, source)
+        source = _read_like(model, coding, source, y is UNUSED)
     else:
         source = source.with_coding(coding.changed(coding.held, ignore_unknown=ignore_unknown))
     return source.with_fill_values(fill_values)
@@ -297,11 +298,15 @@ def _with_known_roles(model: Any, source: Source, predicting: bool) -> Source:
     return source
 
 
-def _read_like(model: Any, coding: Coding | None, source: Source) -> Source:
+def _read_like(
+    model: Any, coding: Coding | None, source: Source, predicting: bool = False
+) -> Source:
     if coding is None:
         require_same_categories(None, source.coding)
         return source
     ignore = check.choice(_reader(model), "handle_unknown", _UNKNOWN_LEVELS) == "ignore"
+    if coding.absent and not (ignore or predicting):
+        return for_scores(source, coding)
     return source.with_coding(coding.for_predictions(ignore))
 
 

@@ -5,7 +5,6 @@ value in a row, or a refusal of every group, is an error.
 """
 
 import warnings
-from copy import copy
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -65,9 +64,7 @@ def _fit_one(estimator: Any, source: Source, group: tuple[Any, Source | Block]) 
         if isinstance(error, ParameterError | OutOfRange):
             raise refusal from error
         return _refused(refusal, rows, "offset" in source.extra_names and not is_classifier(model))
-    # A level may be in rows without weight alone.
-    lenient = copy(model).set_params(handle_unknown="ignore") if _absent(model) else model
-    return _Group(model, lenient.score(*data, **beside))
+    return _Group(model, model.score(*data, **beside))
 
 
 def _absent(model: Any) -> list[int]:

@@ -1,11 +1,14 @@
-"""A source whose categories each hold a level at 0, as an unpenalised fit needs."""
+"""The levels of an unpenalised fit: those that it holds at 0, and those that it has no rows of."""
 
 from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 
 from fastreg.data.block import Block
-from fastreg.data.source import Source
+from fastreg.data.design.coding import Coding
+from fastreg.data.design.steps import relabelling
+from fastreg.data.source import Source, Transformed
 
 
 def levels_with_rows(block: Block) -> np.ndarray:
@@ -34,3 +37,15 @@ def holding_first_levels(source: Source, fit_intercept: bool) -> Source:
     if source.coding is None or source.coding.held:
         return source
     return source.with_coding(source.coding.holding_first(levels_met(source), fit_intercept))
+
+
+def for_scores(source: Source, coding: Coding) -> Source:
+    """The source under a fit's coding. Only a row without weight may have an absent level."""
+    return Transformed(source.with_coding(coding.changed()), partial(_refuse_absent, coding))
+
+
+def _refuse_absent(coding: Coding, block: Block) -> Block:
+    if levels_with_rows(block)[list(coding.absent)].any():
+        with_weight = block.select(np.flatnonzero(block.full_weight()))
+        relabelling(coding.changed(), coding.for_predictions(ignore_unknown=False))(with_weight)
+    return block
