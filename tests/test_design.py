@@ -57,6 +57,15 @@ def test_no_circle_of_imports():
     assert len([*TopologicalSorter(graph).static_order()]) >= len(graph) > 50
 
 
+def test_no_circle_among_the_folders_of_the_solvers():
+    graph = {}
+    for module in MODULES:
+        if module.parts[0] == "solvers" and (own := Path(module.parts[1]).stem) != "__init__":
+            used = {parts[2] for parts in imports(module) if parts[:2] == ["fastreg", "solvers"]}
+            graph.setdefault(own, set()).update(used - {own})
+    assert len([*TopologicalSorter(graph).static_order()]) == len(graph) > 10
+
+
 def test_no_private_name_is_imported():
     for module in MODULES:
         for package, *rest in imports(module):

@@ -140,6 +140,6 @@ def test_generalized_linear_regressor_on_mixed_tables(seed, monkeypatch):
     test_generalized_linear_regressor(seed, monkeypatch, mix=True)
 
 
-@pytest.mark.parametrize("seed", [131, 323, 419, 542])
+@pytest.mark.parametrize("seed", [131, 323, 419, 542, 728])
 def test_seeds_whose_gap_or_objective_rounding_hides(seed, monkeypatch):
     test_generalized_linear_regressor(seed, monkeypatch)

@@ -58,9 +58,8 @@ def _goal(problem: GlmProblem, start: GlmPoint, tol: float) -> float:
     else:  # robust errors, too, estimate a scale
         units = max(problem.scale(start, problem.value(start)), 0 if shrinks else rows.n_rows / 2)
     allowed = 1 / TOLERANCE / 2 if shrinks else 1 / 4
-    if not rows.null.loss.bounds_gap:  # an estimate from damped curvature may be too low
-        allowed /= 10
-    return min(tol, max(tol * allowed / units, 1e-18))
+    caution = 1 if rows.null.loss.bounds_gap else 10  # damped curvature gives too low an estimate
+    return min(tol, max(tol * allowed / units, 1e-18)) / caution
 
 
 def _first_point(problem: GlmProblem, sample: Sample | None, guess: np.ndarray | None) -> GlmPoint:
