@@ -17,7 +17,7 @@ from sklearn.exceptions import ConvergenceWarning
 import fastreg as fr
 from fastreg.cli import main
 from fastreg.solvers import choose
-from fastreg.solvers.robust.problem import Loss
+from fastreg.solvers.robust.problem import RobustLoss
 
 MANY = 12_000  # rows, which are not all held
 sizes = pytest.mark.parametrize("n", [200, MANY])
@@ -92,7 +92,7 @@ def test_huber_matches_scikit_learn(n, rng):
 
 @pytest.mark.parametrize("scale", [0.0, 0.7])
 def test_the_slope_is_the_derivative_of_the_loss(scale, rng):
-    loss, one = Loss(-1.35, 0.4), np.ones(1)
+    loss, one = RobustLoss(-1.35, 0.4), np.ones(1)
     for r in rng.normal(size=(20, 1)):
         rise = loss.total(r + 1e-6, scale, one) - loss.total(r - 1e-6, scale, one)
         assert rise / 2e-6 == pytest.approx(loss.slope(r, scale)[0], abs=1e-6)

@@ -29,7 +29,7 @@ def _show_warning(message: Any, *where: Any, **how: Any) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run the command, and return its exit status."""
+    """The exit status of the command, which it runs."""
     if isinstance(sys.stdout, TextIOWrapper):  # a label may be beyond the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     options = parser().parse_args(arguments)

@@ -24,7 +24,7 @@ def _model(text: str) -> str:
 
 
 def _columns(text: str) -> list[str]:
-    """One CSV record, so that a name with a comma can be quoted."""
+    """The names in one CSV record, so that a name with a comma can be quoted."""
     if not text:
         raise ArgumentTypeError("name at least one column")
     return next(csv.reader([text]))
@@ -88,7 +88,7 @@ class _Parser(ArgumentParser):
 
 
 def _add_input(command: ArgumentParser, target: bool | None) -> None:
-    """`target` says whether one is required; None if there is no such flag."""
+    """Add the flags for reading. `target` says whether one is required, and None omits it."""
     command.add_argument(
         "file",
         metavar="FILE",

@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 
 import fastreg as fr
 from fastreg.cli.models import estimator_from, expansion_from, penalty_of
-from fastreg.cli.printing import as_json, count_of_rows, facts_as_text, printable, table_as_text
+from fastreg.cli.printing import as_json, count_of_rows, facts_as_text, printable
 from fastreg.cli.reading import open_source, require_output
 from fastreg.cli.saved import remember_reading
 from fastreg.cli.score import own_metric
@@ -18,6 +18,7 @@ from fastreg.data.source import Source
 from fastreg.data.tables.columns import listed
 from fastreg.data.tables.labels import plain
 from fastreg.estimators.summary import has_summary, require_robust
+from fastreg.messages import table_lines
 from fastreg.solvers.solution import Status
 
 _STOPPED_SHORT = 3  # the exit status
@@ -110,11 +111,11 @@ def _coefficients_as_text(result: dict[str, Any], by_rows: bool) -> str:
         *map(result.get, ("outputs", "intercept", "coef")), strict=True
     ):
         rows.append([printable(output), *(f"{value + 0.0:.7g}" for value in (intercept, *coef))])
-    return table_as_text(rows if by_rows else list(zip(*rows, strict=True)))
+    return "\n".join(table_lines(rows if by_rows else list(zip(*rows, strict=True))))
 
 
 def _penalty_as_text(penalty: Any) -> str:
-    """Its kind and its strength. A list has a penalty for each group."""
+    """The penalty's kind and strength. A list has a penalty for each group."""
     if isinstance(penalty, list):
         return "; ".join(map(_penalty_as_text, penalty)) + " (chosen in each group)"
     if penalty is None:

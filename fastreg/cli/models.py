@@ -60,7 +60,7 @@ def _require_offset(options: Namespace, estimator: Any) -> None:
 
 
 def _has_log_link(estimator: Any) -> bool:
-    """Or the complementary log-log, under which an exposure multiplies the hazard."""
+    """Whether the link is the log, or the cloglog, under which an exposure scales the hazard."""
     given = estimator.get_params()
     if given.get("link", "auto") != "auto":
         return given["link"] in ("log", "cloglog")

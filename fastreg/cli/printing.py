@@ -3,22 +3,15 @@
 import json
 import math
 import sys
-from collections.abc import Sequence
 from typing import Any
+
+from fastreg.messages import escaped
 
 
 def printable(name: object) -> str:
     """The name as the terminal will show it, so that columns line up."""
-    text = str(name) if str(name).isprintable() else ascii(name)
     encoding = sys.stdout.encoding or "utf-8"
-    return text.encode(encoding, "backslashreplace").decode(encoding)
-
-
-def table_as_text(rows: Sequence[Sequence[str]]) -> str:
-    """The first column is set to the left, and the others to the right."""
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    lines = ([row[0].ljust(first), *map(str.rjust, row[1:], widths)] for row in rows)
-    return "\n".join(map("  ".join, lines))
+    return escaped(str(name)).encode(encoding, "backslashreplace").decode(encoding)
 
 
 def facts_as_text(facts: dict[str, Any]) -> str:
@@ -32,7 +25,7 @@ def count_of_rows(result: dict[str, Any]) -> str:
 
 
 def _finite(value: Any) -> Any:
-    """JSON has no NaN or infinity."""
+    """The value with None for NaN and infinity, which JSON lacks."""
     if isinstance(value, dict):
         return {name: _finite(item) for name, item in value.items()}
     if isinstance(value, list):

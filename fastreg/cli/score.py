@@ -20,7 +20,7 @@ Terms = dict[str, np.ndarray]  # each row's part in each measure
 
 
 def own_metric(model: Any) -> str:
-    """What the model's `score` method gives."""
+    """The name of the measure that the model's `score` method gives."""
     return "accuracy" if is_classifier(model) else "d2" if hasattr(model, "family_") else "r2"
 
 

@@ -50,7 +50,7 @@ _STOPPED_SHORT = [status.value for status in Status if status != Status.CONVERGE
 
 
 def refuse_absorb(estimator: Any, taker: str) -> None:
-    """Small fits share one set of columns, so none can have effects of its own."""
+    """Raise for `absorb`: small fits share one set of columns, and have no effects of their own."""
     if getattr(estimator, "absorb", None) is not None:
         raise ValueError(f"{taker} cannot absorb effects. Pass those columns in `categorical`.")
 
@@ -138,7 +138,7 @@ class ByGroup(MetaEstimatorMixin, Estimator):
         offset: Any = None,
         exposure: Any = None,
     ) -> Self:
-        """`groups` has a label for each row, or names a column of X, which is then no feature."""
+        """The fitted model. `groups` has a label for each row, or names a column of X."""
         self._check_groups(X, groups)
         offset = offset_from(offset, exposure)
         source = training_source(self, X, y, sample_weight, offset, groups)
@@ -152,7 +152,7 @@ class ByGroup(MetaEstimatorMixin, Estimator):
     def partial_fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None
     ) -> Self:
-        """Add rows. The model then equals `fit` on all rows so far, however they were chunked."""
+        """The model with these rows added. It equals `fit` on all rows so far, in any chunks."""
         self._require_state("partial_fit")
         groups = getattr(self, "group_column_", None) if groups is None else groups
         self._check_groups(X, groups)
@@ -256,7 +256,7 @@ class ByGroup(MetaEstimatorMixin, Estimator):
     def predict(
         self, X: Any, *, groups: Any = None, offset: Any = None, exposure: Any = None
     ) -> Any:
-        """Each row by its own group's model. `groups` defaults to the column named in `fit`."""
+        """Each row's prediction by its group's model. `groups` defaults to the column of `fit`."""
         source, predict = self._predictor(X, UNUSED, None, groups, offset_from(offset, exposure))
         return Source.for_every_row(source, predict)  # not lazy on Dask, which would probe a label
 

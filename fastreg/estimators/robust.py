@@ -1,11 +1,9 @@
 """QuantileRegressor and HuberRegressor."""
 
 import operator
-import warnings
 from typing import Any, Self
 
 import numpy as np
-from sklearn.exceptions import DataConversionWarning
 
 from fastreg.data.block import Block
 from fastreg.data.predictions import block_margins
@@ -13,6 +11,7 @@ from fastreg.data.source import Source
 from fastreg.estimators import parameters as check
 from fastreg.estimators.base import LinearRegressor, regression_attributes
 from fastreg.estimators.declaring import with_parameters
+from fastreg.estimators.inputs import with_one_target
 from fastreg.estimators.per_feature import shared_terms
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.robust import huber, quantile
@@ -25,18 +24,10 @@ _SOLVERS = ("highs", "highs-ds", "highs-ipm", "interior-point", "revised simplex
 class _RobustRegressor(LinearRegressor):
     def _one_target(self, source: Source) -> Source:
         source.require_host(type(self).__name__, "Use SGDRegressor with a batch_size")
-        if source.n_targets != 1:
-            raise ValueError(
-                f"{type(self).__name__} takes one target: y should be a 1d array, not "
-                f"{source.n_targets} columns. Fit a model to each."
-            )
-        if not source.flat_target:
-            message = "A column-vector y was passed when a 1d array was expected. Pass y.ravel()."
-            warnings.warn(message, DataConversionWarning, stacklevel=3)
-        return source
+        return with_one_target(source, "It takes one target, so fit a model to each.")
 
     def summary(self, level: float = 0.95, *args: Any, **options: Any) -> Any:
-        """These models report no standard errors."""
+        """Raise: these models have no standard errors."""
         raise ValueError(
             f"{type(self).__name__} has no summary: the standard errors of least squares do not "
             "hold for its loss. Bootstrap the rows, by fitting with random whole weights."
@@ -83,7 +74,7 @@ class QuantileRegressor(_RobustRegressor):
     max_iter: int = _QUANTILE_STEPS
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """X may be a Source, which then carries y and the weights."""
+        """The fitted model. X may be a Source, which then carries y and the weights."""
         check.choice(self, "solver", _SOLVERS)
         if self.solver_options not in (None, {}):
             raise check.ParameterError(
@@ -152,7 +143,7 @@ class HuberRegressor(_RobustRegressor):
     warm_start: bool = False
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """X may be a Source, which then carries y and the weights."""
+        """The fitted model. X may be a Source, which then carries y and the weights."""
         epsilon, alpha = check.number(self, "epsilon", low=1), check.number(self, "alpha")
         tol, max_iter = check.number(self, "tol"), check.count(self, "max_iter")
         source, start = self._one_target(self._training_source(X, y, sample_weight)), None

@@ -11,15 +11,7 @@ from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
 from fastreg.inference.covariances import NAMED, estimate
 from fastreg.inference.fit import Fit
-
-
-def _shown(name: str) -> str:
-    return name if name.isprintable() else ascii(name)
-
-
-def _some(names: tuple[str, ...]) -> str:
-    more = f" and {len(names) - 10:,} more" if len(names) > 10 else ""
-    return ", ".join(map(_shown, names[:10])) + more
+from fastreg.messages import escaped, some, table_lines
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -124,7 +116,7 @@ class Summary:
         letter, percent = "z" if self.residual_stderr is None else "t", f"{100 * self.level:g}%"
         marked = set(self.separated)
         return [
-            ["", *(_shown(name) + " (separated)" * (name in marked) for name in self.names)],
+            ["", *(escaped(name) + " (separated)" * (name in marked) for name in self.names)],
             ["coef", *(f"{value:#.6g}" for value in self.coef)],
             ["std err", *(f"{value:#.4g}" for value in self.stderr)],
             [letter, *(f"{v:.2f}" if abs(v) < 1e6 else f"{v:.1e}" for v in self.statistic)],
@@ -136,7 +128,7 @@ class Summary:
     def _footer(self) -> list[str]:
         lines = list(self.notes)
         if self.reference_levels:
-            lines.append(f"Reference levels, held at 0: {_some(self.reference_levels)}")
+            lines.append(f"Reference levels, held at 0: {some(self.reference_levels, 10, escaped)}")
         if self.separated:
             lines.append("separated: no finite optimum exists, so the value shown is arbitrary.")
         if self.r_squared > 1 - 1e-12:
@@ -144,10 +136,7 @@ class Summary:
         return lines
 
     def __repr__(self) -> str:
-        names, *columns = self._columns()
-        cells = [np.char.ljust(names, max(map(len, names)))]
-        cells += [np.char.rjust(column, max(map(len, column))) for column in columns]
-        header, *rows = map("  ".join, zip(*cells, strict=True))
+        header, *rows = table_lines(list(zip(*self._columns(), strict=True)))
         parts = self._heading(), [header, "-" * len(header), *rows], self._footer()
         return "\n\n".join("\n".join(lines) for lines in parts if lines)
 

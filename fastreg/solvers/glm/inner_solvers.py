@@ -12,7 +12,7 @@ from scipy.linalg.lapack import dpotrf, dpotrs
 
 from fastreg.solvers.glm.descent import HANDOVER, Descent
 from fastreg.solvers.glm.passes import GlmPoint
-from fastreg.solvers.penalties.box import Box, Face
+from fastreg.solvers.penalties.box import Box, Face, split_signs
 from fastreg.solvers.penalties.elastic_net import ElasticNet
 
 _MOST_STEPS = 10_000  # of FISTA
@@ -79,21 +79,11 @@ def minimise_by_prox(
 
 
 def minimise_by_lbfgsb(descent: Descent, penalty: ElasticNet) -> GlmPoint:
-    """The point at which a step gains far less than `tol`. Its units give a unit diagonal.
-
-    A coefficient with an l1 penalty and either sign is a positive part plus a negative one.
-    """
+    """The point at which a step gains far less than `tol`. Its units give a unit diagonal."""
     from scipy.optimize import Bounds, minimize  # slow to import
 
     problem, start, scale = descent.problem, descent.point, descent.scale
-    (lower, upper), l1, size = penalty.box, penalty.l1, len(penalty.l1)
-    split = (l1 > 0) & (lower < 0) & (upper > 0)
-    owner = np.append(np.arange(size), np.flatnonzero(split))
-    parts = Box(
-        np.append(np.where(split, 0.0, lower), lower[split]),
-        np.append(upper, np.zeros(split.sum())),
-    )
-    signed_l1 = l1[owner] * np.where(parts.lower < 0, -1.0, 1.0)
+    owner, parts, signed_l1 = split_signs(l1 := penalty.l1, penalty.box)
     diagonal = problem.rows.null.curvature[0] * problem.spread + penalty.l2
     unit = np.sqrt(scale / np.where(diagonal > 0, diagonal, 1.0))[owner]
     unit = 2.0 ** np.round(np.log2(unit / 16))  # so that a bound is met exactly

@@ -42,6 +42,20 @@ class Box(NamedTuple):
             yield np.where(room <= length, ends, self.clip(params + length * direction))
 
 
+def split_signs(l1: np.ndarray, box: Box) -> tuple[np.ndarray, Box, np.ndarray]:
+    """The owner, the bounds and the l1 slope of each variable of a smooth problem, for L-BFGS-B.
+
+    A coefficient with an l1 penalty and either sign becomes a positive part plus a negative one.
+    """
+    split = (l1 > 0) & (box.lower < 0) & (box.upper > 0)
+    owner = np.append(np.arange(len(l1)), np.flatnonzero(split))
+    parts = Box(
+        np.append(np.where(split, 0.0, box.lower), box.lower[split]),
+        np.append(box.upper, np.zeros(split.sum())),
+    )
+    return owner, parts, l1[owner] * np.where(parts.lower < 0, -1.0, 1.0)
+
+
 class Face(NamedTuple):
     """The pieces on which a point lies, or into which its gradient points."""
 

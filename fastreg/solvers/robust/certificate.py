@@ -9,7 +9,7 @@ import numpy as np
 from fastreg.data.block import Block
 from fastreg.solvers.linalg.intercept import rounded_intercepts
 from fastreg.solvers.linalg.twofold import add_to, widened
-from fastreg.solvers.robust.problem import Point, Problem, Rows
+from fastreg.solvers.robust.problem import RobustPoint, RobustProblem, Rows
 from fastreg.solvers.solution import Solution, Status, certify
 
 TOLERANCE = 1e-7
@@ -19,13 +19,15 @@ _SHARES = 0.4 ** np.arange(1, 13)  # of a step that went too far
 
 class Candidate(NamedTuple):
     value: float
-    point: Point
+    point: RobustPoint
     intercept: float  # in the user's terms
     noise: float  # the part of `value` that the rounding of the predictions could explain
     is_exact: bool  # whether that rounding is all that is left of most residuals
 
 
-def _as_doubles(problem: Problem, point: Point, enough: float) -> tuple[Point, float]:
+def _as_doubles(
+    problem: RobustProblem, point: RobustPoint, enough: float
+) -> tuple[RobustPoint, float]:
     """The point that the intercept stands for once it is rounded, and that intercept.
 
     Beside a column near 1e12 the rounding moves every prediction by 1e-4, unless a coefficient
@@ -38,16 +40,18 @@ def _as_doubles(problem: Problem, point: Point, enough: float) -> tuple[Point, f
     add_to(centre, np.append(np.zeros(len(coef)), point.level))
     variance = problem.centring.variance
     intercept, miss, _ = rounded_intercepts(coef[None], centre, variance, np.array([enough**2]))
-    return Point(coef, point.level + float(miss[0]), point.scale), float(intercept[0])
+    return RobustPoint(coef, point.level + float(miss[0]), point.scale), float(intercept[0])
 
 
-def _loss_and_exact_weight(problem: Problem, point: Point, block: Block) -> np.ndarray:
+def _loss_and_exact_weight(problem: RobustProblem, point: RobustPoint, block: Block) -> np.ndarray:
     residual, weight = problem.residuals(point, block), block.full_weight()
     exact = np.abs(residual) <= problem.resolution(point)
     return np.array([problem.loss.total(residual, point.scale, weight), weight @ exact])
 
 
-def _losses_along(problem: Problem, start: Point, end: Point, block: Block) -> np.ndarray:
+def _losses_along(
+    problem: RobustProblem, start: RobustPoint, end: RobustPoint, block: Block
+) -> np.ndarray:
     first, weight = problem.residuals(start, block), block.full_weight()
     change = problem.residuals(end, block) - first
     scales = start.scale + _SHARES * (end.scale - start.scale)
@@ -55,15 +59,15 @@ def _losses_along(problem: Problem, start: Point, end: Point, block: Block) -> n
     return np.array([problem.loss.total(first + t * change, scale, weight) for t, scale in steps])
 
 
-class Referee:
+class Certifier:
     """Keeps the best point and the best lower bound that a method has offered."""
 
     best: Candidate
 
-    def __init__(self, problem: Problem, rows: Rows, tol: float, max_iter: int) -> None:
+    def __init__(self, problem: RobustProblem, rows: Rows, tol: float, max_iter: int) -> None:
         self.problem, self.rows, self.tol, self.max_iter = problem, rows, tol, max_iter
         self.bound, self.gap, self.n_iter = 0.0, np.inf, 1
-        self.disappointments = 0  # offers that did not halve the gap
+        self.n_stalls = 0  # offers that did not halve the gap
 
     @property
     def out_of_iterations(self) -> bool:
@@ -72,8 +76,8 @@ class Referee:
     def _reduce(self, function: Callable[[Block], Any]) -> Any:
         return function(self.rows.sample) if self.rows.whole else self.rows.source.reduce(function)
 
-    def _evaluate(self, point: Point) -> Candidate:
-        """As it would be returned."""
+    def _evaluate(self, point: RobustPoint) -> Candidate:
+        """The point as it would be returned, with its objective."""
         problem, (low, high, fits_scale) = self.problem, self.problem.loss
         weight = problem.centring.weight
         slopes = max(-low, high) * weight
@@ -91,8 +95,8 @@ class Referee:
             return 0.0
         return (value - self.bound) / self.bound if self.bound else np.inf
 
-    def accepts(self, point: Point, bound: float = 0.0) -> bool:
-        """One pass. Whether the best point so far is now proved to be within `tol`."""
+    def accepts(self, point: RobustPoint, bound: float = 0.0) -> bool:
+        """Whether the best point so far is now proved to be within `tol`. One pass."""
         self.bound, before = max(self.bound, bound), self.gap
         candidate = self._evaluate(point)
         if (
@@ -101,11 +105,11 @@ class Referee:
         ):
             self.best = candidate
         self.gap = self._relative(self.best.value - self.best.noise * self.best.is_exact)
-        self.disappointments += not self.gap < before / 2
+        self.n_stalls += not self.gap < before / 2
         return self.gap <= self.tol
 
-    def step_back(self, start: Point, end: Point) -> Point:
-        """One pass, for the best of some points on the way to an `end` that is worse."""
+    def step_back(self, start: RobustPoint, end: RobustPoint) -> RobustPoint:
+        """The best of some points on the way to an `end` that is worse. One pass."""
         points = [start.towards(end, share) for share in _SHARES]
         losses = self._reduce(partial(_losses_along, self.problem, start, end))
         return points[int(np.argmin(losses + np.array(list(map(self.problem.penalty, points)))))]

@@ -20,7 +20,7 @@ from fastreg.solvers import choose
 from fastreg.solvers.linalg.pivoting import pivot
 from fastreg.solvers.linalg.semidefinite import Solve, cg_solver, cholesky_solver
 from fastreg.solvers.linalg.twofold import EPS
-from fastreg.solvers.robust.problem import Problem
+from fastreg.solvers.robust.problem import RobustProblem
 
 _WELL_CONDITIONED = 1e-9  # a Gram matrix's least eigenvalue, on a unit diagonal
 _WEAK_PIVOT = 1e-6  # the share of a sparse column that the others leave unexplained
@@ -28,7 +28,7 @@ _CG_TOLERANCE = 1e-10
 _CG_DAMPING = 1e-14  # keeps rounding errors from driving steps along dependent columns
 
 
-class Design(NamedTuple):
+class DesignMatrix(NamedTuple):
     """A step s moves the margins by `A @ s`, and the scaled coefficients by `basis @ s`."""
 
     A: Any  # (rows, q), dense or sparse
@@ -42,7 +42,7 @@ class Design(NamedTuple):
         return not sp.issparse(self.A)
 
     def solver(self, weight: np.ndarray, ridge: float = 1.0, extra: Any = None) -> Solve:
-        """For `A' diag(weight) A + ridge * self.ridge`.
+        """The solver of `A' diag(weight) A + ridge * self.ridge`.
 
         `extra` is one more column of A, and what to add to that column's diagonal entry.
         """
@@ -77,7 +77,7 @@ class Design(NamedTuple):
 
 
 def _whitening(rows: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """B for which `rows @ B` has orthonormal columns, and spans all but the rounding of `rows`.
+    """The B for which `rows @ B` is orthonormal, and spans all but the rounding of `rows`.
 
     `noise` is the norm of the rounding errors in each column.
     """
@@ -106,7 +106,7 @@ def _row_space(Z: np.ndarray, root: np.ndarray) -> np.ndarray:
 def _whitened(
     Z: np.ndarray, weight: np.ndarray, root: np.ndarray, noise: np.ndarray, scale: float
 ) -> tuple[np.ndarray, ...]:
-    """A, its basis and the ridge's root. `scale` is that of the residuals."""
+    """The whitened A, its basis and the ridge's root. `scale` is that of the residuals."""
     ridged, root_weight = root > 0, np.sqrt(weight)[:, None]
     if ridged.sum() > max(2 * len(Z), choose.FEW_WORKING_COLUMNS):
         span = _row_space(Z, root)
@@ -159,7 +159,7 @@ def _weak_directions(rows: Any) -> tuple[np.ndarray, np.ndarray]:
 def _partly_whitened(
     Z: Any, n: int, weight: np.ndarray, root: np.ndarray, noise: np.ndarray, scale: float
 ) -> tuple[Any, ...]:
-    """As `_whitened`, for a sparse Z whose first n rows are the data's."""
+    """The same three as `_whitened` gives, for a sparse Z whose first n rows are the data's."""
     rows = sp.diags_array(np.sqrt(weight)) @ Z
     weak, steps = _weak_directions(sp.csc_array(rows[:n]))
     basis = sp.eye_array(len(root), format="csc")
@@ -177,9 +177,9 @@ def _partly_whitened(
 
 
 def make_design(
-    problem: Problem, X: Storage, columns: np.ndarray, weight: np.ndarray, scale: float
-) -> Design:
-    """For some `columns` of X, each over its spread. `weight` has an entry for each row of A."""
+    problem: RobustProblem, X: Storage, columns: np.ndarray, weight: np.ndarray, scale: float
+) -> DesignMatrix:
+    """The matrix of some `columns` of X, each over its spread. `weight` is for each row of A."""
     n, k, q = X.X.shape[0], len(columns), len(columns) + problem.fit_intercept
     spread, mean = problem.spread[columns], problem.centring.mean[columns]
     kinked = np.flatnonzero(problem.l1[columns])
@@ -194,7 +194,7 @@ def make_design(
         data = sp.hstack([part.matrix() @ sp.diags_array(1 / spread), np.ones((n, q - k))])
         Z = sp.vstack([data, sp.eye_array(q, format="csr")[kinked]], format="csr")
         A, basis, ridge_root = _partly_whitened(Z, n, weight, root, noise, scale)
-        return Design(A, basis, ridge_root, ridge_root.T @ ridge_root, np.zeros(k))
+        return DesignMatrix(A, basis, ridge_root, ridge_root.T @ ridge_root, np.zeros(k))
     require_memory(dense_bytes, f"A fit of {k:,} dense features", "Use fewer features.")
     Z = np.zeros((len(weight), q))
     np.subtract(part.toarray(), mean, out=Z[:n, :k])
@@ -202,6 +202,6 @@ def make_design(
     Z[:n, k:] = 1.0
     Z[n + np.arange(len(kinked)), kinked] = 1.0
     if not q:
-        return Design(frozen(Z), Z[:0], Z[:0], Z[:0], mean)
+        return DesignMatrix(frozen(Z), Z[:0], Z[:0], Z[:0], mean)
     A, basis, ridge_root = _whitened(Z, weight, root, noise, scale)
-    return Design(A, basis, ridge_root, ridge_root.T @ ridge_root, mean)
+    return DesignMatrix(A, basis, ridge_root, ridge_root.T @ ridge_root, mean)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg.solvers import choose
-from fastreg.solvers.robust.certificate import Referee
-from fastreg.solvers.robust.problem import Point, Problem, Rows
+from fastreg.solvers.robust.certificate import Certifier
+from fastreg.solvers.robust.problem import RobustPoint, RobustProblem, Rows
 from fastreg.solvers.robust.restricted import FEASIBLE, HeldRows, Restricted
 
 _PRECISION, _SAMPLE_PRECISION = 1e-13, 1e-4
@@ -22,16 +22,20 @@ _PRUNING_TURNS = 30
 
 
 class Outcome(NamedTuple):
-    anchor: Point  # the optimum with the jitter
-    fit: Point  # and without it
+    anchor: RobustPoint  # the optimum with the jitter
+    fit: RobustPoint  # and without it
     bound: float  # on the optimum of the rows' true losses
-    faithful: bool  # whether every row kept to its true slopes
+    is_feasible: bool  # whether every row kept to its true slopes
     n_iter: int
-    probe: Point  # a random step, as long in each direction as the rows leave it uncertain
+    probe: RobustPoint  # a random step, as long in each direction as the rows leave it uncertain
 
 
 def solve_held(
-    problem: Problem, anchor: Point, rows: HeldRows, max_iter: int, precision: float = _PRECISION
+    problem: RobustProblem,
+    anchor: RobustPoint,
+    rows: HeldRows,
+    max_iter: int,
+    precision: float = _PRECISION,
 ) -> Outcome:
     working, most_steps = problem.live.copy(), 0
     optional = working & (problem.l1 > 0) & (anchor.coef == 0)
@@ -48,8 +52,8 @@ def solve_held(
         dual, shrunk = part.feasible_dual(at)
         pressure = np.zeros(len(working))
         if len(part.columns) < problem.live.sum():
-            pull = rows.X.transpose_matvec(dual[None, : len(rows.weight)])[0]
-            pressure[optional] = np.abs(pull[optional]) / problem.l1[optional]
+            score = rows.X.transpose_matvec(dual[None, : len(rows.weight)])[0]
+            pressure[optional] = np.abs(score[optional]) / problem.l1[optional]
         violation = pressure[~working].max(initial=0)
         if violation <= 1 + FEASIBLE:
             break
@@ -60,32 +64,32 @@ def solve_held(
         working[joining[pressure[joining] > _NEARLY_VIOLATED]] = True
     overreach = max(part.overreach(dual), violation)
     end = part.point(at.step, at.scale(part.program), zeros)
-    faithful = overreach < 1.001
+    is_feasible = overreach < 1.001
     return Outcome(
         end,
-        part.snapped(at) if faithful else end,
+        part.snapped(at) if is_feasible else end,
         part.bound(dual, shrunk, overreach),
-        faithful,
+        is_feasible,
         most_steps,
         part.change(np.random.default_rng(n_iter).standard_normal(len(at.step))),
     )
 
 
-def fit_sample(problem: Problem, rows: Rows) -> Outcome:
+def fit_sample(problem: RobustProblem, rows: Rows) -> Outcome:
     sample = HeldRows.of(problem, problem.zero, rows.sample)
     return solve_held(problem, problem.zero, sample, _SAMPLE_STEPS, _SAMPLE_PRECISION)
 
 
-def solve_whole(referee: Referee) -> None:
-    """For rows that are all held. A second solve, from the first, regains cancelled digits."""
-    problem, anchor = referee.problem, referee.problem.zero
-    if problem.has_constant_y and referee.accepts(anchor):
+def solve_whole(certifier: Certifier) -> None:
+    """Solve rows that are all held. A second solve, from the first, regains cancelled digits."""
+    problem, anchor = certifier.problem, certifier.problem.zero
+    if problem.has_constant_y and certifier.accepts(anchor):
         return
     for _ in range(_REFINEMENTS):
-        rows = HeldRows.of(problem, anchor, referee.rows.sample)
-        outcome = solve_held(problem, anchor, rows, referee.max_iter)
-        anchor, referee.n_iter = outcome.fit, max(referee.n_iter, outcome.n_iter)
-        bound = outcome.bound if referee.rows.whole else 0.0
-        if referee.accepts(anchor, bound) or referee.out_of_iterations:
+        rows = HeldRows.of(problem, anchor, certifier.rows.sample)
+        outcome = solve_held(problem, anchor, rows, certifier.max_iter)
+        anchor, certifier.n_iter = outcome.fit, max(certifier.n_iter, outcome.n_iter)
+        bound = outcome.bound if certifier.rows.whole else 0.0
+        if certifier.accepts(anchor, bound) or certifier.out_of_iterations:
             return
-        problem = problem._replace(is_hard=referee.gap > _FAR_OFF)
+        problem = problem._replace(is_hard=certifier.gap > _FAR_OFF)

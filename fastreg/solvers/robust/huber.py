@@ -18,10 +18,10 @@ from fastreg.solvers import choose
 from fastreg.solvers.least_squares.normal_equations import factorise
 from fastreg.solvers.linalg.pivoting import pivot
 from fastreg.solvers.objective import Objective
-from fastreg.solvers.robust.certificate import TOLERANCE, Referee
+from fastreg.solvers.robust.certificate import TOLERANCE, Certifier
 from fastreg.solvers.robust.held import fit_sample, solve_whole
-from fastreg.solvers.robust.huber_model import Frame, Model, Sums
-from fastreg.solvers.robust.problem import Loss, Point, Problem, Rows, pose
+from fastreg.solvers.robust.huber_model import Frame, HuberModel, HuberSums
+from fastreg.solvers.robust.problem import RobustLoss, RobustPoint, RobustProblem, Rows, pose
 from fastreg.solvers.robust.quantile import solve_by_working_rows
 from fastreg.solvers.solution import Solution
 from fastreg.solvers.statistics.centring import far_from_zero
@@ -39,8 +39,8 @@ _PATIENCE = 4
 Start = tuple[np.ndarray, float, float]
 
 
-def _first_point(problem: Problem, rows: Rows, start: Start | None) -> Point:
-    """Its scale is wide enough that a good share of the rows are inliers."""
+def _first_point(problem: RobustProblem, rows: Rows, start: Start | None) -> RobustPoint:
+    """The start. Its scale is wide enough that a good share of the rows are inliers."""
     centring = problem.centring
     if start is None:
         enough_rows = rows.sample.n_rows > _SAMPLE_ROWS_PER_FEATURE * problem.live.sum()
@@ -48,14 +48,16 @@ def _first_point(problem: Problem, rows: Rows, start: Start | None) -> Point:
     else:
         coef = start[0] * problem.live
         level = start[1] + start[0] @ (centring.shift + centring.mean) - problem.origin
-        point = Point(coef, float(level - coef @ centring.mean) * problem.fit_intercept, start[2])
+        point = RobustPoint(
+            coef, float(level - coef @ centring.mean) * problem.fit_intercept, start[2]
+        )
     share = 0.5 if start is None else 0.1
     residual = np.quantile(np.abs(problem.residuals(point, rows.sample)), share)
     spread = problem.y_spread or np.sqrt(centring.y_squares[0] / centring.weight)
     return point._replace(scale=float(max(point.scale, residual, 1e-4 * spread)))
 
 
-def _has_dependent_columns(model: Model, sums: Sums) -> bool:
+def _has_dependent_columns(model: HuberModel, sums: HuberSums) -> bool:
     if not model.frame.has_matrix:
         return False
     ridge = np.append(model.point.scale * model.problem.l2, 0.0)
@@ -64,7 +66,7 @@ def _has_dependent_columns(model: Model, sums: Sums) -> bool:
     return lower.shape[1] < len(order) or lower.diagonal().min(initial=1) ** 2 < _DEPENDENT
 
 
-def _whitened(model: Model, objective: Objective, source: Source) -> Frame:
+def _whitened(model: HuberModel, objective: Objective, source: Source) -> Frame:
     """A pass or two, for directions that the rounding of a Gram matrix would hide."""
     moments, frame = measure(source), model.frame
     factor = factorise(moments, replace(objective, l2=objective.l2 * model.point.scale))
@@ -75,47 +77,47 @@ def _whitened(model: Model, objective: Objective, source: Source) -> Frame:
     return frame._replace(directions=directions)
 
 
-def _median_fit(referee: Referee, scale: float) -> Point:
+def _median_fit(certifier: Certifier, scale: float) -> RobustPoint:
     """A few passes. It meets a row of each rare level, which gives Newton's method an inlier."""
-    problem = referee.problem._replace(loss=referee.problem.loss._replace(fits_scale=False))
-    solve_by_working_rows(rough := Referee(problem, referee.rows, 1e-4, MAX_ITER))
+    problem = certifier.problem._replace(loss=certifier.problem.loss._replace(fits_scale=False))
+    solve_by_working_rows(rough := Certifier(problem, certifier.rows, 1e-4, MAX_ITER))
     return rough.best.point._replace(scale=scale)
 
 
-def _solved_as_quantile(referee: Referee) -> bool:
+def _solved_as_quantile(certifier: Certifier) -> bool:
     """Whether working rows reach the optimum, as they do when nearly every row is an outlier.
 
     A few heavy rows bring that about. The loss is then all kinks, which Newton's steps overshoot.
     """
-    referee.disappointments = 0
-    solve_by_working_rows(referee)
-    referee.disappointments = 0
-    return referee.gap <= referee.tol
+    certifier.n_stalls = 0
+    solve_by_working_rows(certifier)
+    certifier.n_stalls = 0
+    return certifier.gap <= certifier.tol
 
 
-def _newton(referee: Referee, objective: Objective, start: Start | None) -> None:
-    problem, rows, centring = referee.problem, referee.rows, referee.problem.centring
+def _newton(certifier: Certifier, objective: Objective, start: Start | None) -> None:
+    problem, rows, centring = certifier.problem, certifier.rows, certifier.problem.centring
     centre = np.where(far_from_zero(centring.mean, centring.variance, 0), centring.mean, 0.0)
     frame = Frame(centre, np.append(problem.live, problem.fit_intercept))
     first = best = point = _first_point(problem, rows, start)
     least, damping, setbacks = np.inf, _FIRST_DAMPING, 0
     can_hold = not choose.holds_all_rows(rows.source, rows.n_rows, len(centre), is_smooth=False)
-    for n_iter in range(1, referee.max_iter + 1):
-        referee.n_iter = n_iter
-        sums = (model := Model(problem, frame, point, damping)).measure(rows.source)
+    for n_iter in range(1, certifier.max_iter + 1):
+        certifier.n_iter = n_iter
+        sums = (model := HuberModel(problem, frame, point, damping)).measure(rows.source)
         if point is first and _has_dependent_columns(model, sums):
             frame = _whitened(model, objective, rows.source)
-            sums = (model := Model(problem, frame, point, damping)).measure(rows.source)
+            sums = (model := HuberModel(problem, frame, point, damping)).measure(rows.source)
         value, rounding = sums.loss + problem.penalty(point), problem.rounding(point)
         is_kinked = can_hold and point.scale < _FEW_INLIERS * first.scale
         if value > least * (1 + 1e-13) + rounding * centring.weight:
-            point, least, setbacks = referee.step_back(best, point), np.inf, setbacks + 1
+            point, least, setbacks = certifier.step_back(best, point), np.inf, setbacks + 1
             if setbacks >= 2 and is_kinked:
                 can_hold = False
-                if _solved_as_quantile(referee):
+                if _solved_as_quantile(certifier):
                     return
             elif setbacks == 2 and can_hold:
-                point, damping = _median_fit(referee, point.scale), _FIRST_DAMPING
+                point, damping = _median_fit(certifier, point.scale), _FIRST_DAMPING
                 continue
             damping = min(1.0, max(100 * damping, _FIRST_DAMPING))
             continue
@@ -127,13 +129,13 @@ def _newton(referee: Referee, objective: Objective, start: Start | None) -> None
         vanishes = point.scale <= 2 * least_scale
         if step.length < (0.1 if vanishes else _SHORT_STEP + 8 * rounding / point.scale):
             bound = model.lower_bound(step, rows.source)
-            if referee.accepts(step.limit if vanishes else point, bound):
+            if certifier.accepts(step.limit if vanishes else point, bound):
                 return
-            if referee.disappointments >= _PATIENCE:
+            if certifier.n_stalls >= _PATIENCE:
                 if is_kinked:
-                    _solved_as_quantile(referee)
+                    _solved_as_quantile(certifier)
                 return
-    referee.accepts(best)
+    certifier.accepts(best)
 
 
 @serial_blas
@@ -146,22 +148,22 @@ def solve_huber(
     max_iter: int = MAX_ITER,
     start: Start | None = None,
 ) -> tuple[Solution, float]:
-    """Minimise the `objective`, with half of Huber's loss. Returns the Solution and the scale.
+    """The minimiser of the `objective` with half of Huber's loss, and its scale.
 
     `start` is a guess at the coefficients, the intercept and the scale.
     """
     if not 1 <= epsilon < np.inf or objective.l1:
         raise ValueError("Huber regression takes a finite epsilon of at least 1, and no l1.")
-    problem, rows = pose(source, objective, Loss(-epsilon, epsilon, epsilon > 1))
-    referee = Referee(problem, rows, tol, max_iter)
+    problem, rows = pose(source, objective, RobustLoss(-epsilon, epsilon, epsilon > 1))
+    certifier = Certifier(problem, rows, tol, max_iter)
     if rows.whole or problem.has_constant_y:
         solver = "interior_point"
-        solve_whole(referee)
+        solve_whole(certifier)
     elif epsilon == 1:  # then a scale of zero is best, which leaves the absolute loss
         solver = "working_rows"
-        solve_by_working_rows(referee)
+        solve_by_working_rows(certifier)
     else:
         solver = "newton"
-        _newton(referee, objective, start)
-    point = referee.best.point
-    return referee.solution(solver), max(point.scale, problem.resolution(point))
+        _newton(certifier, objective, start)
+    point = certifier.best.point
+    return certifier.solution(solver), max(point.scale, problem.resolution(point))

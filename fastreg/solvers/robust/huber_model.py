@@ -15,7 +15,7 @@ from fastreg.data.block import Block, frozen
 from fastreg.data.source import Source
 from fastreg.solvers import choose
 from fastreg.solvers.linalg.semidefinite import Solve, cg_solver, cholesky_solver
-from fastreg.solvers.robust.problem import Point, Problem
+from fastreg.solvers.robust.problem import RobustPoint, RobustProblem
 from fastreg.solvers.statistics.measuring import moments_block_rows
 
 _SHRINK, _GROW = 1e-3, 10.0  # the most that one step does to the scale
@@ -38,35 +38,35 @@ class Frame(NamedTuple):
         products = block.storage.transpose_matvec(values[None])[0]
         return np.append(products - total * self.centre, total)
 
-    def as_point(self, step: np.ndarray) -> Point:
-        return Point(step[:-1], float(step[-1] - step[:-1] @ self.centre))
+    def as_point(self, step: np.ndarray) -> RobustPoint:
+        return RobustPoint(step[:-1], float(step[-1] - step[:-1] @ self.centre))
 
 
-class Sums(NamedTuple):
+class HuberSums(NamedTuple):
     """Weighted sums over the rows."""
 
     loss: float
     spent: float  # the squares of the slopes
     inlying: float  # those of the inliers
-    pull: np.ndarray  # the columns times the slopes
-    inlying_pull: np.ndarray
+    score: np.ndarray  # the columns times the slopes
+    inlying_score: np.ndarray
     curvature: np.ndarray  # a lower triangle, or only a diagonal
 
-    def plus(self, other: "Sums") -> "Sums":
-        return Sums(*map(operator.add, self, other))
+    def plus(self, other: "HuberSums") -> "HuberSums":
+        return HuberSums(*map(operator.add, self, other))
 
 
 class Step(NamedTuple):
     coordinates: np.ndarray
-    end: Point
-    limit: Point  # where the model leads as the scale goes to zero
+    end: RobustPoint
+    limit: RobustPoint  # where the model leads as the scale goes to zero
     length: float  # about the change in a usual row's slope
 
 
-class Model(NamedTuple):
-    problem: Problem
+class HuberModel(NamedTuple):
+    problem: RobustProblem
     frame: Frame
-    point: Point
+    point: RobustPoint
     damping: float  # the share of their reweighted curvature that outliers keep
 
     def _rowwise(self, block: Block) -> tuple[np.ndarray, ...]:
@@ -81,17 +81,17 @@ class Model(NamedTuple):
         curvature = np.maximum(inlier, damping * cutoff / np.maximum(sizes, cutoff))
         return residual, slope, curvature, slope * inlier
 
-    def _sums(self, block: Block) -> Sums:
+    def _sums(self, block: Block) -> HuberSums:
         residual, slope, curvature, inlying = self._rowwise(block)
         frame, storage, weight = self.frame, block.storage, block.full_weight()
         weighted, curvature, p = weight * slope, frozen(weight * curvature), len(frame.centre)
         if frame.has_matrix and frame.directions is None:
             gram = storage.sandwich(frozen(inlying[:, None]), curvature, np.append(frame.centre, 0))
             columns = np.append(np.arange(p), p + 1)
-            inlying_pull = np.append(gram[p, :p], gram[p + 1, p])
+            inlying_score = np.append(gram[p, :p], gram[p + 1, p])
             hessian = gram[np.ix_(columns, columns)]
         else:
-            inlying_pull = frame.sums(block, weight * inlying)
+            inlying_score = frame.sums(block, weight * inlying)
             if frame.has_matrix:
                 no_y = frozen(np.empty((block.n_rows, 0)))
                 hessian = storage.sandwich(no_y, curvature, frame.centre, frame.directions)
@@ -100,20 +100,22 @@ class Model(NamedTuple):
                 hessian = np.append(storage.deviations(frame.centre, curvature)[1], curvature.sum())
         spent = weighted @ slope
         loss = weighted @ residual + self.point.scale * (weight.sum() - spent) / 2
-        pull = frame.sums(block, weighted)
-        return Sums(loss, spent, weighted @ inlying, pull, inlying_pull, hessian)
+        score = frame.sums(block, weighted)
+        return HuberSums(loss, spent, weighted @ inlying, score, inlying_score, hessian)
 
-    def measure(self, source: Source) -> Sums:
-        """One pass."""
+    def measure(self, source: Source) -> HuberSums:
+        """The sums at this point, from one pass."""
         wide = self.frame.has_matrix and source.n_features > choose.FEW_FEATURES
-        return source.reduce(self._sums, Sums.plus, moments_block_rows(source) if wide else None)
+        return source.reduce(
+            self._sums, HuberSums.plus, moments_block_rows(source) if wide else None
+        )
 
     def _curvature_times(self, step: np.ndarray, block: Block) -> np.ndarray:
         weight = block.full_weight() * self._rowwise(block)[2]
         return self.frame.sums(block, weight * self.frame.as_point(step).margins(block))
 
-    def _solver(self, sums: Sums, source: Source, tolerance: float) -> Solve:
-        """For the curvature and the ridge. Columns that are not free get no step."""
+    def _solver(self, sums: HuberSums, source: Source, tolerance: float) -> Solve:
+        """The solver of the curvature plus the ridge. Columns that are not free get no step."""
         _, free, directions = self.frame
         ridge = np.append(self.point.scale * self.problem.l2, 0.0)
 
@@ -129,27 +131,27 @@ class Model(NamedTuple):
             solve = cg_solver(times, sums.curvature + ridge, tolerance)
         return lambda right: solve(right * free)
 
-    def step(self, sums: Sums, source: Source, least_scale: float) -> Step:
-        """To the model's optimum. Without a matrix, this takes passes."""
+    def step(self, sums: HuberSums, source: Source, least_scale: float) -> Step:
+        """The step to the model's optimum. Without a matrix, this takes passes."""
         (coef, level, scale), weight = self.point, self.problem.centring.weight
-        descent = sums.pull - np.append(self.problem.l2 * coef, 0.0)
+        descent = sums.score - np.append(self.problem.l2 * coef, 0.0)
         solve = self._solver(sums, source, 1e-6)
-        fixed, limit = solve(descent), solve(sums.inlying_pull)
+        fixed, limit = solve(descent), solve(sums.inlying_score)
         # With t for the new scale over the old, the model is a constant plus `a / t + b * t`.
-        a = max(0.0, sums.inlying - sums.inlying_pull @ limit)
-        b = weight - sums.spent + sums.inlying - (descent - sums.inlying_pull) @ (fixed - limit)
+        a = max(0.0, sums.inlying - sums.inlying_score @ limit)
+        b = weight - sums.spent + sums.inlying - (descent - sums.inlying_score) @ (fixed - limit)
         ratio = min(max(np.sqrt(a / b), _SHRINK, least_scale / scale), _GROW) if b > 0 else 2.0
         coordinates = scale * (ratio * fixed + (1 - ratio) * limit)
 
-        def moved(by: np.ndarray, scale: float) -> Point:
+        def moved(by: np.ndarray, scale: float) -> RobustPoint:
             change = self.frame.as_point(by)
-            return Point(coef + change.coef, level + change.level, scale)
+            return RobustPoint(coef + change.coef, level + change.level, scale)
 
         length = np.sqrt(abs(fixed @ descent) / weight) + abs(ratio - 1)
         return Step(coordinates, moved(coordinates, ratio * scale), moved(scale * limit, 0), length)
 
     def _predicted(self, step: Step, block: Block) -> np.ndarray:
-        """Of the slopes after the step: the largest, and then sums that add over the blocks."""
+        """The largest slope after the step, and then sums of those slopes that add over blocks."""
         residual, slope, curvature, inlying = self._rowwise(block)
         moved = self.frame.as_point(step.coordinates).margins(block)
         moved += inlying * (step.end.scale - self.point.scale)
@@ -160,12 +162,12 @@ class Model(NamedTuple):
         return np.append(totals, self.frame.sums(block, weighted))
 
     def lower_bound(self, step: Step, source: Source) -> float:
-        """One pass. The dual objective of the predicted slopes, or 0 if they do not balance."""
+        """The dual objective of the predicted slopes, or 0 if they do not balance. One pass."""
         problem, weight, point = self.problem, self.problem.centring.weight, self.point
         sums = source.reduce(partial(self._predicted, step), _merge_predictions)
-        (largest, spent, linear), pull = sums[:3], sums[3:]
+        (largest, spent, linear), score = sums[:3], sums[3:]
         coef = point.coef + step.coordinates[:-1] * (point.scale / step.end.scale)
-        left = np.abs(pull - np.append(problem.l2 * coef, 0.0)) * self.frame.free
+        left = np.abs(score - np.append(problem.l2 * coef, 0.0)) * self.frame.free
         terms = weight * np.append(problem.spread + np.abs(problem.centring.mean), 1.0)
         if (left > _BALANCED * terms).any():
             return 0.0

@@ -13,14 +13,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg.solvers.robust.design import Design
+from fastreg.solvers.robust.design import DesignMatrix
 
 _BOUNDARY = 0.9995  # of the way there, at most
 _PATIENCE = 25  # steps that do not halve the gap
 
 
 class Program(NamedTuple):
-    design: Design
+    design: DesignMatrix
     y: np.ndarray
     lower: np.ndarray  # under 0
     upper: np.ndarray  # above 0
@@ -50,7 +50,7 @@ class Iterate(NamedTuple):
         return float(self.force[-1]) if program.budget else 0.0
 
     def overspent(self, program: Program) -> float:
-        """By how much d exceeds the budget. Steps along a curved constraint drift out of it."""
+        """The amount by which d exceeds the budget. Steps drift out of a curved constraint."""
         if not program.budget:
             return 0.0
         return max(0.0, program.compliance @ self.dual(program) ** 2 - program.budget * (1 + 1e-13))
@@ -78,13 +78,13 @@ def _centred_start(program: Program, size: float) -> Iterate:
 
 
 def _newton(program: Program, at: Iterate) -> Callable[..., Iterate]:
-    """Factorise once. The result maps the wanted change in `slack * force` to a direction."""
+    """The map from a wanted change in `slack * force` to a direction. It factorises once."""
     design, n, q = program.design, len(program.y), len(at.step)
     A, dual, scale = design.A, at.dual(program), at.scale(program)
     ratio, stretch = at.force / at.slack, program.compliance * dual
     weight = 1 / (ratio[:n] + ratio[n : 2 * n] + scale * program.compliance)
     misfit = program.y - A @ at.step - scale * stretch - (at.force[:n] - at.force[n : 2 * n])
-    pull = (program.shrunk + design.ridge_root @ at.step) @ design.ridge_root
+    ridge_gradient = (program.shrunk + design.ridge_root @ at.step) @ design.ridge_root
     unspent = (program.budget - stretch @ dual) / 2 - at.slack[-1]
     extra = (stretch[:, None], 1 / ratio[-1:]) if program.budget else None
     solve = design.solver(weight, extra=extra)
@@ -96,7 +96,7 @@ def _newton(program: Program, at: Iterate) -> Callable[..., Iterate]:
             moved = guess.slack[n : 2 * n]
             target -= guess.force[-1] * program.compliance * moved
             left -= program.compliance @ moved**2 / 2
-        right = (dual + weight * target) @ A - pull
+        right = (dual + weight * target) @ A - ridge_gradient
         if program.budget:
             right = np.append(right, stretch @ (weight * target) - left + wanted[-1] / scale)
         solved = solve(right)
@@ -113,7 +113,7 @@ def _newton(program: Program, at: Iterate) -> Callable[..., Iterate]:
 
 
 def _lengths(program: Program, at: Iterate, move: Iterate, share: float) -> tuple[float, float]:
-    """How far the slacks and the forces may move. Only a linear program lets the two differ."""
+    """The step lengths of the slacks and the forces. Only a linear program lets the two differ."""
     slack = share / max(share, -(move.slack / at.slack).min())
     force = share / max(share, -(move.force / at.force).min())
     if program.budget or len(program.shrunk):
@@ -124,7 +124,7 @@ def _lengths(program: Program, at: Iterate, move: Iterate, share: float) -> tupl
 def follow_path(
     program: Program, size: float, max_iter: int, enough: Callable[[Iterate, float], bool]
 ) -> tuple[Iterate, int]:
-    """Step until `enough(iterate, gap)` or a stall. Returns the last iterate, and the steps."""
+    """The iterate at which `enough(iterate, gap)` holds or the path stalls, and the steps taken."""
     at = _centred_start(program, size)
     mass = np.tile(program.mass, 2)
     if program.budget:

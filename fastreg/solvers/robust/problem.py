@@ -24,7 +24,7 @@ from fastreg.solvers.statistics.column_stats import centred_view
 from fastreg.solvers.takes import PENALTIES, require_taken
 
 
-class Loss(NamedTuple):
+class RobustLoss(NamedTuple):
     low: float  # the slope far below the fit, under 0
     high: float  # and far above it
     fits_scale: bool = False
@@ -40,26 +40,26 @@ class Loss(NamedTuple):
         return float(weighted @ residual + scale * (weight.sum() - weighted @ slope) / 2)
 
 
-class Point(NamedTuple):
+class RobustPoint(NamedTuple):
     """The prediction is `origin + level + (X - shift) @ coef`."""
 
     coef: np.ndarray
     level: float = 0.0
     scale: float = 0.0
 
-    def towards(self, other: "Point", share: float) -> "Point":
+    def towards(self, other: "RobustPoint", share: float) -> "RobustPoint":
         coef = self.coef + share * (other.coef - self.coef)
         level = self.level + share * (other.level - self.level)
-        return Point(coef, level, self.scale + share * (other.scale - self.scale))
+        return RobustPoint(coef, level, self.scale + share * (other.scale - self.scale))
 
     def margins(self, block: Block) -> np.ndarray:
         return block.storage.matvec(Coefficients(self.coef[None], [self.level]))[0]
 
 
-class Problem(NamedTuple):
+class RobustProblem(NamedTuple):
     """All but the rows, so that it can be sent to where they are."""
 
-    loss: Loss
+    loss: RobustLoss
     l1: np.ndarray
     l2: np.ndarray
     unit: float  # turns this objective into the user's
@@ -77,30 +77,30 @@ class Problem(NamedTuple):
         return np.sqrt(self.centring.squares / self.centring.weight)
 
     @property
-    def zero(self) -> Point:
-        return Point(np.zeros(len(self.l1)))
+    def zero(self) -> RobustPoint:
+        return RobustPoint(np.zeros(len(self.l1)))
 
     @property
     def has_constant_y(self) -> bool:
         return not (self.centring.y_squares[0] or self.y_spread)
 
-    def residuals(self, point: Point, block: Block) -> np.ndarray:
+    def residuals(self, point: RobustPoint, block: Block) -> np.ndarray:
         return (block.y[:, 0] - self.origin) - point.margins(block)
 
-    def penalty(self, point: Point) -> float:
+    def penalty(self, point: RobustPoint) -> float:
         return float(self.l1 @ np.abs(point.coef) + (self.l2 * point.coef) @ point.coef / 2)
 
-    def rounding(self, point: Point) -> float:
-        """About the error of a residual, as `residuals` computes it."""
+    def rounding(self, point: RobustPoint) -> float:
+        """The rough error of a residual, as `residuals` computes it."""
         size = self.spread + np.abs(self.centring.mean)
         return EPS * float(np.abs(point.coef) @ size + abs(point.level))
 
-    def resolution(self, point: Point) -> float:
+    def resolution(self, point: RobustPoint) -> float:
         """A residual that y and the predictions, as doubles, could not tell from zero."""
         offsets = float(np.abs(point.coef) @ np.abs(self.centring.shift)) + abs(self.origin)
         return 4 * (self.rounding(point) + EPS * (offsets + self.y_spread)) + 1e-300
 
-    def n_likely_columns(self, point: Point) -> int:
+    def n_likely_columns(self, point: RobustPoint) -> int:
         """A generous guess at how many coefficients will not be zero."""
         free = np.count_nonzero(self.live & ((self.l1 == 0) | (point.coef != 0)))
         return int(min(self.live.sum(), 2 * free + choose.FEW_WORKING_COLUMNS))
@@ -122,7 +122,7 @@ def typical_size(residual: np.ndarray, weight: np.ndarray) -> float:
 
 
 def _all_rows(source: Source, n_rows: int) -> Block:
-    """One block, which is a view wherever the source can give one."""
+    """All the rows as one block, which is a view wherever the source can give one."""
     require_memory(
         32.0 * n_rows * (source.row_size + 8),
         f"Holding {n_rows:,} rows, which are few for their {source.n_features:,} features,",
@@ -158,8 +158,8 @@ def _count_rows(block: Block) -> int:
     return block.n_rows
 
 
-def pose(source: Source, objective: Objective, loss: Loss) -> tuple[Problem, Rows]:
-    """Measure the columns, and hold all the rows if they are few, or else a sample."""
+def pose(source: Source, objective: Objective, loss: RobustLoss) -> tuple[RobustProblem, Rows]:
+    """The problem, and its rows: all of them if they are few, or else a sample."""
     purpose = f"A robust fit of {source.n_features:,} features"
     require_memory(320.0 * source.n_features, purpose, "Use fewer, or drop the empty columns.")
     objective.factors_for(source.n_features)
@@ -170,7 +170,7 @@ def pose(source: Source, objective: Objective, loss: Loss) -> tuple[Problem, Row
     l1, l2, unit = objective.strengths(centring.variance, centring.weight)
     steepest = max(-loss.low, loss.high) * np.sqrt(centring.squares) * np.sqrt(centring.weight)
     live = centring.live & (l1 < steepest)
-    problem = Problem(loss, l1, l2, unit, objective.fit_intercept, centring, live)
+    problem = RobustProblem(loss, l1, l2, unit, objective.fit_intercept, centring, live)
     n_rows = source.n_rows or source.expected_rows or source.targets().reduce(_count_rows)
     n_columns = problem.n_likely_columns(problem.zero)
     if whole := choose.holds_all_rows(source, n_rows, n_columns, loss.fits_scale):

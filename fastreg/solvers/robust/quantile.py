@@ -16,9 +16,16 @@ from fastreg.data.source import Source
 from fastreg.data.threads import serial_blas
 from fastreg.solvers import choose
 from fastreg.solvers.objective import Objective
-from fastreg.solvers.robust.certificate import TOLERANCE, Referee
+from fastreg.solvers.robust.certificate import TOLERANCE, Certifier
 from fastreg.solvers.robust.held import fit_sample, solve_held, solve_whole
-from fastreg.solvers.robust.problem import Loss, Point, Problem, Rows, pose, typical_size
+from fastreg.solvers.robust.problem import (
+    RobustLoss,
+    RobustPoint,
+    RobustProblem,
+    Rows,
+    pose,
+    typical_size,
+)
 from fastreg.solvers.robust.working_rows import Plan, leverage_probes
 from fastreg.solvers.solution import Solution
 
@@ -29,8 +36,8 @@ _JITTER = 1e-8  # of a usual residual
 _STRATUM_BYTES = 1200  # for each value in a stratum's quota, counting all strata and their copies
 
 
-def _quota(problem: Problem, rows: Rows, anchor: Point, setbacks: int) -> int:
-    """Rows to hold of each stratum. Each setback doubles it, a few times and if memory allows."""
+def _quota(problem: RobustProblem, rows: Rows, anchor: RobustPoint, setbacks: int) -> int:
+    """The rows to hold of each stratum. A setback doubles them, a few times if memory allows."""
     quota = choose.stratum_rows(rows.source, problem.n_likely_columns(anchor))
     for _ in range(min(setbacks, 3)):
         if fits_in_memory(2 * _STRATUM_BYTES * quota * rows.source.row_size):
@@ -38,8 +45,8 @@ def _quota(problem: Problem, rows: Rows, anchor: Point, setbacks: int) -> int:
     return quota
 
 
-def solve_by_working_rows(referee: Referee) -> None:
-    problem, rows = referee.problem, referee.rows
+def solve_by_working_rows(certifier: Certifier) -> None:
+    problem, rows = certifier.problem, certifier.rows
     outcome = fit_sample(problem, rows)
     anchor = best = outcome.anchor
     # A few heavy rows, which the fit meets, must not make all the others look far.
@@ -49,25 +56,25 @@ def solve_by_working_rows(referee: Referee) -> None:
     jitter = _JITTER * far + 16 * problem.rounding(anchor) * rows.n_rows / choose.LEAST_STRATUM
     far, least, setbacks = max(far, jitter, 1e-250), np.inf, 0
     for seed in range(1, _MOST_ROUNDS):
-        quota = _quota(problem, rows, anchor, setbacks + referee.disappointments)
+        quota = _quota(problem, rows, anchor, setbacks + certifier.n_stalls)
         probes = leverage_probes(problem, rows.sample, outcome.probe, seed)
         plan = Plan(problem, anchor, probes, far, jitter, quota, rows.n_rows, seed)
         loss, held = plan.gather(rows.source)
         value = loss + problem.penalty(anchor)
         if value > least * (1 + 1e-12) + jitter * problem.centring.weight:
-            anchor, least, setbacks = referee.step_back(best, anchor), np.inf, setbacks + 1
+            anchor, least, setbacks = certifier.step_back(best, anchor), np.inf, setbacks + 1
             continue
-        outcome = solve_held(problem, anchor, held, referee.max_iter)
+        outcome = solve_held(problem, anchor, held, certifier.max_iter)
         best, least, anchor = anchor, value, outcome.anchor
-        referee.n_iter = max(referee.n_iter, outcome.n_iter)
-        if outcome.faithful or referee.out_of_iterations:
-            before = referee.disappointments
-            accepted = referee.accepts(outcome.fit, outcome.bound)
-            if accepted or referee.out_of_iterations or referee.disappointments >= _PATIENCE:
+        certifier.n_iter = max(certifier.n_iter, outcome.n_iter)
+        if outcome.is_feasible or certifier.out_of_iterations:
+            before = certifier.n_stalls
+            accepted = certifier.accepts(outcome.fit, outcome.bound)
+            if accepted or certifier.out_of_iterations or certifier.n_stalls >= _PATIENCE:
                 return
-            if referee.disappointments > before:  # the jitter may be what is left of the gap
+            if certifier.n_stalls > before:  # the jitter may be what is left of the gap
                 jitter /= 30
-    referee.accepts(best, outcome.bound)
+    certifier.accepts(best, outcome.bound)
 
 
 @serial_blas
@@ -79,16 +86,16 @@ def solve_quantile(
     tol: float = TOLERANCE,
     max_iter: int = MAX_ITER,
 ) -> Solution:
-    """Minimise the `objective`, with the pinball loss `r * (quantile - (r < 0))` of each residual.
+    """The minimiser of the `objective`, with the pinball loss `r * (quantile - (r < 0))`.
 
     `max_iter` limits the steps of each interior-point solve.
     """
     if not 0 < quantile < 1:
         raise ValueError(f"quantile must lie strictly between 0 and 1, not {quantile!r}.")
-    problem, rows = pose(source, objective, Loss(quantile - 1, quantile))
-    referee = Referee(problem, rows, tol, max_iter)
+    problem, rows = pose(source, objective, RobustLoss(quantile - 1, quantile))
+    certifier = Certifier(problem, rows, tol, max_iter)
     if rows.whole or problem.has_constant_y:
-        solve_whole(referee)
-        return referee.solution("interior_point")
-    solve_by_working_rows(referee)
-    return referee.solution("working_rows")
+        solve_whole(certifier)
+        return certifier.solution("interior_point")
+    solve_by_working_rows(certifier)
+    return certifier.solution("working_rows")

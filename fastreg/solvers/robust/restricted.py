@@ -9,7 +9,7 @@ from fastreg.data.storage import Storage
 from fastreg.solvers.linalg.twofold import EPS
 from fastreg.solvers.robust.design import make_design
 from fastreg.solvers.robust.interior_point import Iterate, Program, follow_path
-from fastreg.solvers.robust.problem import Point, Problem, typical_size
+from fastreg.solvers.robust.problem import RobustPoint, RobustProblem, typical_size
 
 FEASIBLE = 1e-9  # what may be left of the dual equations, beside the size of their terms
 BALANCED = 1e-13  # likewise, where the columns may be nearly dependent
@@ -23,13 +23,15 @@ class HeldRows(NamedTuple):
     X: Storage
     residual: np.ndarray  # at the anchor
     weight: np.ndarray  # above 0
-    lower: np.ndarray  # the slopes of each row's loss: `weight` times those of the Loss, or steeper
+    lower: (
+        np.ndarray
+    )  # the slopes of each row's loss: `weight` times those of the RobustLoss, or steeper
     upper: np.ndarray
     mass: np.ndarray  # in the barrier
     jitter: np.ndarray | float = 0.0  # added to the residuals, to break their ties
 
     @classmethod
-    def of(cls, problem: Problem, anchor: Point, block: Block) -> "HeldRows":
+    def of(cls, problem: RobustProblem, anchor: RobustPoint, block: Block) -> "HeldRows":
         if len(block.weight) and not block.weight.all():
             block = block.select(np.flatnonzero(block.weight))
         weight, (low, high, _) = block.full_weight(), problem.loss
@@ -44,7 +46,7 @@ class Restricted:
     """
 
     def __init__(
-        self, problem: Problem, anchor: Point, rows: HeldRows, columns: np.ndarray
+        self, problem: RobustProblem, anchor: RobustPoint, rows: HeldRows, columns: np.ndarray
     ) -> None:
         self.problem, self.anchor, self.rows, self.columns = problem, anchor, rows, columns
         spread, (low, high, fits_scale) = problem.spread, problem.loss
@@ -73,19 +75,19 @@ class Restricted:
             float(rows.weight.sum()) if fits_scale else 0.0,
         )
 
-    def change(self, step: np.ndarray) -> Point:
-        """What a step in the design's coordinates does to the coefficients and the level."""
+    def change(self, step: np.ndarray) -> RobustPoint:
+        """The change in the coefficients and the level, for a step in the design's coordinates."""
         scaled, k = self.design.basis @ step, len(self.columns)
         coef = np.zeros(len(self.anchor.coef))
         coef[self.columns] = scaled[:k] / self.problem.spread[self.columns]
-        return Point(coef, float(scaled[k:].sum() - self.design.mean @ coef[self.columns]))
+        return RobustPoint(coef, float(scaled[k:].sum() - self.design.mean @ coef[self.columns]))
 
-    def point(self, step: np.ndarray, scale: float, zeros: np.ndarray) -> Point:
+    def point(self, step: np.ndarray, scale: float, zeros: np.ndarray) -> RobustPoint:
         change = self.change(step)
         coef, level = self.anchor.coef + change.coef, self.anchor.level + change.level
         level += float(coef[zeros] @ self.problem.centring.mean[zeros])
         coef[zeros] = 0.0
-        return Point(coef, level, scale)
+        return RobustPoint(coef, level, scale)
 
     def zeros(self, at: Iterate, size: float) -> np.ndarray:
         """The columns that the l1 penalty holds at zero, to an eye that looks at this `size`."""
@@ -132,7 +134,7 @@ class Restricted:
 
         return follow_path(program, self.size, max_iter, enough)
 
-    def snapped(self, at: Iterate) -> Point:
+    def snapped(self, at: Iterate) -> RobustPoint:
         """The iterate, moved so that the rows at a kink are fitted exactly, if that is no worse."""
         A, scale, zeros = self.design.A, at.scale(self.program), self.zeros(at, self.size)
         if scale > 1e-9 * self.size:

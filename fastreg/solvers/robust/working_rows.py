@@ -16,13 +16,15 @@ import numpy as np
 from fastreg.data.block import Block, concatenate, frozen
 from fastreg.data.source import Source
 from fastreg.data.storage import Coefficients, stack_rows, storage_of
-from fastreg.solvers.robust.problem import Point, Problem
+from fastreg.solvers.robust.problem import RobustPoint, RobustProblem
 from fastreg.solvers.robust.restricted import HeldRows
 
 _STRATA = 64  # on each side
 
 
-def leverage_probes(problem: Problem, sample: Block, found: Point, seed: int) -> list[Point]:
+def leverage_probes(
+    problem: RobustProblem, sample: Block, found: RobustPoint, seed: int
+) -> list[RobustPoint]:
     """Random steps, which move a usual row by under 1 and a row of high leverage by more.
 
     One is `found` on held rows. The other knows the spread of every column, even if those miss it.
@@ -30,10 +32,10 @@ def leverage_probes(problem: Problem, sample: Block, found: Point, seed: int) ->
     live, coef = problem.live, np.zeros(len(problem.live))
     coef[live] = np.random.default_rng(seed).choice([-1, 1], live.sum()) / problem.spread[live]
     probes = []
-    for probe in found, Point(coef, -coef @ problem.centring.mean):
+    for probe in found, RobustPoint(coef, -coef @ problem.centring.mean):
         margins = np.abs(probe.margins(sample))
         usual = 1.5 * np.quantile(margins, 0.95) or margins.max() or 1.0
-        probes.append(Point(probe.coef / usual, probe.level / usual))
+        probes.append(RobustPoint(probe.coef / usual, probe.level / usual))
     return probes
 
 
@@ -65,9 +67,9 @@ def _thinned(block: Block, quota: float) -> tuple[Block, np.ndarray]:
 
 
 class Plan(NamedTuple):
-    problem: Problem
-    anchor: Point
-    probes: list[Point]
+    problem: RobustProblem
+    anchor: RobustPoint
+    probes: list[RobustPoint]
     far: float  # residuals beyond this share a stratum
     jitter: float
     quota: int  # rows to hold of each stratum
@@ -108,7 +110,7 @@ class Plan(NamedTuple):
         return both.joined(self.quota) if waiting > both.held[0].n_rows + 16 * self.quota else both
 
     def gather(self, source: Source) -> tuple[float, HeldRows]:
-        """One pass, for the loss of all the rows at the anchor, and the rows to hold."""
+        """The loss of all the rows at the anchor, and the rows to hold. One pass."""
         loss, (block,), merged = source.reduce(self._survey, self._merge).joined(self.quota)
         extras, (low, high, _) = block.extras, self.problem.loss
         merged = merged[merged[:, -1] > 0]

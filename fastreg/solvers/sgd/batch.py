@@ -2,8 +2,8 @@
 
 With every row in each gradient there is no noise to average away, and successive gradients reveal
 the curvature. So the step comes from L-BFGS-B (Byrd, Lu, Nocedal and Zhu 1995), in the centred and
-scaled columns. Under an L1 penalty each coefficient is the difference of two parts that are at
-least 0, which gives exact zeros.
+scaled columns. Under an L1 penalty each coefficient is a positive part plus a negative
+one, which gives exact zeros.
 
 L-BFGS can stop far from the optimum, so its end is checked by a Newton step, which conjugate
 gradients find from differences of the gradient. It would creep among a loss's kinks, so they are
@@ -20,6 +20,7 @@ from fastreg.data.memory import require_memory
 from fastreg.data.threads import serial_blas
 from fastreg.kernels.sgd.state import STEPS, Iterate
 from fastreg.solvers import choose
+from fastreg.solvers.penalties.box import Box, split_signs
 from fastreg.solvers.sgd.history import History
 from fastreg.solvers.sgd.steps import Stepper, full_gradient
 from fastreg.solvers.solution import Status
@@ -28,7 +29,7 @@ RESOLUTION = 1e-9  # the smallest gap to ask for, and the share of the first obj
 _LEAST_CURVATURE = 1e-6  # that a Newton step looks for, relative to the objective
 
 
-class _Problem:
+class _BatchProblem:
     """The objective in variables x, of which x[v] adds `unit[v] * x[v]` to weight `owner[v]`."""
 
     def __init__(self, stepper: Stepper, margin_scale: float, floor: float) -> None:
@@ -37,15 +38,14 @@ class _Problem:
         unit = np.tile(np.sqrt(stepper.state.rate) * margin_scale, len(weights))
         penalised = np.tile(np.arange(weights.shape[1]) < weights.shape[1] - 1, len(weights))
         free = np.flatnonzero(unit)
-        split = free[penalised[free]] if plan.objective.l1 else free[:0]
-        self.owner = np.concatenate([free, split])
-        self.unit = np.concatenate([unit[free], -unit[split]])
-        bounded = np.isin(self.owner, split)
-        self.lowest = np.where(bounded, 0.0, -np.inf)
-        self.l1 = plan.objective.l1 * bounded * np.abs(self.unit)  # smooth in the split parts
+        unbounded = np.full(len(free), np.inf)
+        l1 = plan.objective.l1 * penalised[free]
+        owner, self.box, slope = split_signs(l1, Box(-unbounded, unbounded))
+        self.owner, self.unit = free[owner], unit[free[owner]]
+        self.l1 = slope * self.unit
         self.l2 = plan.objective.l2 * penalised
         self.fixed = np.where(unit > 0, 0.0, weights.ravel())
-        self.start = np.maximum(weights.ravel()[self.owner] / self.unit, self.lowest)
+        self.start = self.box.clip(weights.ravel()[self.owner] / self.unit)
         self.halfway = self.start  # x after half of the steps allowed
         # Huber's loss is as hard as a kink if its parabola is narrow, and is exact at that width.
         self.exact_width = plan.epsilon if plan.loss == "huber" else 0.0
@@ -53,7 +53,7 @@ class _Problem:
         self.floor = floor  # an objective that is as good as zero
 
     def place(self, x: np.ndarray) -> np.ndarray:
-        """Write x into the descent's weights, and return those flat."""
+        """The flat weights of x, which it also writes into the descent's state."""
         flat = self.fixed + np.bincount(self.owner, self.unit * x, len(self.fixed))
         self.stepper.state.weights[:] = flat.reshape(len(self.stepper.state.weights), -1)
         return flat
@@ -86,7 +86,7 @@ def _ends_early(history: History) -> bool:
 
 
 def _lbfgs(
-    problem: _Problem, history: History, x: np.ndarray, smoothing: float, tol: float
+    problem: _BatchProblem, history: History, x: np.ndarray, smoothing: float, tol: float
 ) -> np.ndarray:
     plan, scale = history.plan, 0.0
 
@@ -108,21 +108,21 @@ def _lbfgs(
         x,
         jac=True,
         method="L-BFGS-B",
-        bounds=Bounds(problem.lowest, np.inf) if plan.objective.l1 else None,
+        bounds=Bounds(*problem.box) if plan.objective.l1 else None,
         callback=after_step,
         options=options | {"maxcor": choose.LBFGS_MEMORY, "maxls": 40},
     ).x
 
 
 def _newton_step(
-    problem: _Problem, x: np.ndarray, smoothing: float, tol: float
+    problem: _BatchProblem, x: np.ndarray, smoothing: float, tol: float
 ) -> tuple[float, float, np.ndarray]:
     """The relative gain that a Newton step promises and that which it makes, and where it leads.
 
     A step that promises at most `tol` is believed, and not taken.
     """
     value, gradient = problem.evaluate(x, smoothing)
-    scale, free = value + problem.floor, (x > problem.lowest) | (gradient < 0)
+    scale, free = value + problem.floor, problem.box.end(-gradient) != x
 
     def hessian_times(vector: np.ndarray) -> np.ndarray:
         if not vector.any():
@@ -141,7 +141,7 @@ def _newton_step(
     # Bounds and kinks can make the decrement far too high, so look along the step.
     best, found = value, x
     while decrement > tol / 2:
-        trial = np.maximum(x + step, problem.lowest)
+        trial = problem.box.clip(x + step)
         reached = problem.evaluate(trial, smoothing)[0]
         if reached < best:
             best, found = reached, trial
@@ -151,7 +151,7 @@ def _newton_step(
     return promised, (value - best) / (best + problem.floor), found
 
 
-def _smoothing_gap(problem: _Problem, x: np.ndarray, smoothing: float) -> float:
+def _smoothing_gap(problem: _BatchProblem, x: np.ndarray, smoothing: float) -> float:
     """The relative gap of an x that minimises the smoothed objective.
 
     The smoothed optimum is convex in the width, so its tangent passes below the true optimum.
@@ -171,13 +171,13 @@ def batch_bytes(state: Iterate) -> float:
 def descend_in_batch(
     stepper: Stepper, history: History, margin_scale: float, floor: float = 0.0
 ) -> tuple[float, Status]:
-    """Returns the estimated gap, and why it stopped.
+    """The estimated gap at the end of the descent, and why it stopped.
 
     A `floor` is an objective as good as zero. It is given for a start that is near the optimum.
     """
     plan = stepper.plan
     require_memory(batch_bytes(stepper.state), "Batch descent", "Set a batch_size.")
-    problem, tol = _Problem(stepper, margin_scale, floor), max(plan.tol, RESOLUTION)
+    problem, tol = _BatchProblem(stepper, margin_scale, floor), max(plan.tol, RESOLUTION)
     x, gap, promised, status = problem.start, 0.0, 0.0, Status.CONVERGED
     smoothing = 0.0
     if plan.has_kink or plan.loss == "huber":

@@ -26,19 +26,19 @@ def _soft_threshold(values: Any, threshold: Any) -> Any:
 
 
 def _gradient(rule: Rule, model: Any, centred: Any, y: Any, weight: Any) -> tuple[Any, Any]:
-    """Of the summed loss in rows of [coef intercept], and that loss."""
+    """The gradient of the summed loss in rows of [coef intercept], and that loss."""
     loss, slopes = loss_and_slopes(rule, y, weight, model[:, :-1] @ centred.T + model[:, -1:])
     return np.column_stack([storage_of(centred).transpose_matvec(slopes), slopes.sum(axis=1)]), loss
 
 
 def _columns(state: Iterate, p: int) -> np.ndarray:
-    """Those of the table that are no padding."""
+    """The columns of the table that are no padding."""
     return np.append(np.arange(p), len(state.rate) - 1)
 
 
 @np.errstate(all="ignore")
 def block_gradient(rule: Rule, state: Iterate, block: Block) -> tuple[Any, Any, Any]:
-    """At a flushed state: the padded gradient, the summed loss, and the rows that have weight."""
+    """The padded gradient at a flushed state, the summed loss, and the rows that have weight."""
     p, model = block.X.shape[1], state.weights.copy()
     model[:, :p] = _soft_threshold(model[:, :p], state.scalars[at.THRESHOLD] * state.rate[:p])
     centred = block.storage.shifted(state.centre[:p])
@@ -90,7 +90,7 @@ class _Walk:
         return _soft_threshold(model, threshold * self.penalised_rate) if self.rule.l1 else model
 
     def _tuned_step(self, gradient: Any, loss: Any, share: float) -> None:
-        """`gradient` and `loss` are means over a full batch, of which this is a `share`."""
+        """Take a `share` of a step. `gradient` and `loss` are means over a full batch."""
         rule, scalars, direction = self.rule, self.scalars, self.rate * gradient
         square = (direction * gradient).sum()
         before, self.squares = self.squares, self.squares + square
@@ -136,7 +136,7 @@ class _Walk:
             self.distance = np.sqrt((moved * moved * self.metric).sum())
 
     def steps(self, block: Block, size: int, etas: np.ndarray) -> Any:
-        """Returns the summed loss."""
+        """The summed loss of the rows, through which it steps."""
         centred, total = block.storage.shifted(self.centre[:-1]), 0.0
         for s, first in enumerate(range(0, block.n_rows, size)):
             rows, model = slice(first, first + size), self._cut(self.weights, self.threshold)
@@ -161,7 +161,7 @@ class _Walk:
 
 @np.errstate(all="ignore")
 def run_epoch(rule: Rule, state: Iterate, blocks: Iterable[Block], size: int, etas: Any) -> Epoch:
-    """Step `state` through the blocks. `etas(first, count)` is the schedule, unless it is tuned."""
+    """The sums of an epoch that steps `state`. `etas(first, count)` is the schedule, if any."""
     walk, loss, n_rows, baseline = None, 0.0, 0, 0.0
     for block in filter(lambda block: block.n_rows, blocks):
         walk, schedule = walk or _Walk(rule, state, block), np.empty(0)

@@ -8,15 +8,14 @@ which also checks every other descent that claims to have converged.
 """
 
 import math
-from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.data.block import Block
 from fastreg.data.memory import fits_in_memory
 from fastreg.data.source import NO_ROWS, Source
+from fastreg.data.views.basic import InMemory
 from fastreg.data.views.shuffling import BUFFER_SIZE, buffer_of, concatenate_all, shuffler_of
 from fastreg.kernels.sgd.state import Iterate, view_state
 from fastreg.solvers import choose
@@ -36,24 +35,11 @@ class DescentResult(NamedTuple):
     best_epoch: int  # counting from 1
 
 
-class _OneBlock(Source):
-    """A small source, read once. A pass over it is one call, with no threads to start."""
-
-    def __init__(self, source: Source) -> None:
-        self.block, self.counters = concatenate_all(source, source.block_rows), source.counters
-        self.n_features = source.n_features
-
-    def blocks(self, block_rows: int | None = None) -> Iterator[Block]:
-        yield self.block
-
-    def reduce(self, function: Callable[[Block], Any], *_: Any, **__: Any) -> Any:
-        self.count_pass()
-        return function(self.block)
-
-
 def _held_if_small(source: Source) -> Source:
-    small = source.n_rows is not None and source.n_rows <= source.block_rows
-    return _OneBlock(source) if small and not source.device else source
+    """The source, or its one block in memory: a pass over that starts no threads."""
+    if source.device or source.n_rows is None or source.n_rows > source.block_rows:
+        return source
+    return InMemory(source, [concatenate_all(source, source.block_rows)])
 
 
 class _Start(NamedTuple):
@@ -91,7 +77,7 @@ def fit_sgd(
     validation: Source | None = None,
     baseline: float = 0.0,
 ) -> DescentResult:
-    """Descend from `initial`, whose rows are [coef intercept], one for each output.
+    """The result of a descent from `initial`, whose rows are [coef intercept], one for each output.
 
     For a classifier y holds class numbers. With `validation`, the best epoch on it is returned.
     """
@@ -119,7 +105,11 @@ def fit_sgd(
         gap, status = descend_in_batch(stepper, history, start.margin_scale)
         end = _End(history, gap, status, math.inf if status is Status.CONVERGED else -math.inf)
     else:
-        if isinstance(data, _OneBlock) and _stops_by_gradient(plan, validation):
+        if (
+            isinstance(data, InMemory)
+            and len(data.kept) == 1
+            and _stops_by_gradient(plan, validation)
+        ):
             stopped = _many_whole_steps(stepper, history, data)
         else:
             stopped = _epochs(stepper, history, shuffler or None, seed)
@@ -155,9 +145,10 @@ def fit_sgd(
 
 
 def _checked(data: Source, history: History, stats: ColumnStats) -> _End:
-    """Epochs that stall prove nothing, so batch descent looks for a better model from there.
+    """The model to return and its gap, once batch descent has looked for a better one.
 
-    Under "auto" the steps were ours to choose, and that model is taken if it is clearly better.
+    Epochs that stall prove nothing. Under "auto" the steps were ours to choose, so the model of
+    that descent is taken if it is clearly better.
     """
     plan, tol = history.plan, max(history.plan.tol, RESOLUTION)
     allowed, may_replace = math.sqrt(tol), plan.rule.tuned and not plan.average
@@ -184,7 +175,7 @@ def _checked(data: Source, history: History, stats: ColumnStats) -> _End:
 
 
 def _epochs(stepper: Stepper, history: History, shuffler: Any, seed: int) -> bool:
-    """Returns whether it stopped before `max_iter`."""
+    """Whether the epochs, which it runs, stopped before `max_iter`."""
     plan = stepper.plan
     for _ in range(plan.max_iter):
         flat = False
@@ -211,12 +202,12 @@ def _stops_by_gradient(plan: Plan, validation: Source | None) -> bool:
     return by_gradient and validation is None and plan.learning_rate not in ("auto", "adaptive")
 
 
-def _many_whole_steps(stepper: Stepper, history: History, data: _OneBlock) -> bool:
-    """On few rows a step is quicker than a call from Python, so each call takes many."""
-    buffer, max_iter = buffer_of(data.block), stepper.plan.max_iter
+def _many_whole_steps(stepper: Stepper, history: History, data: InMemory) -> bool:
+    """Whether the gradient fell below `tol`. Each call from Python takes many steps."""
+    buffer, max_iter = buffer_of(data.kept[0]), stepper.plan.max_iter
     if not len(buffer.rows):
         raise ValueError(NO_WEIGHT)
-    most = max(1, BUFFER_SIZE // (stepper.state.weights.size * data.block.n_rows + 100))
+    most = max(1, BUFFER_SIZE // (stepper.state.weights.size * data.n_rows + 100))
     while (done := len(history.train_losses)) < max_iter:
         losses, flat = stepper.whole_steps(buffer, min(most, max_iter - done))
         for _ in losses:

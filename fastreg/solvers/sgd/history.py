@@ -15,7 +15,7 @@ from fastreg.solvers.sgd.plan import Plan
 
 
 def mean_loss(plan: Plan, data: Source, model: np.ndarray) -> float:
-    """Of rows of [coef intercept], in one pass."""
+    """The mean loss of a model that has rows of [coef intercept]. One pass."""
     coef, intercept = frozen(model[:, :-1]), frozen(model[:, -1])
 
     def of_block(block: Block) -> np.ndarray:
@@ -54,7 +54,7 @@ class History:
         return self.loss + self.penalty
 
     def record(self, train_loss: float, model: np.ndarray, penalty: float) -> None:
-        """`train_loss` is the mean loss as the epoch's steps met the rows."""
+        """Note an epoch. `train_loss` is the mean loss as its steps met the rows."""
         self.train_losses.append(train_loss)
         watched = train_loss + penalty
         if self.validation is not None:

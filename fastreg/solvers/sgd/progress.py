@@ -45,7 +45,7 @@ class Progress(NamedTuple):
         return self.table.item(0, -1) == plan.objective.fit_intercept  # the intercept's rate
 
     def widened(self, own: Coding, wider: Coding) -> "Progress":
-        """As if the new levels had been there all along, in no row."""
+        """The same progress, as if the new levels had been there all along, in no row."""
         table, stats, p = self.table, self.stats, wider.n_features
         if self.table is not None:
             table = np.zeros((len(self.table), table_shape(self.rule, 1, p)[1]))
@@ -72,7 +72,7 @@ def first_table(
 
 
 def tune_to(stats: ColumnStats, plan: Plan, state: Iterate, epoch_rows: int, warm: bool) -> float:
-    """Set the "auto" learning rate. Returns how far margins may have to move."""
+    """The distance that margins may have to move. It sets the "auto" learning rate."""
     counts = int(stats.n_rows), float(stats.weight), min(plan.batch_size or epoch_rows, epoch_rows)
     return tune(plan.rule, state, stats.mean, stats.variance, *counts, bool(warm))
 
@@ -80,7 +80,7 @@ def tune_to(stats: ColumnStats, plan: Plan, state: Iterate, epoch_rows: int, war
 def _after_epoch(
     build: Callable[..., Solution], plan: Plan, model: np.ndarray, loss: float, penalty: float
 ) -> Solution:
-    """One epoch shows nothing of the gap."""
+    """The Solution after one epoch, which shows nothing of the gap."""
     return build(
         coef=model[:, :-1],
         intercept=model[:, -1],
@@ -96,7 +96,7 @@ def _after_epoch(
 def continue_sgd(
     data: Source | Block, plan: Plan, progress: Progress, model: np.ndarray | None
 ) -> tuple[Solution, Progress] | None:
-    """One epoch on further rows, or None if they have no weight.
+    """The result of one epoch on further rows, or None if they have no weight.
 
     `model` is where to start if `progress` has no table. A Block is small, dense and unweighted.
     """
@@ -137,7 +137,7 @@ def continue_sgd(
 def continue_on_row(
     X: np.ndarray, y: float, plan: Plan, progress: Progress, n_outputs: int
 ) -> tuple[Solution, Progress] | None:
-    """`continue_sgd` for one row under an `online` plan. None if the row is not sound."""
+    """The result of `continue_sgd` for one row under an `online` plan, or None for a bad row."""
     table, scalars, rule, stats, seed, baseline, warm = progress
     assert table is not None and stats is not None
     n_rows, weight, mean, variance, full = stats

@@ -36,7 +36,7 @@ def solve_sgd(
     max_iter: int = 1000,
     seed: int = 0,
 ) -> Solution:
-    """Minimise `objective` approximately, under the "auto" learning rate.
+    """An approximate minimiser of `objective`, under the "auto" learning rate.
 
     For a classifier's loss, y holds class numbers from 0 to `n_classes - 1`. The other arguments
     are those of `SGDRegressor`.

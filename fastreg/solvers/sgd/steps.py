@@ -139,7 +139,7 @@ class Stepper:
         return model, penalty
 
     def run(self, buffers: Iterable[Any]) -> LossSum:
-        """Step through the rows, `batch_size` at a time. On a device they come as Blocks."""
+        """The loss of the rows, stepped through `batch_size` at a time. A device gives Blocks."""
         loss, n_rows, size = 0.0, 0, self.plan.batch_size or 1
         if self._on_device:
             return self._run_on_device(buffers, size)
@@ -163,7 +163,7 @@ class Stepper:
         return summed
 
     def whole_step(self) -> tuple[LossSum, bool]:
-        """One step on all the rows, and whether its gradient was below `tol`."""
+        """The loss of one step on all the rows, and whether its gradient was below `tol`."""
         rule, state, data = self.rule, self.state, self.data
         self._note_first_baseline()
         gradient, summed = full_gradient(rule, state, data)
@@ -176,7 +176,7 @@ class Stepper:
         return summed, flat
 
     def whole_steps(self, buffer: Buffer, count: int) -> tuple[np.ndarray, bool]:
-        """As many of those on a single buffer, in one call. Returns their mean losses."""
+        """The mean losses of so many whole steps in one call, and whether they ended flat."""
         self._note_baseline(buffer)
         arguments, losses = self._arguments(buffer, count), np.empty(count)
         gradient = np.zeros(self.state.weights.shape)
@@ -255,7 +255,7 @@ class Stepper:
             self._note_baseline(buffer_of(block))
 
     def _note_baseline(self, buffer: Buffer) -> None:
-        """No sound model does far worse than both its start and predicting zero."""
+        """Raise the baseline: no sound model does far worse than both its start and zero."""
         if self.rule.tuned or not (n := len(buffer.rows)):
             return
         zeros = np.zeros((n, len(self.state.weights)))

@@ -35,7 +35,7 @@ def _overview_of(block: Block) -> Overview:
 
 
 def survey(source: Source) -> Overview:
-    """One pass, which also finds NaN and infinity."""
+    """The overview from one pass, which also finds NaN and infinity."""
     # Each sparse block costs as much again as its width, so it should hold many more entries.
     rows = source.block_rows
     if source.is_sparse:

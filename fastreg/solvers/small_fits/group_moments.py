@@ -62,7 +62,7 @@ class GroupMoments:
         return Moments(int(cells[0, -1]), self.n_features, weight, mean, cross)
 
     def moved(self, places: np.ndarray, n_features: int) -> "GroupMoments":
-        """With feature j at `places[j]`, among others that are 0 in every row."""
+        """The moments with feature j at `places[j]`, among others that are 0 in every row."""
         q, places = n_features + 1, np.append(places, n_features)
         low, high = np.sort(places[np.array(np.tril_indices(len(places)))], axis=0)
         cells = np.r_[high * (high + 1) // 2 + low, q * (q + 1) // 2 + places, -2, -1]
@@ -71,7 +71,7 @@ class GroupMoments:
         return GroupMoments(self.labels, packed, n_features)
 
     def holding_first_levels(self, coding: Coding, fit_intercept: bool) -> "GroupMoments":
-        """As `Coding.holding_first`, in each group by its own rows."""
+        """The moments with each group's own first levels held, as by `Coding.holding_first`."""
         rows, columns = np.tril_indices(q := self.n_features + 1)
         means, held = self.means, np.zeros((len(self.labels), q), bool)
         for span in [*coding.spans.values()][not fit_intercept :]:
