@@ -237,7 +237,7 @@ def test_bad_input_is_named_and_leaves_the_model_as_it_was(panel):
     for message, arguments in {
         "NaN at row 299, column 1 .'x1'": (frame.assign(x1=frame.x1.mask(last)), y),
         "'firm' of X is blank at row 299": (frame.assign(firm=frame.firm.mask(last)), y),
-        "absorb lists 'year', which is no column": (frame.drop(columns="year"), y),
+        "no column 'year' for `absorb`": (frame.drop(columns="year"), y),
         "zero": (frame, y, np.zeros(len(y))),
         "0 sample": (frame[:0], y[:0]),
     }.items():

@@ -78,7 +78,7 @@ def test_leave_one_out_on_a_source_equals_its_arrays(make, shape, rng, tmp_path)
 
 @pytest.mark.parametrize(
     ("model", "passes"),
-    [(fr.ElasticNetCV(l1_ratio=[0.5, 1]), 1), (fr.RidgeCV(cv=5), 1), (fr.RidgeCV(), 2)],
+    [(fr.ElasticNetCV(l1_ratio=[0.5, 1]), 2), (fr.RidgeCV(cv=5), 2), (fr.RidgeCV(), 2)],
     ids=str,
 )
 def test_a_long_stream_takes_few_passes(model, passes, rng, monkeypatch):

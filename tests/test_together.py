@@ -107,7 +107,7 @@ def test_clustered_errors_of_a_kept_model(rows, tmp_path, route, model, target, 
     model = kept(clone(model).fit(**rows(route, target, beside)), tmp_path)
     named, listed = rows(route, target, [*beside, "shop"]), rows(route, target, beside)
     for given in named | {"cluster": "shop"}, listed | {"cluster": frame.shop.to_numpy()}:
-        found = model.summary(cov="cluster", **given).to_frame()
+        found = model.summary(cov="cluster", weights="counts", **given).to_frame()
         found = found.loc[["x", "region[north]", "region[south]"]]
         assert_allclose(found.iloc[:, :2].T, [oracle.params[1:4], oracle.bse[1:4]], rtol=1e-6)
 
