@@ -191,6 +191,13 @@ def test_what_the_weights_mean(flag, weights, result, table):
     assert_allclose(found["stderr"], model.summary(weights=weights).stderr, rtol=1e-6)
 
 
+def test_a_group_of_zero_counts_is_saved_with_the_others(command):
+    rows = pd.DataFrame({"g": list("aaabb"), "x": [0, 1, 1, 0, 1], "y": [2, 3, 5, 0, 0]})
+    rows.to_csv("t.csv", index=False)
+    assert "constant" in command("fit t.csv --target y --by g --model poisson --out m.npz", exits=3)
+    assert_allclose(read(command("predict m.npz t.csv")).iloc[:, 0], [2, 4, 4, 0, 0], rtol=1e-6)
+
+
 @pytest.mark.parametrize("name", ["ridge", "poisson"])
 def test_a_model_for_each_group(name, command, result, table):
     table.loc[::9, "a"] = None

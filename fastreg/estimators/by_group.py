@@ -37,6 +37,7 @@ from fastreg.estimators.inputs import (
 )
 from fastreg.estimators.least_squares import LinearRegression, Ridge
 from fastreg.estimators.separate_fits import fit_separately
+from fastreg.messages import IN_PYTHON
 from fastreg.solvers.cross_validation.squared_error import Errors
 from fastreg.solvers.elastic_net.quadratic import MAX_ITER, TOLERANCE
 from fastreg.solvers.small_fits.group_moments import GroupMoments
@@ -208,15 +209,16 @@ class ByGroup(MetaEstimatorMixin, Estimator):
         status, problems = fitted.get("status_", np.empty(0, object)), []
         if refusals:
             counted = f"{len(refusals):,} of {len(status):,} groups"
-            problems.append(f"{counted} have no model; see status_. {refusals[0]}")
+            problems.append(f"{counted} have no model. {refusals[0]}")
         if len(short := np.flatnonzero(np.isin(status, _STOPPED_SHORT))):
             first, label = Status(status[short[0]]), plain(fitted["groups_"][short[0]])
             problems.append(
-                f"{len(short):,} of {len(status):,} groups did not converge; see status_. The "
+                f"{len(short):,} of {len(status):,} groups did not converge. The "
                 f"first is {label!r} ({first}). {first.remedy}"
             )
         if problems:
-            warnings.warn(" ".join(problems), ConvergenceWarning, stacklevel=3)
+            message = f"{' '.join(problems)}{IN_PYTHON}`status_` tells which."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
         column = groups if isinstance(groups, str) else None
         return self._replace_fit(source, group_column_=column, **fitted)
 
