@@ -49,7 +49,8 @@ class _Polars(_Query):
         import polars as pl
 
         own = self._query.select(pl.nth([self.header.find(name) for name in names]))
-        return (frame.to_arrow() for frame in own.collect_batches(chunk_size=n_rows))
+        # Asked for batches of a size, Polars reads twice as far ahead.
+        return (frame.to_arrow() for frame in own.collect_batches())
 
 
 class _DuckDB(_Query):
