@@ -13,7 +13,7 @@ from fastreg.data.design.coding import Coding
 from fastreg.data.design.design import Design
 from fastreg.data.design.terms import Category, Numbers, Rows, Term
 from fastreg.data.inputs.arrays import checked_weights, extra_name
-from fastreg.data.source import Source
+from fastreg.data.source import NO_ROWS, Source
 from fastreg.data.tables.columns import Header, listed
 from fastreg.data.tables.frames import NUMERIC
 from fastreg.data.tables.labels import BLANK, sort_of, value_of
@@ -143,10 +143,9 @@ class Designed(Source, ABC):
 
     def _learn(self, terms: Sequence[Term], read: Sequence[Term]) -> list[Any]:
         self.design.table.expect_more_passes()
-        seen = self.observe(terms, read)
-        return [
-            term.learned(own, self.design.table) for term, own in zip(terms, seen, strict=False)
-        ]
+        if not (seen := self.observe(terms, read)):
+            raise ValueError(NO_ROWS)
+        return [term.learned(own, self.design.table) for term, own in zip(terms, seen, strict=True)]
 
     def with_roles(self, given: Mapping[str, Any]) -> Source:
         n_rows = self.design.table.n_rows
@@ -183,7 +182,7 @@ class Designed(Source, ABC):
         if not self.n_features or not (terms := self.design.candidates(categorical)):
             return None
         learned = self._learn(list(terms.values()), self.design.terms_with(terms))
-        levels = {i: term.levels for i, term in zip(terms, learned, strict=False) if term}
+        levels = {i: term.levels for i, term in zip(terms, learned, strict=True) if term}
         return Coding(self.n_columns, self.column_names, levels) if levels else None
 
     def with_coding(self, coding: Coding) -> Source:
@@ -196,8 +195,8 @@ class Designed(Source, ABC):
         if design.missing != "impute" or design.fill_values is not None or not self.n_features:
             return design.fill_values
         if (key := tuple(design.numeric)) not in self._learned:
-            learned = self._learn([Numbers(key)], design.terms) if key else []
-            self._learned[key] = learned[0].means if learned else np.zeros(len(key))
+            learned = self._learn([Numbers(key)], design.terms)[0].means if key else np.empty(0)
+            self._learned[key] = learned
         return self._learned[key]
 
     def with_fill_values(self, values: np.ndarray | None) -> Source:
