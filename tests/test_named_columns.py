@@ -251,3 +251,11 @@ def test_groups_and_effects_go_by_name(table):
     model = fr.LinearRegression(absorb=["shop"], missing="drop").fit(table, "y")
     with pytest.raises(ValueError, match="unknown level 'M'"):
         model.predict(table.assign(size="M"))
+
+
+def test_a_path_or_a_column_of_lists_is_named():
+    with pytest.raises(TypeError, match=r"Pass fastreg.read\('t.csv'\)"):
+        fr.Ridge().fit("t.csv", "y")
+    for make in pd.DataFrame, pa.table:
+        with pytest.raises(ValueError, match="'tags' of X holds no single labels"):
+            fr.Ridge(categorical=["tags"]).fit(make({"tags": [[1], [2]], "y": [1, 2]}), "y")

@@ -92,12 +92,13 @@ def _add_input(command: ArgumentParser, target: bool | None) -> None:
     command.add_argument(
         "file",
         metavar="FILE",
-        help="a CSV, Parquet or .npy file, a Parquet folder, or a quoted glob",
+        help="a CSV, Parquet, Excel, .npy or other table file, a Parquet folder, or a quoted glob",
     )
     add = command.add_argument_group("reading FILE").add_argument
     command.set_defaults(target=None, weight=None, by=None, cluster=None)
     if target is not None:
-        add("--target", required=target, **_COLUMNS, help="y; for .npy, a number or a second file")
+        which = "y; for .npy, a number or a second file; for LIBSVM, the word label"
+        add("--target", required=target, **_COLUMNS, help=which)
         add("--weight", metavar="COLUMN", help="the rows' weights, given like --target")
     add("--features", **_COLUMNS, help="the columns of X, in this order")
     add("--drop", **_COLUMNS, help="columns to leave out")

@@ -132,6 +132,8 @@ def _folder(options: Namespace) -> Path:
 def run(options: Namespace) -> None:
     folder = _folder(options)
     source = open_source(options, options.features).spooled(at_once=False).categorised()
+    if source.first_index is not None:
+        raise ValueError(f"{options.file} is sparse, and a .npy file is not. Fit it as it is.")
     place = folder.resolve()
     with provisional(*_outputs(place), *(f for f in (place, *place.parents) if not f.exists())):
         folder.mkdir(parents=True, exist_ok=True)

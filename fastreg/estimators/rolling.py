@@ -66,8 +66,9 @@ def rolling(
     source = with_one_target(source, "Call rolling for each.")
     if not source.seekable:
         raise ValueError(
-            "rolling reads rows by their number, which a stream, a table file or Dask cannot give. "
-            "Pass an array, a DataFrame or a memory map; `fastreg convert` writes one."
+            "rolling reads rows by their number, which a stream, a table file, Dask or a table "
+            "whose blanks are dropped or filled cannot give. Pass an array, a DataFrame or a "
+            "memory map; `fastreg convert` writes one."
         )
     objective = estimator.objective_for(source)
     if holds_levels(estimator, source):

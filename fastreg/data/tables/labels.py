@@ -68,7 +68,10 @@ def maker_of(value: Any) -> str:
 
 def encode(column: Any, name: str = "The column") -> Encoded:
     """The labels of a column. None, NaN, NaT and empty text are blanks."""
-    found = _ENCODERS[maker_of(column)](column)
+    try:
+        found = _ENCODERS[maker_of(column)](column)
+    except (NotImplementedError, TypeError) as error:  # lists and records cannot be hashed
+        raise ValueError(f"{name} holds no single labels ({error}). Convert or drop it.") from None
     labels = _of_one_sort(found.labels, name)
     if labels.dtype != object or not len(labels):
         return found._replace(labels=labels)

@@ -1,6 +1,7 @@
 """X as the user holds it, behind one operation: give me these rows, laid out for kernels."""
 
 from abc import ABC, abstractmethod
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -225,6 +226,8 @@ def as_matrix(X: Any) -> Matrix:
             "X is a generator or a function. To fit a stream, pass fastreg.chunks(function), "
             "with a function that returns a new iterator of (X, y) each time it is called."
         )
+    if isinstance(X, str | PathLike):
+        raise TypeError(f"X is a path. Pass fastreg.read({str(X)!r}).")
     values = X if sp.issparse(X) else as_array(X, "X")
     require_table_shape(values.shape)
     return SparseMatrix(values) if sp.issparse(values) else DenseMatrix(values)
