@@ -39,6 +39,7 @@ class Status(StrEnum):
     OUT_OF_ITERATIONS = "out of iterations"
     STALLED = "stalled"
     SEPARATED = "separated"
+    ON_A_PLATEAU = "on a plateau"
     LIMITED_BY_ROUNDING = "limited by rounding"
     AVERAGED = "averaged"  # a mean of optima, which the user asked for
     STOPPED_EARLY = "stopped early"  # by a rule that does not aim at the optimum
@@ -52,6 +53,10 @@ _REMEDIES = {
     Status.OUT_OF_ITERATIONS: "Raise `max_iter` or `tol`, or set `standardize=True`.",
     Status.STALLED: "More iterations would not help. Set `standardize=True`, or raise the penalty.",
     Status.SEPARATED: "No finite optimum exists. Add a penalty, or drop or merge those columns.",
+    Status.ON_A_PLATEAU: (
+        "The loss is not convex, and is flat at rows that are fitted badly. Raise `max_iter` or "
+        "the penalty, or choose a family and link whose loss is convex."
+    ),
     Status.LIMITED_BY_ROUNDING: (
         "Double precision can prove no more. Centre and rescale the columns, drop nearly "
         "dependent ones, or raise `tol`."

@@ -143,3 +143,16 @@ def test_generalized_linear_regressor_on_mixed_tables(seed, monkeypatch):
 @pytest.mark.parametrize("seed", [131, 323, 419, 542, 728])
 def test_seeds_whose_gap_or_objective_rounding_hides(seed, monkeypatch):
     test_generalized_linear_regressor(seed, monkeypatch)
+
+
+def test_a_seed_that_strands_a_row_on_a_plateau(monkeypatch):
+    test_generalized_linear_regressor(569, monkeypatch)
+
+
+def test_a_seed_whose_conjugate_gradients_lose_conjugacy(monkeypatch):
+    test_generalized_linear_regressor(122, monkeypatch, mix=True)
+
+
+@pytest.mark.parametrize("seed", [214, 667])
+def test_seeds_whose_coordinate_descent_crawls_over_kinks(seed, monkeypatch):
+    test_generalized_linear_regressor(seed, monkeypatch, mix=True)

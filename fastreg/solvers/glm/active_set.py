@@ -17,6 +17,7 @@ from fastreg.solvers.penalties.elastic_net import ElasticNet
 from fastreg.solvers.solution import Status
 
 _MOST_FACES = 10  # tried for one verdict
+_MOST_KINKS, _SLIDING_PASSES = 64, 2000  # between two steps of coordinate descent
 _MOST_IDLE_STEPS = 3
 _SMALL = 1e-6  # a relative gain
 
@@ -128,8 +129,24 @@ class ActiveSet:
 
     def follow(self) -> bool:
         """Whether the last verdict's step, clipped to its face, leads lower. It moves there."""
+        return self._follow(self.face, self.step)
+
+    def slide(self) -> None:
+        """Go on to the minimum of the face, over the kinks at which the last steps have stopped.
+
+        Coordinate descent would leave each such kink again, and so undo a single step.
+        """
+        source, before = self.problem.loss.source, self.face
+        last_pass = source.n_passes + _SLIDING_PASSES
+        for _ in range(_MOST_KINKS):
+            face = self._face()._replace(entering=np.zeros_like(before.entering))
+            if not (before.inside & ~face.inside).any() or source.n_passes > last_pass:
+                return
+            if not self._follow(before := face, self._newton_step(face, face.inside)):
+                return
+
+    def _follow(self, face: Face, step: NewtonStep) -> bool:
         problem, descent, point = self.problem, self.descent, self.descent.point
-        face, step = self.face, self.step
         chosen = face.inside | face.entering
         for _ in range(_MOST_FACES):
             if not (blocked := face.blocked(point.params, step.direction)).any():

@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastreg.data.memory import fits_in_memory
 from fastreg.solvers import choose
 from fastreg.solvers.glm.curvature import Diagonal, Hessian
 from fastreg.solvers.glm.descent import Descent
 from fastreg.solvers.glm.passes import GlmPoint
 from fastreg.solvers.glm.problem import GlmProblem
-from fastreg.solvers.linalg.conjugate_gradients import ConjugateGradients
+from fastreg.solvers.linalg.conjugate_gradients import Reconjugated
 
 MOST_PRODUCTS = 500  # in one solve by conjugate gradients
 FORCING = 1e-4  # of the squared residual: what a rough solve leaves
@@ -36,6 +37,13 @@ class Verdict(NamedTuple):
     escape: np.ndarray | None  # the direction of separation
 
 
+def _directions_to_keep(problem: GlmProblem) -> int:
+    """As many as are small beside the rows that each product reads, and fit in memory."""
+    loss, size = problem.loss, problem.loss.k * len(problem.live)
+    values = int(np.clip(loss.n_rows * loss.source.row_size / 32, 2**16, 2**22))
+    return min(values // size, size, MOST_PRODUCTS) if fits_in_memory(16.0 * values) else 0
+
+
 def conjugate_gradients(
     problem: GlmProblem,
     point: GlmPoint,
@@ -51,7 +59,7 @@ def conjugate_gradients(
     nothing = _SOLVED * point.absolute_loss * diagonal.total_curvature * problem.spread
     ridge = problem.penalty.diagonal * ~problem.free
     allowed = np.where(chosen, np.where(ridge > 0, goal * ridge / 2, nothing), np.inf)
-    cg = ConjugateGradients(diagonal.solve, np.vdot, -gradient * chosen, np.zeros(gradient.shape))
+    cg = Reconjugated(diagonal.solve, -gradient * chosen, _directions_to_keep(problem))
     first_norm, products = cg.norm, 0
     while (np.maximum(np.abs(cg.residual) - noise, 0.0) ** 2 / allowed).sum() > 1:
         if products >= most_products or (cg.gain > 2 * goal and cg.norm < forcing * first_norm):

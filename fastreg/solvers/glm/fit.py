@@ -15,6 +15,7 @@ from fastreg.solvers.glm.descent import Descent
 from fastreg.solvers.glm.newton import Newton
 from fastreg.solvers.glm.null import NullModel, null_model
 from fastreg.solvers.glm.passes import GlmPoint
+from fastreg.solvers.glm.plateau import leave_plateaus
 from fastreg.solvers.glm.prepare import prepare
 from fastreg.solvers.glm.problem import GlmProblem
 from fastreg.solvers.glm.proximal import ProximalNewton
@@ -62,10 +63,15 @@ def _goal(problem: GlmProblem, start: GlmPoint, tol: float) -> float:
     return min(tol, max(tol * allowed / units, 1e-18)) / caution
 
 
-def _first_point(problem: GlmProblem, sample: Sample | None, guess: np.ndarray | None) -> GlmPoint:
-    """The guess, or else the optimum of the sample, unless the null model is better."""
+def _null_params(problem: GlmProblem) -> np.ndarray:
     null = problem.for_each_margin(problem.penalty.box.clip(np.zeros(len(problem.live))))
     null[:, -1] = problem.rows.null.intercept
+    return null
+
+
+def _first_point(problem: GlmProblem, sample: Sample | None, guess: np.ndarray | None) -> GlmPoint:
+    """The guess, or else the optimum of the sample, unless the null model is better."""
+    null = _null_params(problem)
     if guess is None and sample:
         smaller = replace(problem, loss=problem.rows.summed_loss(sample))
         rows = smaller.loss.n_rows
@@ -158,6 +164,10 @@ class GlmRows:
         point = _first_point(problem, rows.sample, guess)
         descent = Descent(problem, point, _goal(problem, point, tol), max_iter, polish)
         _minimise(descent, rows.sample)
+        if not rows.null.loss.bounds_gap:
+            descent = leave_plateaus(
+                descent, _null_params(problem), partial(_minimise, sample=None)
+            )
         if (descent.gap > max(tol, _FINEST) or descent.separated) and problem.spread.max() > 1e60:
             raise ValueError(
                 f"Column {problem.spread.argmax()} of X holds values above 1e30, on which the fit "

@@ -100,6 +100,10 @@ class SummedLoss:
         """The columns whose coefficient can rise for ever and harm no row, or fall, as (2, p)."""
         return (self._sum(blocks.objections) == 0).any(axis=1)
 
+    def stranded(self, params: np.ndarray) -> np.ndarray:
+        """The loss of the rows on a plateau, and their squared distance from their best margins."""
+        return self._sum(blocks.stranded, self.model(params))
+
     def correction(self, params: np.ndarray, anchor: np.ndarray, step: np.ndarray) -> Correction:
         model = self.model(params)
         models = model, model if anchor is params else self.model(anchor), self.model(step)

@@ -177,7 +177,8 @@ class ProximalNewton:
             if self.active_set and (late or self.crawled >= _MOST_CRAWLS):
                 if self.active_set.judge() and not descent.polishes:
                     return
-                self.active_set.follow()
+                if self.active_set.follow() and not hessian:
+                    self.active_set.slide()
         if self.active_set:
             self.active_set.finish()
         elif descent.needs_proof:

@@ -47,3 +47,35 @@ class ConjugateGradients:
         self.restart()
         self.direction += ratio(self.norm, norm * active) * direction
         return active
+
+
+class Reconjugated(ConjugateGradients):
+    """One system, whose first `memory` directions are kept, and all later ones conjugate to them.
+
+    Rounding otherwise brings back the directions of most curvature again and again, so that an
+    ill-conditioned system takes many times as many steps as it has unknowns.
+    """
+
+    def __init__(self, precondition: Operator, residual: np.ndarray, memory: int) -> None:
+        super().__init__(precondition, np.vdot, residual, np.zeros(residual.shape))
+        self._directions, self._products = np.empty((2, memory, residual.size))  # of unit curvature
+        self._kept = 0
+
+    def advance(self, times: Operator, active: Any = True, flat: float = 0.0) -> Any:
+        direction, product = self.direction, times(self.direction)
+        if not super().advance(lambda _: product, active, flat):
+            return False
+        if self._kept < len(self._directions):
+            size = np.sqrt(np.vdot(direction, product))
+            self._directions[self._kept] = direction.ravel() / size
+            self._products[self._kept] = product.ravel() / size
+            self._kept += 1
+        directions, products = self._directions[: self._kept], self._products[: self._kept]
+        lengths = directions @ self.residual.ravel()
+        self.solution += (lengths @ directions).reshape(direction.shape)
+        self.residual -= (lengths @ products).reshape(direction.shape)
+        self.gain += lengths @ lengths
+        self.restart()
+        self.direction -= np.vdot(product, self.direction) / np.vdot(product, direction) * direction
+        self.direction -= (products @ self.direction.ravel() @ directions).reshape(direction.shape)
+        return True

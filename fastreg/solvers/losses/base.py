@@ -105,6 +105,13 @@ class Loss(ABC):
         )
         return 1.0 * ((above < 0) & (above > -1e-9)) - ((below > 0) & (below < 1e-9))
 
+    def best_margin(self, y: np.ndarray) -> np.ndarray:
+        """The margin at which each row's loss is 0. It is not finite where none is known.
+
+        A loss that levels out needs it, for a fit to find its way off a plateau.
+        """
+        return np.full_like(y, np.nan, float)
+
     # The rest follows from the above. Override it for speed, or for coupled margins.
 
     def pooled(self, y: np.ndarray, offset: Any) -> tuple[Any, Any, Any]:
@@ -192,3 +199,22 @@ class Damped(Loss):
 
     def fused_sums(self, block: Block, model: Coefficients) -> LossSums | None:
         return self._loss.fused_sums(block, model)
+
+    def best_margin(self, y: np.ndarray) -> np.ndarray:
+        return self._loss.best_margin(y)
+
+
+class Pulled(Loss):
+    """`loss` plus a parabola of curvature `strength` about each row's best margin."""
+
+    def __init__(self, loss: Loss, strength: float) -> None:
+        self._loss, self._strength = loss, strength
+
+    def derivatives(self, y: np.ndarray, margin: np.ndarray) -> Derivatives:
+        value, slope, curvature = self._loss.derivatives(y, margin)
+        known = np.isfinite(best := self._loss.best_margin(y))
+        miss, strength = np.where(known, margin - best, 0.0), self._strength
+        return value + strength * miss**2 / 2, slope + strength * miss, curvature + strength * known
+
+    def escape_side(self, y: np.ndarray) -> np.ndarray:
+        return self._loss.escape_side(y)

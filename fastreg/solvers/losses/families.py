@@ -79,6 +79,9 @@ class Family(Loss):
     def mean(self, margin: np.ndarray) -> np.ndarray:
         return LINKS[self.link].mean(margin)
 
+    def best_margin(self, y: np.ndarray) -> np.ndarray:
+        return LINKS[self.link].margin(y)
+
     def start(self, mean: float) -> float:
         margin = LINKS[self.link].margin(mean)
         return margin if np.isfinite(margin) else 0.0

@@ -3,6 +3,8 @@
 Each method that returns `Derivatives` gives a function of the margin, its slope and its curvature.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy.special import erfcx, expit, exprel, log_ndtr, logit, ndtr, ndtri
 
@@ -23,7 +25,7 @@ class Link:
 
     limits = -np.inf, np.inf  # of the mean, as the margin goes to either infinity
 
-    def margin(self, mean: float) -> float:
+    def margin(self, mean: Any) -> Any:
         return mean
 
     def mean(self, margin: np.ndarray) -> np.ndarray:
@@ -45,7 +47,7 @@ class Link:
 class _Log(Link):
     limits = 0.0, np.inf
 
-    def margin(self, mean: float) -> float:
+    def margin(self, mean: Any) -> Any:
         return np.log(mean)
 
     def mean(self, margin: np.ndarray) -> np.ndarray:
@@ -62,7 +64,7 @@ class _Log(Link):
 class _Logit(Link):
     limits = 0.0, 1.0
 
-    def margin(self, mean: float) -> float:
+    def margin(self, mean: Any) -> Any:
         return logit(mean)
 
     def mean(self, margin: np.ndarray) -> np.ndarray:
@@ -83,7 +85,7 @@ class _Logit(Link):
 class _Probit(Link):
     limits = 0.0, 1.0
 
-    def margin(self, mean: float) -> float:
+    def margin(self, mean: Any) -> Any:
         return ndtri(mean)
 
     def mean(self, margin: np.ndarray) -> np.ndarray:
@@ -109,7 +111,7 @@ class _Cloglog(Link):
     def _rate(self, margin: np.ndarray) -> np.ndarray:
         return np.exp(np.minimum(margin, 300.0))  # an infinite one would give 0 * inf
 
-    def margin(self, mean: float) -> float:
+    def margin(self, mean: Any) -> Any:
         return np.log(-np.log1p(-mean))
 
     def mean(self, margin: np.ndarray) -> np.ndarray:
