@@ -54,8 +54,9 @@ _REMEDIES = {
     Status.STALLED: "More iterations would not help. Set `standardize=True`, or raise the penalty.",
     Status.SEPARATED: "No finite optimum exists. Add a penalty, or drop or merge those columns.",
     Status.ON_A_PLATEAU: (
-        "The loss is not convex, and is flat at rows that are fitted badly. Raise `max_iter` or "
-        "the penalty, or choose a family and link whose loss is convex."
+        "The loss is not convex, and is flat at rows that are fitted badly, so a lower point may "
+        "exist. Choose a `family` and `link` whose loss is convex, such as gamma or "
+        "Poisson with the log link, or look for outliers in y."
     ),
     Status.LIMITED_BY_ROUNDING: (
         "Double precision can prove no more. Centre and rescale the columns, drop nearly "

@@ -1,5 +1,6 @@
 """Each family and link on hard data, by every route."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy.special import expit
 
 import fastreg as fr
 from sweep import pick, seeds
-from sweep.designs import draw_design, mixed
+from sweep.designs import Design, draw_design, mixed
 from sweep.test_logistic_sweep import MOST_PASSES, ROUTES, Oracle, tolerance
 from sweep.verdict import fit_and_listen, judge
 
@@ -155,4 +156,7 @@ def test_a_seed_whose_conjugate_gradients_lose_conjugacy(monkeypatch):
 
 @pytest.mark.parametrize("seed", [214, 667])
 def test_seeds_whose_coordinate_descent_crawls_over_kinks(seed, monkeypatch):
+    # The first streams a table, whose 2,000 passes would take most of a minute.
+    held = Design.held
+    monkeypatch.setattr(Design, "held", lambda design, y: held(replace(design, storage="F"), y))
     test_generalized_linear_regressor(seed, monkeypatch, mix=True)

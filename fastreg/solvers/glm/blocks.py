@@ -22,7 +22,6 @@ from fastreg.solvers.statistics.column_stats import require_in_range
 _IN_CACHE = 2**17  # values in the temporaries for a run of rows
 _ON_DEVICE = 2**25  # likewise, where there is no cache to fit, and calls are dear
 _LEAST_RUN = 256  # rows, for a matrix product to be efficient
-_LEVEL = 1e-2  # of the mean slope on the way to a row's best margin. A convex loss has 1 or more
 
 
 def _runs(block: Block, width: int) -> list[Block]:
@@ -202,11 +201,11 @@ def objections(loss: Loss, block: Block) -> np.ndarray:
 
 
 @quiet
-def stranded(loss: Loss, model: Coefficients, block: Block) -> np.ndarray:
+def stranded(level: float, loss: Loss, model: Coefficients, block: Block) -> np.ndarray:
     """The loss of the rows on a plateau, and their squared distance from their best margins."""
     y, margins = _y_and_margins(model, block)
     (value, slope, _), miss = loss.derivatives(y, margins), margins - loss.best_margin(y)
-    flat = np.abs(slope * miss) < _LEVEL * value
+    flat = np.abs(slope * miss) < level * value
     return stacked([weighted(np.where(flat, part, 0.0), block).sum() for part in (value, miss**2)])
 
 

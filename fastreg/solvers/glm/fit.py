@@ -15,7 +15,7 @@ from fastreg.solvers.glm.descent import Descent
 from fastreg.solvers.glm.newton import Newton
 from fastreg.solvers.glm.null import NullModel, null_model
 from fastreg.solvers.glm.passes import GlmPoint
-from fastreg.solvers.glm.plateau import leave_plateaus
+from fastreg.solvers.glm.plateau import Restarts
 from fastreg.solvers.glm.prepare import prepare
 from fastreg.solvers.glm.problem import GlmProblem
 from fastreg.solvers.glm.proximal import ProximalNewton
@@ -165,9 +165,8 @@ class GlmRows:
         descent = Descent(problem, point, _goal(problem, point, tol), max_iter, polish)
         _minimise(descent, rows.sample)
         if not rows.null.loss.bounds_gap:
-            descent = leave_plateaus(
-                descent, _null_params(problem), partial(_minimise, sample=None)
-            )
+            restarts = Restarts(descent, partial(_minimise, sample=None))
+            descent = restarts.run(_null_params(problem))
         if (descent.gap > max(tol, _FINEST) or descent.separated) and problem.spread.max() > 1e60:
             raise ValueError(
                 f"Column {problem.spread.argmax()} of X holds values above 1e30, on which the fit "

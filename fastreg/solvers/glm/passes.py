@@ -100,9 +100,12 @@ class SummedLoss:
         """The columns whose coefficient can rise for ever and harm no row, or fall, as (2, p)."""
         return (self._sum(blocks.objections) == 0).any(axis=1)
 
-    def stranded(self, params: np.ndarray) -> np.ndarray:
-        """The loss of the rows on a plateau, and their squared distance from their best margins."""
-        return self._sum(blocks.stranded, self.model(params))
+    def stranded(self, params: np.ndarray, level: float) -> np.ndarray:
+        """The loss of the rows on a plateau, and their squared distance from their best margins.
+
+        Their slope is below `level` times its mean on the way there. A convex loss has 1 or more.
+        """
+        return self._sum(partial(blocks.stranded, level), self.model(params))
 
     def correction(self, params: np.ndarray, anchor: np.ndarray, step: np.ndarray) -> Correction:
         model = self.model(params)

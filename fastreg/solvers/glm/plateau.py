@@ -15,42 +15,56 @@ from fastreg.solvers.glm.descent import Descent
 from fastreg.solvers.losses.base import Pulled
 from fastreg.solvers.solution import Status
 
-_MOST_RESTARTS = 5
+_LEVEL = 1e-2  # a row is stranded below this share of the least slope that a convex loss has
+_MATTERS = 1e-2  # the stranded rows' share of the objective that calls for a fresh start
+_MOST_WEAK_PULLS = 3
 
 
-def leave_plateaus(
-    descent: Descent, null: np.ndarray, minimise: Callable[[Descent], Descent]
-) -> Descent:
-    """The descent, or a lower one that `minimise` finds. It takes a pass if no row is stranded.
+class Restarts:
+    def __init__(self, descent: Descent, minimise: Callable[[Descent], Descent]) -> None:
+        self.problem, self._minimise = descent.problem, minimise
+        self._keep(descent)
 
-    `null` holds the parameters of the null model.
-    """
-    problem, tol, max_iter = descent.problem, descent.tol, descent.max_iter
-    for restart in range(_MOST_RESTARTS):
-        if descent.separated or _is_cut_short(descent):
-            return descent
-        enough = tol * descent.scale + descent.noise
-        loss, squared_distance = problem.loss.stranded(descent.point.params)
-        if not loss > enough:
-            return descent
-        if restart:  # the pull on the stranded rows is worth what they could gain
-            params, strength = descent.point.params, 2 * loss / squared_distance
-        else:
-            params, strength = null, problem.rows.null.curvature[0] / problem.rows.null.weight
-        pull = Pulled(problem.loss.of_row, strength)
-        pulled = replace(problem, loss=replace(problem.loss, of_row=pull))
-        detour = minimise(Descent(pulled, pulled.at(params), tol, max_iter))
+    def _keep(self, descent: Descent) -> None:
+        self.best, self._enough = descent, descent.tol * descent.scale + descent.noise
+        self._stranded = self._squared_distance = 0.0
+        cut_short = descent.shortfall is Status.OUT_OF_ITERATIONS and not descent.is_over
+        if not (descent.separated or cut_short):
+            loss, self._squared_distance = self.problem.loss.stranded(descent.point.params, _LEVEL)
+            self._stranded = loss if loss > self._enough else 0.0
+
+    def _gains(self, params: np.ndarray, strength: float, tol: float) -> bool:
+        """Whether a descent from where this pull leads ends below the best, which it replaces."""
+        problem, best = self.problem, self.best
+        loss = replace(problem.loss, of_row=Pulled(problem.loss.of_row, strength))
+        pulled = replace(problem, loss=loss)
+        detour = self._minimise(Descent(pulled, pulled.at(params), tol, best.max_iter))
         start = problem.at(detour.point.params)
-        again = minimise(Descent(problem, start, tol, max_iter, descent.target < tol))
-        if again.values[-1] < descent.values[-1] - enough:
-            again.values[:-1], descent = descent.values, again
-        elif restart:
-            if not _is_cut_short(detour):
-                return descent
-            break
-    descent.gap, descent.shortfall = np.inf, Status.ON_A_PLATEAU
-    return descent
+        again = self._minimise(Descent(problem, start, best.tol, best.max_iter))
+        # A proved end replaces an unproved one that is as low.
+        margin = -self._enough if again.is_over and not best.is_over else self._enough
+        if not again.values[-1] < best.values[-1] - margin:
+            return False
+        if best.polishes and again.is_over:
+            again = self._minimise(Descent(problem, again.point, best.tol, best.max_iter, True))
+        again.values[:-1], again.n_iter = best.values, max(again.n_iter, best.n_iter)
+        self._keep(again)
+        return True
 
-
-def _is_cut_short(descent: Descent) -> bool:
-    return descent.shortfall is Status.OUT_OF_ITERATIONS and not descent.is_over
+    def run(self, origin: np.ndarray) -> Descent:
+        """The lowest descent. `origin` holds the parameters of the null model."""
+        null, first = self.problem.rows.null, self.best
+        # Steps over a plateau can leave huge coefficients, whose rounding hides the optimum.
+        unproved = not first.is_over and first.shortfall is not Status.OUT_OF_ITERATIONS
+        if unproved or self._stranded > _MATTERS * first.scale:
+            self._gains(origin, null.curvature[0] / null.weight, 1e-2)
+        for _ in range(_MOST_WEAK_PULLS):
+            if not self._stranded:
+                break
+            strength = 2 * self._stranded / self._squared_distance  # worth what they could gain
+            tol = 1e-3 * self._stranded / self.best.scale
+            if not self._gains(self.best.point.params, strength, tol):
+                return self.best
+        if self._stranded:
+            self.best.gap, self.best.shortfall = np.inf, Status.ON_A_PLATEAU
+        return self.best

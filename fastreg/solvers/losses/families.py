@@ -159,6 +159,11 @@ class Tweedie(Family):
         rising = a * np.exp(a * margin) if a else 0.0
         return rising - np.where(y == 0, 0.0, b * y * np.exp(b * margin)) if b else np.exp(margin)
 
+    def information(self, margin: np.ndarray) -> np.ndarray:
+        if self.link != "log":
+            return super().information(margin)
+        return np.exp((2 - self.power) * margin)  # even where the mean overflows
+
     def slope_and_curvature(self, y: np.ndarray, margin: np.ndarray) -> tuple[np.ndarray, ...]:
         if (self.power, self.link) != (1, "log"):
             return super().slope_and_curvature(y, margin)
