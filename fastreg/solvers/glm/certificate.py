@@ -16,7 +16,7 @@ from fastreg.solvers.glm.curvature import Diagonal, Hessian
 from fastreg.solvers.glm.descent import Descent
 from fastreg.solvers.glm.passes import GlmPoint
 from fastreg.solvers.glm.problem import GlmProblem
-from fastreg.solvers.linalg.conjugate_gradients import Reconjugated
+from fastreg.solvers.linalg.conjugate_gradients import ConjugateGradients, Reconjugated
 
 MOST_PRODUCTS = 500  # in one solve by conjugate gradients
 FORCING = 1e-4  # of the squared residual: what a rough solve leaves
@@ -59,7 +59,10 @@ def conjugate_gradients(
     nothing = _SOLVED * point.absolute_loss * diagonal.total_curvature * problem.spread
     ridge = problem.penalty.diagonal * ~problem.free
     allowed = np.where(chosen, np.where(ridge > 0, goal * ridge / 2, nothing), np.inf)
-    cg = Reconjugated(diagonal.solve, -gradient * chosen, _directions_to_keep(problem))
+    cg = ConjugateGradients(diagonal.solve, np.vdot, -gradient * chosen, np.zeros(gradient.shape))
+    # Without a ridge the system may be singular, and a kept direction mere rounding.
+    if (ridge * chosen).any() and (memory := _directions_to_keep(problem)):
+        cg = Reconjugated(diagonal.solve, cg.residual, memory)
     first_norm, products = cg.norm, 0
     while (np.maximum(np.abs(cg.residual) - noise, 0.0) ** 2 / allowed).sum() > 1:
         if products >= most_products or (cg.gain > 2 * goal and cg.norm < forcing * first_norm):

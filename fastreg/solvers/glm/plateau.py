@@ -17,6 +17,7 @@ from fastreg.solvers.solution import Status
 
 _LEVEL = 1e-2  # a row is stranded below this share of the least slope that a convex loss has
 _MATTERS = 1e-2  # the stranded rows' share of the objective that calls for a fresh start
+_WEAK = 1e-2  # what a weak pull on the stranded rows is worth, as a share of their loss
 _MOST_WEAK_PULLS = 3
 
 
@@ -55,14 +56,14 @@ class Restarts:
         """The lowest descent. `origin` holds the parameters of the null model."""
         null, first = self.problem.rows.null, self.best
         # Steps over a plateau can leave huge coefficients, whose rounding hides the optimum.
-        unproved = not first.is_over and first.shortfall is not Status.OUT_OF_ITERATIONS
+        unproved = not first.is_over and first.shortfall is Status.LIMITED_BY_ROUNDING
         if unproved or self._stranded > _MATTERS * first.scale:
             self._gains(origin, null.curvature[0] / null.weight, 1e-2)
         for _ in range(_MOST_WEAK_PULLS):
             if not self._stranded:
                 break
-            strength = 2 * self._stranded / self._squared_distance  # worth what they could gain
-            tol = 1e-3 * self._stranded / self.best.scale
+            worth = _WEAK * self._stranded
+            strength, tol = 2 * worth / self._squared_distance, 1e-2 * worth / self.best.scale
             if not self._gains(self.best.point.params, strength, tol):
                 return self.best
         if self._stranded:
