@@ -1,4 +1,4 @@
-"""Families and links whose loss is not convex: plateaus, and rival minima."""
+"""Families and links whose loss is not convex: plateaus, and several minima."""
 
 import numpy as np
 import pytest
@@ -28,7 +28,7 @@ def test_a_start_on_a_plateau_reaches_the_means_of_the_groups(
     np.testing.assert_allclose(X @ solution.coef[0] + solution.intercept, best[group], atol=1e-4)
 
 
-def test_noise_on_the_tail_of_a_decay_is_no_rival_minimum():
+def test_noise_on_the_tail_of_a_decay_is_no_plateau():
     rng = np.random.default_rng(0)
     time = rng.uniform(0, 10, 300)
     y = 5 * np.exp(-time) + rng.normal(size=300) / 10

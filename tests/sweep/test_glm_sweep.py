@@ -150,6 +150,10 @@ def test_a_seed_that_strands_a_row_on_a_plateau(monkeypatch):
     test_generalized_linear_regressor(569, monkeypatch)
 
 
+def test_a_seed_that_only_penalised_columns_separate(monkeypatch):
+    test_generalized_linear_regressor(941, monkeypatch, mix=True)
+
+
 def test_a_seed_whose_conjugate_gradients_lose_conjugacy(monkeypatch):
     test_generalized_linear_regressor(122, monkeypatch, mix=True)
 

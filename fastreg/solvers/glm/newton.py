@@ -112,7 +112,10 @@ class Newton:
         self.last_excess = step.excess
         descent.gap = np.inf
         if step.solved or problem.may_separate(step.excess):
-            if descent.settle(*judge(problem, point, step)):
+            gap, escape = judge(problem, point, step)
+            if escape is not None and (problem.live & ~problem.free).any():
+                escape = judge_free(problem, point).escape  # the step moved penalised columns too
+            if descent.settle(gap, escape):
                 return True
             if descent.gap == np.inf:  # some rows head for infinity; rough steps can follow them
                 self.goal = min(self.goal, problem.negligible / descent.scale)
