@@ -122,7 +122,7 @@ class _Model(NamedTuple):
 
 
 def _linked(family: Family, mean: np.ndarray) -> np.ndarray:
-    return LINKS[family.link].margin(mean)  # type: ignore[arg-type, return-value]
+    return LINKS[family.link].margin(mean)
 
 
 def _survey_rows(panel: Panel, loss: Loss, block: Block) -> Rows:
