@@ -43,6 +43,8 @@ class Loss(ABC):
     ----------
     convex : bool
         Set it for a loss that is convex and never negative. A penalised fit's gap is then a bound.
+    has_dispersion : bool
+        Clear it if the loss is the negative log-likelihood itself, with no scale to estimate.
     y_range : str
         The y that `accepts` takes, in words.
 
