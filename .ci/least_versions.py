@@ -8,5 +8,5 @@ extras = [project["optional-dependencies"][name] for name in ("plot", "tables", 
 for requirements in project["dependencies"], *extras:
     for requirement in requirements:
         name, version = requirement.split(">=")
-        print(f"{name.partition('[')[0]}=={version}")
+        print(f"{name}=={version}")
 print("pyparsing<3.3")  # later ones warn of the calls that this matplotlib makes
