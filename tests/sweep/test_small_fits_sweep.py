@@ -51,3 +51,7 @@ def test_each_small_fit_is_at_its_optimum_or_says_so(seed):
         fits, warned = fit_and_listen(fr.rolling, model, X, y, weight, window=window, min_rows=1)
         assert warned == (fits.gap > 1e-6).any()
         compare(model, [part[-window:] for part in (X, y, weight)], *(part[-1] for part in fits))
+
+
+def test_an_exact_fit_whose_squares_round_below_zero():
+    test_each_small_fit_is_at_its_optimum_or_says_so(237)

@@ -86,7 +86,7 @@ def fit_groups(
         coef[g], intercept[g] = solution.coef[0], solution.intercept[0]
         gap[g], status[g] = solution.gap, solution.status.value
         _, squares = own.products(objective.fit_intercept).residuals(widened(solution.coef))
-        residual[g] = squares[0, 0]
+        residual[g] = max(squares[0, 0], 0.0)  # that of an exact fit may round below 0
     unexplained = np.divide(residual, total, out=(residual > 0) * 1.0, where=total > 0)
     stderr = None
     if not (descends or objective.l2):
