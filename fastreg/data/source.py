@@ -460,3 +460,8 @@ def gathered(source: Source, step: Callable[[Block], Block] = lambda block: bloc
     """One pass: a copy of all the rows, after `step`, as one block."""
     blocks: list[Block] = source.reduce(lambda block: [step(block)], operator.iadd)
     return concatenate(blocks)
+
+
+def count_rows(source: Source) -> int:
+    """Its rows. Where they are not known, this takes a pass over its targets."""
+    return source.n_rows or source.targets().reduce(operator.attrgetter("n_rows"))

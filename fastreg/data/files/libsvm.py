@@ -11,6 +11,7 @@ from fastreg.data.files.text import unpacked
 from fastreg.data.inputs.arrays import ArraySource
 from fastreg.data.memory import require_memory
 from fastreg.data.source import Source
+from fastreg.data.tables.labels import as_whole
 
 
 class LibsvmSource(ArraySource):
@@ -40,10 +41,7 @@ class LibsvmSource(ArraySource):
             )
         shape = rows.shape[0], max(rows.shape[1] - first_index, width or 1)
         X = sp.csr_array((rows.data, rows.indices - first_index, rows.indptr), shape)
-        is_whole = np.isfinite(y).all() and not (y % 1).any() and np.abs(y).max(initial=0) < 2**53
-        super().__init__(
-            X, y.astype(np.int64) if is_whole else y, None, getattr(self, "extras", {})
-        )
+        super().__init__(X, as_whole(y), None, getattr(self, "extras", {}))
         self.first_index = first_index
 
     def with_width(self, n_features: int, first_index: int | None, cut: bool) -> Source:

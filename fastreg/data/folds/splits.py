@@ -11,7 +11,7 @@ from fastreg.data.block import Block
 from fastreg.data.device import fetched
 from fastreg.data.folds.cells import EMPTY_FOLD, Cells, Labelled, Runs
 from fastreg.data.inputs.arrays import ArraySource
-from fastreg.data.source import Source
+from fastreg.data.source import Source, count_rows
 
 
 class Split(NamedTuple):
@@ -43,14 +43,10 @@ def split_rows(
         classes = read_targets(source, np.int32)[:, 0]
         cells = Labelled(_stratify(classes, count_folds(k, len(classes))))
     else:
-        n_rows = source.n_rows or source.targets().reduce(_count_rows)
+        n_rows = count_rows(source)
         cells = Runs(fold_edges(n_rows, count_folds(k, n_rows)))
     held_out = ((np.arange(k) == fold).astype(np.intp) for fold in range(k))
     return (Split(cells, 1 - test, test) for test in held_out)
-
-
-def _count_rows(block: Block) -> int:
-    return block.n_rows
 
 
 def count_folds(cv: Any, n_rows: int | None, groups: Any = None) -> int:

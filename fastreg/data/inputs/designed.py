@@ -16,7 +16,7 @@ from fastreg.data.inputs.arrays import checked_weights, extra_name
 from fastreg.data.source import NO_ROWS, Source
 from fastreg.data.tables.columns import Header, listed
 from fastreg.data.tables.frames import NUMERIC
-from fastreg.data.tables.labels import BLANK, sort_of, value_of
+from fastreg.data.tables.labels import BLANK, as_whole, sort_of, value_of
 from fastreg.data.tables.table import NUMBERS, Batch
 from fastreg.messages import IN_PYTHON, option
 
@@ -44,7 +44,7 @@ class _Cells:
             table.is_typed and kind in ("float", "integer", "boolean")
         ):
             values = frame.cells(column, rows)
-            return _as_whole(values) if kind == "integer" else values
+            return as_whole(values) if kind == "integer" else values
         assert isinstance(term, Category)
         found = term.labels(frame, rows)
         for row in np.flatnonzero(found.codes == BLANK)[:1]:
@@ -56,14 +56,6 @@ class _Cells:
         if self._design.numbered.get(self._role):
             return np.array(list(map(value_of, found.labels[found.codes])))
         return found.decoded()
-
-
-def _as_whole(values: np.ndarray) -> np.ndarray:
-    """Whole numbers that a file gave as floats, so that the class 1 is not called 1.0."""
-    is_exact = (
-        values.dtype.kind == "f" and (np.abs(values) < 2**53).all() and not (values % 1).any()
-    )
-    return values.astype(np.int64) if is_exact else values
 
 
 def role_arrays(design: Design, batch: Batch) -> dict[str, Any]:
@@ -102,6 +94,14 @@ def is_by_name(role: str, values: Any, n_rows: int | None) -> bool:
     return isinstance(values, str) or (several and all(isinstance(v, str) for v in values))
 
 
+def parted(
+    given: Mapping[str, Any], n_rows: int | None
+) -> tuple[dict[str, list[Any]], dict[str, Any]]:
+    """Those that name columns, and the others."""
+    named = {role: listed(own) for role, own in given.items() if is_by_name(role, own, n_rows)}
+    return named, {role: own for role, own in given.items() if role not in named}
+
+
 class Designed(Source, ABC):
     design: Design
     _learned: dict[Any, Any]  # what took a pass to find out. Its views share it
@@ -116,12 +116,8 @@ class Designed(Source, ABC):
 
     def adopt(self, design: Design) -> None:
         """Take the design, and describe the blocks that it makes."""
-        self.design, self.missing, self.coding, table = (
-            design,
-            design.missing,
-            design.coding,
-            design.table,
-        )
+        self.design, self.missing, self.coding = design, design.missing, design.coding
+        table = design.table
         self.n_features, self.feature_names = len(design.features), design.names
         self.row_size, self.is_sparse = table.row_size or max(1, self.n_features), table.is_sparse
         if design.coding is not None:
@@ -148,11 +144,9 @@ class Designed(Source, ABC):
         return [term.learned(own, self.design.table) for term, own in zip(terms, seen, strict=True)]
 
     def with_roles(self, given: Mapping[str, Any]) -> Source:
-        n_rows = self.design.table.n_rows
-        named = {role: listed(v) for role, v in given.items() if is_by_name(role, v, n_rows)}
+        named, arrays = parted(given, self.design.table.n_rows)
         if named and self.coding is not None:
             raise ValueError("Name the columns of extras before finding the categories.")
-        arrays = {role: values for role, values in given.items() if role not in named}
         return self.redesigned(self.design.with_roles(named, arrays))
 
     def with_missing(self, missing: str) -> Source:

@@ -6,12 +6,11 @@ from typing import Any
 from fastreg.data.block import Block
 from fastreg.data.design.design import Design
 from fastreg.data.inputs.arrays import NO_EXTRAS, Extras, extra_name
-from fastreg.data.inputs.designed import is_by_name
+from fastreg.data.inputs.designed import is_by_name, parted
 from fastreg.data.inputs.device_source import array_source
 from fastreg.data.inputs.held_source import HeldSource
 from fastreg.data.inputs.table_source import TableSource
 from fastreg.data.source import Source
-from fastreg.data.tables.columns import listed
 from fastreg.data.tables.frames import as_frame
 from fastreg.data.tables.table import Held
 from fastreg.messages import option
@@ -48,7 +47,7 @@ def as_source(
     if not (frame := as_frame(X)).has_columns:
         source = array_source(frame.values, {})
         return source.with_roles(given) if given else source
-    named, arrays = _parted(given, frame.shape[0])
+    named, arrays = parted(given, frame.shape[0])
     return HeldSource(Design.of(Held(frame, arrays), named))
 
 
@@ -60,12 +59,6 @@ def roles_of(y: Any, weight: Any, offset: Any, exposure: Any, extras: Extras) ->
     if offset is not None and exposure is not None:
         raise ValueError(f"Give {option('offset')} or {option('exposure')}, not both.")
     return {role: values for role, values in {**own, **extras}.items() if values is not None}
-
-
-def _parted(given: Extras, n_rows: int | None) -> tuple[dict[str, list[Any]], dict[str, Any]]:
-    """Those that name columns, and the others."""
-    named = {role: listed(own) for role, own in given.items() if is_by_name(role, own, n_rows)}
-    return named, {role: own for role, own in given.items() if role not in named}
 
 
 def _require_new(source: Source, given: Mapping[str, Any]) -> None:
@@ -81,7 +74,7 @@ def _require_new(source: Source, given: Mapping[str, Any]) -> None:
 
 
 def _lazy_source(X: Any, given: Extras) -> Source:
-    named, arrays = _parted(given, None)
+    named, arrays = parted(given, None)
     if is_dask(X):
         from fastreg.data.inputs.dask_source import DaskSource
         from fastreg.data.tables.partitions import DaskTable

@@ -136,9 +136,14 @@ def _of_one_sort(labels: np.ndarray, name: str) -> np.ndarray:
         return (labels.astype(str) if labels.dtype.kind == "S" else labels).astype(object)
     if labels.dtype == object:
         labels = _unboxed(labels, name)
-    if labels.dtype.kind == "f" and (np.abs(labels) < 2**53).all() and not (labels % 1).any():
-        return labels.astype(np.int64)  # one blank makes floats of a column of integers
-    return labels
+    return as_whole(labels)  # one blank makes floats of a column of integers
+
+
+def as_whole(values: np.ndarray) -> np.ndarray:
+    """Integers for floats that are all exactly whole, so that the label 1 is not called 1.0."""
+    if values.dtype.kind == "f" and (np.abs(values) < 2**53).all() and not (values % 1).any():
+        return values.astype(np.int64)
+    return values
 
 
 def _unboxed(labels: np.ndarray, name: str) -> np.ndarray:

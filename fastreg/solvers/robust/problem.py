@@ -14,7 +14,7 @@ import numpy as np
 
 from fastreg.data.block import Block, frozen
 from fastreg.data.memory import require_memory
-from fastreg.data.source import Source, gathered
+from fastreg.data.source import Source, count_rows, gathered
 from fastreg.data.storage import Coefficients
 from fastreg.solvers import choose
 from fastreg.solvers.linalg.twofold import EPS
@@ -154,10 +154,6 @@ def _draw_sample(source: Source, n_rows: int, total_weight: float, size: int) ->
     return gathered(source, partial(_draw_by_weight, total_weight / size, size / n_rows / 2))
 
 
-def _count_rows(block: Block) -> int:
-    return block.n_rows
-
-
 def pose(source: Source, objective: Objective, loss: RobustLoss) -> tuple[RobustProblem, Rows]:
     """The problem, and its rows: all of them if they are few, or else a sample."""
     purpose = f"A robust fit of {source.n_features:,} features"
@@ -171,7 +167,7 @@ def pose(source: Source, objective: Objective, loss: RobustLoss) -> tuple[Robust
     steepest = max(-loss.low, loss.high) * np.sqrt(centring.squares) * np.sqrt(centring.weight)
     live = centring.live & (l1 < steepest)
     problem = RobustProblem(loss, l1, l2, unit, objective.fit_intercept, centring, live)
-    n_rows = source.n_rows or source.expected_rows or source.targets().reduce(_count_rows)
+    n_rows = source.n_rows or source.expected_rows or count_rows(source)
     n_columns = problem.n_likely_columns(problem.zero)
     if whole := choose.holds_all_rows(source, n_rows, n_columns, loss.fits_scale):
         sample = _all_rows(source, n_rows)
