@@ -259,3 +259,9 @@ def test_a_path_or_a_column_of_lists_is_named():
     for make in pd.DataFrame, pa.table:
         with pytest.raises(ValueError, match="'tags' of X holds no single labels"):
             fr.Ridge(categorical=["tags"]).fit(make({"tags": [[1], [2]], "y": [1, 2]}), "y")
+
+
+def test_a_dataset_keeps_its_filter(table):
+    dataset, kept = ds.dataset(pa.table(table)).filter(ds.field("a") > 0), table[table.a > 0]
+    expected = sk.Ridge().fit(kept.drop(columns="y"), kept.y)
+    assert_allclose(fr.Ridge().fit(dataset, "y").coef_, expected.coef_)

@@ -83,7 +83,14 @@ class _Dataset(_Query):
         import pyarrow.dataset as ds
 
         # A scan reads ahead without bound, so each file, or each row group, gets its own.
-        for file in self._query.get_fragments():
+        try:
+            files = self._query.get_fragments()
+        except ValueError:  # a dataset that has a filter does not give them
+            yield from self._query.to_batches(
+                columns=names, batch_size=n_rows, fragment_readahead=1
+            )
+            return
+        for file in files:
             is_parquet = isinstance(file, ds.ParquetFileFragment)
             for part in file.split_by_row_group() if is_parquet else [file]:
                 yield from part.to_batches(self._query.schema, columns=names, batch_size=n_rows)
