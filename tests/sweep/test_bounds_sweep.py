@@ -205,6 +205,10 @@ def test_a_huge_constant_column_that_a_bound_keeps_from_zero(monkeypatch):
     test_bounded_fits(621, monkeypatch, mix=True)
 
 
+def test_a_fit_goes_on_from_where_it_was_once_timestamps_are_shifted(monkeypatch):
+    test_bounded_fits(275, monkeypatch, mix=True)
+
+
 @seeds(16)
 def test_cross_validation_ends_at_the_optimum_of_its_choice(seed):
     rng = np.random.default_rng(seed)

@@ -158,6 +158,10 @@ def test_a_seed_whose_conjugate_gradients_lose_conjugacy(monkeypatch):
     test_generalized_linear_regressor(122, monkeypatch, mix=True)
 
 
+def test_a_seed_whose_conjugate_gradients_end_at_rounding(monkeypatch):
+    test_generalized_linear_regressor(1563, monkeypatch, mix=True)
+
+
 @pytest.mark.parametrize("seed", [214, 667])
 def test_seeds_whose_coordinate_descent_crawls_over_kinks(seed, monkeypatch):
     # The first streams a table, whose 2,000 passes would take most of a minute.

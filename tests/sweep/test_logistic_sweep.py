@@ -152,3 +152,7 @@ def test_seeds_with_nearly_dependent_or_huge_columns(seed, monkeypatch):
 @pytest.mark.parametrize("seed", [246, 341])
 def test_softmax_seeds_with_a_start_and_an_end_time(seed, monkeypatch):
     test_logistic_regression(seed, monkeypatch, mix=True)
+
+
+def test_conjugate_gradients_ignore_the_rounding_that_classes_share(monkeypatch):
+    test_logistic_regression(435, monkeypatch)

@@ -172,8 +172,7 @@ class ActiveSet:
                 descent.shortfall = Status.OUT_OF_ITERATIONS
                 return
             if descent.idle >= _MOST_IDLE_STEPS or not self.follow():
-                if self.step.excess <= 1e-9 * descent.scale + descent.noise:
-                    descent.shortfall = Status.LIMITED_BY_ROUNDING
+                descent.stall(self.step.excess)
                 return
             descent.n_iter += 1
             if self._face().inside.sum() < self.face.inside.sum():

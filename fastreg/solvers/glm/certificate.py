@@ -64,7 +64,8 @@ def conjugate_gradients(
     if (ridge * chosen).any() and (memory := _directions_to_keep(problem)):
         cg = Reconjugated(diagonal.solve, cg.residual, memory)
     first_norm, products = cg.norm, 0
-    while (np.maximum(np.abs(cg.residual) - noise, 0.0) ** 2 / allowed).sum() > 1:
+    # No step can take away the rounding that all classes have in common.
+    while (np.maximum(np.abs(diagonal.pin(cg.residual)) - noise, 0.0) ** 2 / allowed).sum() > 1:
         if products >= most_products or (cg.gain > 2 * goal and cg.norm < forcing * first_norm):
             return NewtonStep(cg.solution, cg.gain / 2, solved=False)
         products += 1

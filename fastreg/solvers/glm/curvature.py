@@ -87,16 +87,16 @@ class Diagonal:
             1.0, diagonal, out=np.zeros(diagonal.shape), where=chosen & (diagonal > 0)
         )
 
-    def _pin(self, values: np.ndarray) -> np.ndarray:
+    def pin(self, values: np.ndarray) -> np.ndarray:
         """`values` less the classes' common shift. Conjugate gradients need it on both sides."""
         return values - values.mean(axis=0) * self._pinned if len(values) > 1 else values
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
-        out = self._pin(gradient.copy())
+        out = self.pin(gradient.copy())
         out[:, :-1] -= out[:, -1:] * self._mean
         out *= self._inverse
         out[:, -1] -= (out[:, :-1] * self._mean).sum(axis=1)
-        return self._pin(out)
+        return self.pin(out)
 
 
 class QuasiNewton:

@@ -53,6 +53,11 @@ class Descent:
         self.gap, self.escape, self.estimated = gap / self.scale, escape, False
         return self.is_over
 
+    def stall(self, excess: float) -> None:
+        """Record that no step gains, though a Newton step promises this `excess`."""
+        if excess <= 1e-9 * self.scale + self.noise:
+            self.shortfall = Status.LIMITED_BY_ROUNDING
+
     @property
     def separated(self) -> bool:
         return self.escape is not None

@@ -146,10 +146,9 @@ class GlmRows:
         return params * problem.live
 
     def _descend(
-        self, problem: GlmProblem, tol: float, max_iter: int, start: Start | None
+        self, problem: GlmProblem, tol: float, max_iter: int, guess: np.ndarray | None
     ) -> Descent:
         rows, k = self.rows, problem.loss.k
-        guess = None if start is None else self._params(problem, start)
         if not problem.live.any() or rows.null.is_optimum:
             descent = Descent(problem, _first_point(problem, None, None), tol, max_iter)
             descent.gap, descent.n_iter = 0.0, 1
@@ -182,12 +181,18 @@ class GlmRows:
         rows, variance = self.rows, self.rows.centring.variance
         unit = objective.unit(rows.null.weight)
         problem = self._problem(objective)
+        guess = None if start is None else self._params(problem, start)
         # A descent's gap is relative to where it stands, and `tol` to the optimum.
-        descent = self._descend(problem, tol / (1 + tol), max_iter, start)
+        descent = self._descend(problem, tol / (1 + tol), max_iter, guess)
         far = far_from_zero(rows.centring.mean, variance, _FEW_DIGITS) & rows.centring.live
         if descent.noise > 1e-7 * descent.scale and far.any() and not self._is_shifted:
             self.rows, self._is_shifted = self._prepare_shifted(), True
-            return self.fit(objective, tol, max_iter, start)
+            if descent.gap > descent.tol:  # rounding may have led it astray
+                return self.fit(objective, tol, max_iter, start)
+            coef, level = descent.point.params[:, :-1], descent.point.params[:, -1]
+            start = coef, level - coef @ (rows.centring.shift + rows.centring.mean)
+            found = self.fit(objective, tol, max_iter, start)
+            return replace(found, n_iter=max(found.n_iter, descent.n_iter))
         point = _least_norm(descent, objective.scale(variance))
         intercept, point = _rounded_intercept(descent, point)
         value, shortfall = problem.value(point), descent.shortfall

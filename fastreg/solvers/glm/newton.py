@@ -127,7 +127,10 @@ class Newton:
         extrapolate = step.excess > 1e4 * problem.negligible
         if at_rounding or not descent.line_search(step.direction, 2 * step.excess, extrapolate):
             self.plateau = False
-            return not choose.hessian_fits(problem.loss.k * int(problem.live.sum()))
+            if choose.hessian_fits(problem.loss.k * int(problem.live.sum())):
+                return False
+            descent.stall(descent.gap * descent.scale)
+            return True
         return self._separates()
 
     def _iterate(self, base: Hessian | Diagonal, allowance: float) -> bool:
