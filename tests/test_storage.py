@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from fastreg.data import as_source
 from fastreg.data.block import UNWEIGHTED, concatenate, frozen
 from fastreg.data.storage import Coefficients, stack_rows, storage_of
+from fastreg.data.storage.column_major import ColumnMajor
 from fastreg.data.storage.plain import plain
 
 pytestmark = pytest.mark.kernels
@@ -20,8 +21,14 @@ HOLDERS = {
     "sparse float32": lambda A: sp.csr_array(A.astype(np.float32)),
     "plain": plain,
     "plain float32": lambda A: plain(A.astype(np.float32)),
+    "columns": lambda A: _in_two_pieces(A),
+    "columns float32": lambda A: _in_two_pieces(A.astype(np.float32)),
     "codes": lambda A: as_source(_with_labels(A)).categorised([2, 3]),
 }
+
+
+def _in_two_pieces(A):
+    return ColumnMajor.of_chunks([np.split(column.copy(), [11]) for column in A.T], N, A.dtype)
 
 
 def _with_labels(A):
@@ -38,7 +45,8 @@ def A(rng):
 @pytest.fixture(params=HOLDERS)
 def storage(request, A):
     X = HOLDERS[request.param](A)
-    return storage_of(X if "plain" in request.param else as_source(X).read(slice(None)).X)
+    is_stored = request.param.startswith(("plain", "columns"))
+    return storage_of(X if is_stored else as_source(X).read(slice(None)).X)
 
 
 @pytest.fixture(params=["unweighted", "weighted"])

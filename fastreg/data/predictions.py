@@ -5,14 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.data.block import Block, Index, frozen
+from fastreg.data.block import Block, frozen
 from fastreg.data.device import doubted
 from fastreg.data.inputs.arrays import ArraySource
 from fastreg.data.source import BLOCK_SIZE, Source
 from fastreg.data.storage import Coefficients
-from fastreg.data.storage.dense import MANY_VECTORS
-from fastreg.data.tables.matrices import Matrix
-from fastreg.kernels.layout import margins_by_columns
 
 Finish = Callable[[np.ndarray], np.ndarray]
 
@@ -39,27 +36,6 @@ def margin_rows(source: Source, n_margins: int) -> int:
     return min(source.block_rows, BLOCK_SIZE // n_margins + 1)
 
 
-class _ColumnMargins(Matrix):
-    """The margins of a matrix that is stored by columns. Transposing it would cost more."""
-
-    def __init__(self, source: ArraySource, coef: np.ndarray, intercept: np.ndarray) -> None:
-        self._source, self._coef, self._intercept = source, coef, intercept
-        self.shape = source.n_rows, len(coef)
-
-    @property
-    def row_size(self) -> float:
-        return self._source.row_size
-
-    def rows(self, index: Index) -> np.ndarray:
-        cells = self._source.matrix.cells(index).view()
-        cells.setflags(write=False)
-        out = self._intercept[:, None].repeat(len(cells), axis=1)
-        margins_by_columns(cells, self._coef, out)
-        if not np.isfinite(out).all():  # the usual way says why
-            return block_margins(self._source.read(index), self._coef, self._intercept)
-        return np.ascontiguousarray(out.T)
-
-
 def predict(
     source: Source, coef: np.ndarray, intercept: np.ndarray, finish: Finish = unchanged
 ) -> Any:
@@ -75,11 +51,7 @@ def predict(
         return finish(block_margins(block, coef, intercept))
 
     source = source.without_targets()
-    if isinstance(source, ArraySource) and source.n_rows and not source.device:
-        if source.n_rows * len(coef) <= source.block_rows:
-            return np.ascontiguousarray(apply(source.read(slice(None))))
-        if source.matrix.by_columns and len(coef) < MANY_VECTORS and not source.extra_names:
-            rows = ArraySource(_ColumnMargins(source, coef, intercept))
-            rows = rows.configured(source.n_jobs, source.verbose)
-            return rows.collect(lambda block: finish(np.asarray(block.X)))
-    return source.for_every_row(apply, margin_rows(source, len(coef)))
+    at_hand = isinstance(source, ArraySource) and not source.device
+    if at_hand and 0 < (source.n_rows or 0) * len(coef) <= source.block_rows:
+        return np.ascontiguousarray(apply(source.read(slice(None))))
+    return source.as_stored().for_every_row(apply, margin_rows(source, len(coef)))

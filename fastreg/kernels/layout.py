@@ -6,12 +6,13 @@ import numpy as np
 from numba import types, uint64
 from numba.extending import intrinsic, overload
 
-from fastreg.kernels.jit import kernel, subroutine
+from fastreg.kernels.jit import kernel, strict_kernel, subroutine
 from fastreg.kernels.rows import INLINED, Csr
 from fastreg.kernels.vector.simd import LANES, LINE, prefetch, prefetch_address, store
 from fastreg.kernels.vector.transpose import rows_of_columns
 
 _PATCH = 64  # rows that stay in cache while each column is written among the others
+_RUN = 2048  # rows of a vector that stay in the first-level cache
 
 
 class Piece(NamedTuple):
@@ -110,20 +111,42 @@ def take_rows(addresses: np.ndarray, edges: np.ndarray, rows: np.ndarray, out: n
         top += count
 
 
+@strict_kernel  # so that a row's sum does not depend on its place in the block
+def add_columns(X: Piece, coef: np.ndarray, out: np.ndarray) -> None:
+    """`out += X @ coef`. Four columns share each trip through a run of `out`."""
+    (n, p), at = X.shape, X.addresses
+    for top in range(0, n, _RUN):
+        rows = range(uint64(top), uint64(min(top + _RUN, n)))
+        for j in range(0, p - 3, 4):
+            a, b = _pointer(at[j], X.like), _pointer(at[j + 1], X.like)
+            c, d = _pointer(at[j + 2], X.like), _pointer(at[j + 3], X.like)
+            wa, wb, wc, wd = coef[j], coef[j + 1], coef[j + 2], coef[j + 3]
+            for i in rows:
+                out[i] += (a[i] * wa + b[i] * wb) + (c[i] * wc + d[i] * wd)
+        for j in range(p - p % 4, p):
+            a, wa = _pointer(at[j], X.like), coef[j]
+            for i in rows:
+                out[i] += a[i] * wa
+
+
 @kernel
-def margins_by_columns(X: np.ndarray, coef: np.ndarray, out: np.ndarray) -> None:
-    """`out += coef @ X.T`, for an X whose columns are contiguous. `out` is (k, n)."""
-    n, p = X.shape
-    for left in range(0, p - 3, 4):
-        a, b, c, d = uint64(left), uint64(left + 1), uint64(left + 2), uint64(left + 3)
-        for t in range(len(coef)):
-            wa, wb, wc, wd = coef[t, a], coef[t, b], coef[t, c], coef[t, d]
-            for i in range(uint64(n)):
-                out[t, i] += X[i, a] * wa + X[i, b] * wb + X[i, c] * wc + X[i, d] * wd
-    for j in range(uint64(p - p % 4), uint64(p)):
-        for t in range(len(coef)):
-            for i in range(uint64(n)):
-                out[t, i] += X[i, j] * coef[t, j]
+def add_column_dots(X: Piece, vector: np.ndarray, out: np.ndarray) -> None:
+    """`out += vector @ X`. Four columns share each trip through `vector`."""
+    (n, p), at = X.shape, X.addresses
+    for j in range(0, p - 3, 4):
+        a, b = _pointer(at[j], X.like), _pointer(at[j + 1], X.like)
+        c, d = _pointer(at[j + 2], X.like), _pointer(at[j + 3], X.like)
+        sa = sb = sc = sd = 0.0
+        for i in range(uint64(n)):
+            v = vector[i]
+            sa, sb, sc, sd = sa + a[i] * v, sb + b[i] * v, sc + c[i] * v, sd + d[i] * v
+        out[j], out[j + 1] = out[j] + sa, out[j + 1] + sb
+        out[j + 2], out[j + 3] = out[j + 2] + sc, out[j + 3] + sd
+    for j in range(p - p % 4, p):
+        a, sa = _pointer(at[j], X.like), 0.0
+        for i in range(uint64(n)):
+            sa += a[i] * vector[i]
+        out[j] += sa
 
 
 @kernel

@@ -1,16 +1,17 @@
 """Dense X that is stored by columns, as in Fortran order or a DataFrame.
 
-Only a Source that was asked `as_stored` yields it. The Gram matrix reads it in place. For the other
-operations it is transposed, and is then `Dense`.
+Only a Source that was asked `as_stored` yields it. The Gram matrix and products with a few vectors
+read it in place. For the other operations it is transposed, and is then `Dense`.
 """
 
 from functools import cached_property
 
 import numpy as np
 
-from fastreg.data.storage.base import Index
+from fastreg.data.storage.base import Coefficients, Index, frozen
 from fastreg.data.storage.column_major import ColumnMajor
-from fastreg.data.storage.dense import Dense, sandwich_of_pieces
+from fastreg.data.storage.dense import MANY_VECTORS, Dense, sandwich_of_pieces
+from fastreg.kernels.layout import add_column_dots, add_columns
 
 
 class Columnar(Dense):
@@ -24,6 +25,25 @@ class Columnar(Dense):
     @property
     def row_size(self) -> float:
         return max(1.0, self._stored.shape[1])
+
+    def matvec(self, model: Coefficients, out: np.ndarray | None = None) -> np.ndarray:
+        if len(model.coef) >= MANY_VECTORS:
+            return super().matvec(model, out)
+        out = np.empty((len(model.coef), self._stored.shape[0])) if out is None else out
+        for coef, intercept, margins in zip(model.coef, model.intercept, out, strict=False):
+            margins.fill(intercept)
+            for rows, piece in self._stored.pieces():
+                add_columns(piece, coef, margins[rows])
+        return out
+
+    def transpose_matvec(self, vectors: np.ndarray) -> np.ndarray:
+        if len(vectors) >= MANY_VECTORS:
+            return super().transpose_matvec(vectors)
+        out = np.zeros((len(vectors), self._stored.shape[1]))
+        for vector, sums in zip(vectors, out, strict=True):
+            for rows, piece in self._stored.pieces():
+                add_column_dots(piece, frozen(vector[rows], np.float64), sums)
+        return out
 
     def sandwich(
         self, y: np.ndarray, weight: np.ndarray, shift: np.ndarray, onto: np.ndarray | None = None
