@@ -127,3 +127,17 @@ def test_many_targets_keep_their_products_only_on_request(store, rng, tmp_path):
     assert_matches(merged.of_targets(np.array([150])), total, mean[kept], cross[np.ix_(kept, kept)])
     with pytest.raises(ValueError, match="between_targets=True"):
         merged.cross  # noqa: B018
+
+
+@pytest.mark.parametrize("store", [np.asarray, np.asfortranarray, sp.csr_array])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_many_targets_keep_their_digits_far_from_zero(store, weighted, rng):
+    X = rng.integers(-9, 9, (600, 20)) * (rng.random((600, 20)) < 0.3) / 8
+    Y = np.round(rng.normal(size=(600, 300)) * 64) / 64
+    X[:, 1] = Y[:, 1] = 0.0
+    weight = rng.integers(0, 3, 600) if weighted else None
+    far_X, far_Y = X + 2.0**40 * (np.arange(20) < 2), Y + 2.0**40 * (np.arange(300) < 280)
+    found = fr.Moments.from_data(store(far_X), far_Y, weight, between_targets=False)
+    expected = np.cov(np.hstack([X, Y]).T, fweights=weight, ddof=0) * found.weight
+    np.testing.assert_allclose(found.twofold_cross[0, :20], expected[:20], atol=1e-11)
+    np.testing.assert_allclose(found.squares, expected.diagonal(), rtol=1e-13)

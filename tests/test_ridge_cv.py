@@ -13,7 +13,7 @@ from sklearn.metrics import make_scorer, max_error
 
 import fastreg as fr
 from fastreg.solvers import choose
-from fastreg.solvers.least_squares import leave_one_out
+from fastreg.solvers.least_squares import bands, leave_one_out
 
 ALPHAS = np.array([10.0, 1e-3, 0.1, 1.0, 1e3])
 SCORINGS = [None, "r2", "neg_root_mean_squared_error", "neg_mean_absolute_error"]
@@ -83,6 +83,19 @@ def test_the_kernel_gives_scikit_learns_errors(p, k, n_alphas, dtype, fused, rng
     np.testing.assert_allclose(found.ravel(), expected.ravel(), 1e-8, 1e-10)
 
 
+@pytest.mark.parametrize("twist", ["plain", "weighted", "no_intercept"])
+def test_bands_give_scikit_learns_errors_for_many_targets(twist, rng, monkeypatch):
+    monkeypatch.setattr(bands, "_BAND", 16)
+    monkeypatch.setattr(bands, "_TARGETS", 32)
+    monkeypatch.delattr(leave_one_out._Rotation, "apply")
+    X, y = problem(rng, 150, 40, (70,))
+    weight = rng.uniform(0.2, 3, 150) if twist == "weighted" else None
+    params = {"alphas": np.geomspace(1e-2, 1e4, 30), "fit_intercept": twist != "no_intercept"}
+    params |= {"alpha_per_target": True, "store_cv_results": True}
+    expected = sk.RidgeCV(**params).fit(X, y, weight)
+    assert_like(fr.RidgeCV(**params).fit(X, y, weight), expected, rtol=1e-11)
+
+
 def test_the_kernel_copes_with_constant_columns_alone(fused, rng):
     y = rng.normal(size=50)
     model = fr.RidgeCV([1.0], store_cv_results=True).fit(np.ones((50, 2)), y)
@@ -131,6 +144,16 @@ def test_leave_one_out_equals_refitting_on_hard_data(spoil, shape, fit_intercept
 @pytest.mark.parametrize("spoil", [dependent, mixed_units, rare_columns, powers])
 def test_the_kernel_equals_refitting_on_hard_data(spoil, fused, rng):
     test_leave_one_out_equals_refitting_on_hard_data(spoil, (40, 8), True, rng)
+
+
+@pytest.mark.parametrize("spoil", [dependent, mixed_units, rare_columns, powers])
+def test_bands_equal_refitting_on_hard_data(spoil, rng, monkeypatch):
+    monkeypatch.setattr(choose, "FREE_EXACT_SUMS", 0)
+    (X, y), alphas = problem(rng, 40, 8, (70,)), [1e-7, 1e-2, 1e3]
+    spoil(X)
+    found = fr.RidgeCV(alphas, store_cv_results=True).fit(X, y).cv_results_[:, 69]
+    expected = refitted_errors(X, y[:, 69], alphas)
+    np.testing.assert_allclose(np.sqrt(found), np.sqrt(expected), 1e-5, atol=1e-6)
 
 
 @pytest.mark.parametrize("shape", [(30, 6), (12, 20)])

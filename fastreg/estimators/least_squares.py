@@ -113,10 +113,13 @@ def _fit_each_target(
 ) -> Fit:
     """One fit for each distinct alpha, of its own targets.
 
-    The smallest goes first, with all of them: moments that are good enough for it serve the rest.
+    The smallest goes first, and reads them all: moments that are good enough for it serve the rest.
     """
     order = np.argsort(alphas, kind="stable")
-    first = _fit(data, replace(objective, l2=2 * alphas.min()), *settings)
+    read = data.of_targets(order[:1]) if isinstance(data, Moments) else data
+    first = _fit(read, replace(objective, l2=2 * alphas.min()), *settings)
+    if isinstance(data, Moments):
+        first = first._replace(moments=data)
     if first.moments is not None and settings[0] != "dual" and first.solution.solver != "cg":
         data = first.moments
     parts = []

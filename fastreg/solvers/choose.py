@@ -45,6 +45,7 @@ LARGEST_WIDE_CHOLESKY = 1024  # features, where the dual of wide data proves too
 FREE_CG_READS = 1e8  # values; until then, steps beyond `tol` take no time worth saving
 SPARSE_DUAL_DENSITY = 0.05  # up to this share of non-zeros, the dual keeps the columns sparse
 MANY_WEAK_COLUMNS = 100  # for each target; refining them costs more than some steps on the rows
+MANY_PRODUCTS = 2**23  # in double-double; a well-conditioned solve then does without them
 FEW_ALPHAS = 3  # factorisations that cost less than one eigendecomposition
 LEAST_FUSED_ROWS = 2**15  # for leave-one-out; on fewer, a kernel would not repay its compiling
 

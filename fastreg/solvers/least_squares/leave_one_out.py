@@ -6,6 +6,7 @@ serves every alpha. Where h is so near 1 that `1 - h` would cancel, the dual for
 such rows given all the others, or for all rows of wide data.
 """
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ from fastreg.data.threads import serial_blas
 from fastreg.kernels.leverage import residuals_and_leverages
 from fastreg.kernels.vector.simd import LANES, aligned_zeros, padded
 from fastreg.solvers import choose
+from fastreg.solvers.least_squares.bands import PANEL_ROWS, Bands
 from fastreg.solvers.least_squares.dual import ScaledColumns, dual_bytes
 from fastreg.solvers.least_squares.normal_equations import factorise, measure_and_factorise
 from fastreg.solvers.least_squares.spectrum import (
@@ -63,19 +65,29 @@ def _in_strips(matrix: np.ndarray) -> np.ndarray:
 
 
 class _Rotation:
-    """One matrix that takes `[x - mean, 1]` to its coordinates and its negated predictions."""
+    """One matrix that takes `[x - mean, 1]` to its coordinates and its negated predictions.
+
+    If `banded`, it gives the coordinates alone, and `Bands` make the predictions from those.
+    """
 
     def __init__(
-        self, moments: Moments, spectrum: Spectrum, ratios: np.ndarray, fit_intercept: bool
+        self,
+        moments: Moments,
+        spectrum: Spectrum,
+        ratios: np.ndarray,
+        fit_intercept: bool,
+        banded: bool = False,
     ) -> None:
         p, d = moments.n_features, len(spectrum.directions)
-        coef = spectrum.solve(moments.products(fit_intercept).xy[0], ratios).reshape(-1, p)
+        xy, self.gains = moments.products(fit_intercept).xy[0], spectrum.gains(ratios)
+        self._bands = Bands(self.gains, spectrum.directions @ xy.T) if banded else None
+        coef = xy[:0] if banded else spectrum.solve(xy, ratios).reshape(-1, p)
         self.matrix = np.empty((p + 1, d + len(coef)))
         self.matrix[:p] = np.vstack([spectrum.directions, -coef]).T
         self.mean, rounding = moments.twofold_mean * fit_intercept
         self.matrix[p] = -rounding[:p] @ self.matrix[:p]
-        self.matrix[p, d:] -= rounding[p:].repeat(len(ratios))
-        self.gains = spectrum.gains(ratios)
+        self.matrix[p, d:] -= rounding[p:].repeat(len(ratios))[: len(coef)]
+        self._y_rounding = rounding[p:]
         self.of_intercept = fit_intercept / moments.weight  # its share of each leverage
         # Sparse rows are centred by algebra, but for the columns whose digits that would cancel.
         far = far_from_zero(self.mean[:p], moments.variance(), digits=2)
@@ -83,21 +95,30 @@ class _Rotation:
         self._near = self.matrix[:p] * ~far[:, None] if far.any() else self.matrix[:p]
         self._near_level = self.matrix[p] - self.mean[:p] @ self._near
         self._strips = None
-        if choose.fuses_leave_one_out(moments.n_rows, *self.matrix.shape):
+        if not banded and choose.fuses_leave_one_out(moments.n_rows, *self.matrix.shape):
             self._strips = _in_strips(self.matrix), _in_strips(self.gains)
 
     def panel_rows(self, block: Block) -> int:
         """The rows of a panel: so few that their residuals and leverages stay in cache."""
         width = self.matrix.shape[1]
+        if self._bands:
+            return PANEL_ROWS
         if self._strips and not block.storage.is_sparse:
             return max(_PANEL_SIZE // (width - len(self.gains)) // _FUSED_ROWS, 8) * _FUSED_ROWS
         return max(_PANEL_SIZE // width, min(256, _LARGEST_PANEL // width + 16))
 
-    def residuals_and_leverages(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
-        """Residuals (n, targets, alphas); leverages (n, alphas) without intercept or weights."""
+    def residuals_and_leverages(self, block: Block) -> tuple[Iterable[np.ndarray], np.ndarray]:
+        """Residuals (n, targets, alphas) by runs of targets, and leverages (n, alphas).
+
+        The leverages leave out the intercept and the weights.
+        """
+        if self._bands:
+            coordinates = self._rotated(block)
+            y = block.y - self.mean[block.X.shape[1] :] - self._y_rounding
+            return self._bands.residuals(coordinates, y), np.square(coordinates) @ self.gains
         if not self._strips or block.storage.is_sparse:
             coordinates, residuals = self.apply(block)
-            return residuals, np.square(coordinates) @ self.gains
+            return [residuals], np.square(coordinates) @ self.gains
         (n, k), n_alphas = block.y.shape, self.gains.shape[1]
         # An odd number of vectors in a row keeps the rows from sharing cache sets.
         widths = (padded(width) // LANES | 1 for width in (*self.matrix.shape, n_alphas))
@@ -105,11 +126,10 @@ class _Rotation:
         out = np.empty((n, k, n_alphas)), np.empty((n, n_alphas))
         given: tuple[Any, ...] = block.storage.for_kernels(), block.y, self.mean, *self._strips
         residuals_and_leverages(*(*given, *scratch, *out))
-        return out
+        return out[:1], out[1]
 
-    def apply(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
-        """Coordinates (n, d) and residuals (n, targets, alphas)."""
-        (n, p), d, X, far = block.X.shape, len(self.gains), block.storage, self._far
+    def _rotated(self, block: Block) -> np.ndarray:
+        (n, p), X, far = block.X.shape, block.storage, self._far
         if X.is_sparse:
             out = X.matrix() @ self._near + self._near_level
             if len(far):
@@ -121,6 +141,11 @@ class _Rotation:
             np.subtract(X.toarray(), self.mean[:p], out=panel[:, :p])
             panel[:, p] = 1.0
             out = panel @ self.matrix
+        return out
+
+    def apply(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
+        """Coordinates (n, d) and residuals (n, targets, alphas)."""
+        (n, p), d, out = block.X.shape, len(self.gains), self._rotated(block)
         y = block.y - self.mean[p:]
         return out[:, :d], out[:, d:].reshape(n, y.shape[1], -1) + y[:, :, None]
 
@@ -141,7 +166,7 @@ def _tally_block(rotation: _Rotation, keep: bool, block: Block) -> _Tally:
     for start in range(0, block.n_rows, step):
         panel = block.select(slice(start, min(start + step, block.n_rows)))
         weight = panel.full_weight()
-        residuals, leverages = rotation.residuals_and_leverages(panel)
+        parts, leverages = rotation.residuals_and_leverages(panel)
         leverages += rotation.of_intercept
         if len(panel.weight):
             leverages *= weight[:, None]
@@ -153,9 +178,15 @@ def _tally_block(rotation: _Rotation, keep: bool, block: Block) -> _Tally:
             slack[high] = np.inf
         if len(panel.weight):
             slack[weight == 0] = np.inf
-        residuals /= slack[:, None]
-        squares = weight @ np.square(residuals).reshape(len(weight), -1)
-        tally = tally.merged(_Tally(squares, [residuals] if keep else [], deferred))
+        squares, kept = [], []
+        for residuals in parts:
+            residuals /= slack[:, None]
+            weighted = residuals * weight[:, None, None] if len(panel.weight) else residuals
+            squares.append(np.einsum("ita,ita->ta", weighted, residuals))
+            kept += [residuals] * keep
+        tally = tally.merged(
+            _Tally(np.vstack(squares), [np.hstack(kept)] if keep else [], deferred)
+        )
     return tally
 
 
@@ -208,7 +239,8 @@ def _primal(source: Source, objective: Objective, ratios: np.ndarray, keep: bool
     if keep:
         _require_room(moments.n_rows, k, ratios)
     spectrum = ridge_spectrum(moments, objective, factor)
-    rotation = _Rotation(moments, spectrum, ratios, objective.fit_intercept)
+    banded = k > choose.MANY_TARGETS and not (source.is_sparse or source.device)
+    rotation = _Rotation(moments, spectrum, ratios, objective.fit_intercept, banded)
     tally = _tally(source, rotation, keep)
     squares = tally.squares.reshape(k, -1)
     residuals = np.concatenate(tally.residuals) if keep else None

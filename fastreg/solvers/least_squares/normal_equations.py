@@ -118,7 +118,9 @@ def solve_moments(
         n_passes=n_passes,
         rank=factor.rank,
     )
-    if factor.well_conditioned and not (moments.refined or products.gram[1].any()):
+    has_more_digits = moments.refined or products.gram[1].any()
+    dear = products.xy[0].size * moments.n_features > choose.MANY_PRODUCTS
+    if factor.well_conditioned and (dear or not has_more_digits):
         return concluded(_in_doubles(products, ridge, solve))
 
     coef, previous = widened(solve(products.xy[0])), np.full(moments.n_targets, np.inf)

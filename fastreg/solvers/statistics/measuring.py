@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg.data import as_source
-from fastreg.data.block import Block
+from fastreg.data.block import Block, frozen
 from fastreg.data.design.coding import Coding
 from fastreg.data.device import at_once, fetched, later, on_device
 from fastreg.data.memory import require_memory
@@ -34,6 +34,7 @@ from fastreg.solvers.statistics.moments import Moments, merged_into, target_squa
 from fastreg.solvers.statistics.polynomial_gram import PolynomialGram
 from fastreg.solvers.statistics.refinement import refine
 from fastreg.solvers.statistics.sliced_gram import sliced_moments
+from fastreg.solvers.statistics.target_sums import fill_targets
 from fastreg.solvers.takes import require_taken
 
 Reducer = Callable[..., Any]  # `Source.reduce`, or the like for a single block
@@ -87,6 +88,11 @@ def first_moments(block: Block, exact: bool, between_targets: bool = False) -> M
         weight = sliced_moments(block, mean, cross)
     elif square:
         weight = centre(*shifted_gram(block, exact), mean, cross)
+    elif not (exact or on_device(block.X)):
+        part = first_moments(block._replace(y=frozen(block.y[:, :0])), exact)
+        weight, mean[:, :p] = part.twofold_weight, part.twofold_mean
+        cross[:, :p, :p] = part.twofold_cross
+        fill_targets(block, mean, cross)
     else:
         for columns, group in target_groups(block):
             part = first_moments(group, exact, between_targets=True)
