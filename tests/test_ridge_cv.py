@@ -83,8 +83,10 @@ def test_the_kernel_gives_scikit_learns_errors(p, k, n_alphas, dtype, fused, rng
     np.testing.assert_allclose(found.ravel(), expected.ravel(), 1e-8, 1e-10)
 
 
+@pytest.mark.kernels
 @pytest.mark.parametrize("twist", ["plain", "weighted", "no_intercept"])
 def test_bands_give_scikit_learns_errors_for_many_targets(twist, rng, monkeypatch):
+    monkeypatch.setattr(choose, "LEAST_BANDED_PRODUCTS", 0)
     monkeypatch.setattr(bands, "_BAND", 16)
     monkeypatch.setattr(bands, "_TARGETS", 32)
     monkeypatch.delattr(leave_one_out._Rotation, "apply")
@@ -148,6 +150,7 @@ def test_the_kernel_equals_refitting_on_hard_data(spoil, fused, rng):
 
 @pytest.mark.parametrize("spoil", [dependent, mixed_units, rare_columns, powers])
 def test_bands_equal_refitting_on_hard_data(spoil, rng, monkeypatch):
+    monkeypatch.setattr(choose, "LEAST_BANDED_PRODUCTS", 0)
     monkeypatch.setattr(choose, "FREE_EXACT_SUMS", 0)
     (X, y), alphas = problem(rng, 40, 8, (70,)), [1e-7, 1e-2, 1e3]
     spoil(X)

@@ -1,14 +1,13 @@
 """Each dense row's residuals and leverages at every strength of a ridge, in one sweep.
 
-`fastreg.solvers.least_squares.leave_one_out` says what they are for. A matrix is given in strips:
-`LANES` of its columns at a time, as (strips, rows, LANES).
+`fastreg.solvers.least_squares.leave_one_out` says what they are for. A matrix is given `in_strips`.
 """
 
 import numpy as np
 from numba import uint64
 
 from fastreg.kernels.jit import kernel, subroutine
-from fastreg.kernels.vector.simd import LANES, LINE, prefetch
+from fastreg.kernels.vector.simd import LANES, LINE, load, prefetch, splat, store
 from fastreg.kernels.vector.tiles import STRIPS, add_tile
 
 
@@ -75,3 +74,48 @@ def residuals_and_leverages(
                 target, first = y[row, t] - mean[p + t], uint64(d + t * n_alphas)
                 for a in range(uint64(n_alphas)):
                     residuals[row, uint64(t), a] = rotated[i, first + a] + target
+
+
+@kernel
+def add_banded(
+    coordinates: np.ndarray,
+    slopes: np.ndarray,
+    firsts: np.ndarray,
+    bases: np.ndarray,
+    mixture: np.ndarray,
+    scaled: np.ndarray,
+    parts: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """`out[i, a, t] += sum(mixture[r, a] * (coordinates[band, i] * bases[r]) @ slopes[band, t])`.
+
+    The sum is over r, whose band begins at `firsts[r]`. `slopes` is in strips, and each axis of
+    `out` is padded. `scaled` is scratch of (*bases.shape, LANES), and `parts` of a tile for each r.
+    """
+    (d, n), (rank, band), (_, n_alphas, width) = coordinates.shape, bases.shape, out.shape
+    line = STRIPS * LANES
+    for top in range(0, n, LANES):
+        for r in range(rank):
+            for j in range(min(band, d - firsts[r])):
+                rows = load(coordinates, (firsts[r] + j) * n + top)
+                store(scaled, (r * band + j) * LANES, rows * splat(bases[r, j]))
+        for left in range(0, len(slopes), STRIPS):
+            for r in range(rank):
+                for cell in range(0, LANES * line, LANES):
+                    store(parts, r * LANES * line + cell, splat(0.0))
+                add_tile(
+                    len(slopes) - left,
+                    min(band, d - firsts[r]),
+                    (scaled, r * band * LANES, 1, LANES),
+                    (slopes, (left * d + firsts[r]) * LANES, d * LANES, LANES),
+                    (parts, r * LANES * line, LANES, line),
+                )
+            for i in range(LANES):
+                for a in range(0, n_alphas, LANES):
+                    add_tile(
+                        len(slopes) - left,
+                        rank,
+                        (mixture, a, 1, n_alphas),
+                        (parts, i * line, LANES, LANES * line),
+                        (out, ((top + i) * n_alphas + a) * width + left * LANES, LANES, width),
+                    )

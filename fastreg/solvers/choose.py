@@ -48,11 +48,19 @@ MANY_WEAK_COLUMNS = 100  # for each target; refining them costs more than some s
 MANY_PRODUCTS = 2**23  # in double-double; a well-conditioned solve then does without them
 FEW_ALPHAS = 3  # factorisations that cost less than one eigendecomposition
 LEAST_FUSED_ROWS = 2**15  # for leave-one-out; on fewer, a kernel would not repay its compiling
+LEAST_BANDED_PRODUCTS = 2**28  # likewise
 
 
 def fuses_leave_one_out(n_rows: int, depth: int, width: int) -> bool:
     """The kernel beats BLAS while a rotation of this shape stays in the second-level cache."""
     return n_rows >= LEAST_FUSED_ROWS and depth * width <= 2**16
+
+
+def bands_leave_one_out(source: Source, n_rows: int, n_alphas: int) -> bool:
+    """Whether dense rows have so many targets that their alphas should share products."""
+    products = n_rows * source.n_features * source.n_targets * n_alphas
+    suits = source.n_targets > MANY_TARGETS and not (source.is_sparse or source.device)
+    return suits and products >= LEAST_BANDED_PRODUCTS
 
 
 def least_squares_method(

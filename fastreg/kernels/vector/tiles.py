@@ -3,11 +3,12 @@
 A tile has `LANES` rows, and up to `STRIPS` vectors in each. An operand is a tuple
 `(array, first, across, down)` of a C-contiguous float64 array and offsets in it. Line `i` of the
 operand begins at `first + i * down`, and its items lie `across` apart. So one tile serves any
-layout, transposed or packed.
+layout, transposed or packed. The factors alone may be float32.
 """
 
 from typing import Any
 
+import numpy as np
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -15,12 +16,23 @@ from numba.extending import intrinsic
 from fastreg.kernels.vector.simd import (
     DOUBLES,
     LANES,
+    aligned_zeros,
     emit_address,
     emit_multiply_add,
     emit_splat,
+    padded,
 )
 
 STRIPS = 3  # more would not leave registers for the operands
+
+
+def in_strips(matrix: np.ndarray) -> np.ndarray:
+    """`LANES` of its columns at a time, as (strips, rows, LANES), padded with zeros."""
+    strips = aligned_zeros(padded(matrix.shape[1]) // LANES, len(matrix), LANES)
+    for s, strip in enumerate(strips):
+        part = matrix[:, s * LANES : (s + 1) * LANES]
+        strip[:, : part.shape[1]] = part
+    return strips
 
 
 def _locator(context: Any, b: Any, kind: Any, operand: Any, span: int) -> Any:
@@ -70,7 +82,8 @@ def add_tile(typing: Any, strips: Any, depth: Any, factors: Any, vectors: Any, o
             with cgutils.for_range(b, args[1]) as loop:
                 line = [b.load(vector_at(loop.index, s), align=8) for s in range(count)]
                 for lane, row in enumerate(sums):
-                    factor = emit_splat(b, b.load(factor_at(loop.index, lane)))
+                    value = b.load(factor_at(loop.index, lane))
+                    factor = emit_splat(b, context.cast(b, value, factors[0].dtype, types.float64))
                     for vector, held in zip(line, row, strict=True):
                         b.store(emit_multiply_add(b, factor, vector, b.load(held)), held)
             for lane, row in enumerate(sums):

@@ -22,6 +22,7 @@ from fastreg.data.storage import storage_of
 from fastreg.data.threads import serial_blas
 from fastreg.kernels.leverage import residuals_and_leverages
 from fastreg.kernels.vector.simd import LANES, aligned_zeros, padded
+from fastreg.kernels.vector.tiles import in_strips
 from fastreg.solvers import choose
 from fastreg.solvers.least_squares.bands import PANEL_ROWS, Bands
 from fastreg.solvers.least_squares.dual import ScaledColumns, dual_bytes
@@ -56,14 +57,6 @@ class LeaveOneOut(NamedTuple):
     n_passes: int
 
 
-def _in_strips(matrix: np.ndarray) -> np.ndarray:
-    strips = aligned_zeros(padded(matrix.shape[1]) // LANES, len(matrix), LANES)
-    for s, strip in enumerate(strips):
-        part = matrix[:, s * LANES : (s + 1) * LANES]
-        strip[:, : part.shape[1]] = part
-    return strips
-
-
 class _Rotation:
     """One matrix that takes `[x - mean, 1]` to its coordinates and its negated predictions.
 
@@ -96,7 +89,7 @@ class _Rotation:
         self._near_level = self.matrix[p] - self.mean[:p] @ self._near
         self._strips = None
         if not banded and choose.fuses_leave_one_out(moments.n_rows, *self.matrix.shape):
-            self._strips = _in_strips(self.matrix), _in_strips(self.gains)
+            self._strips = in_strips(self.matrix), in_strips(self.gains)
 
     def panel_rows(self, block: Block) -> int:
         """The rows of a panel: so few that their residuals and leverages stay in cache."""
@@ -239,7 +232,7 @@ def _primal(source: Source, objective: Objective, ratios: np.ndarray, keep: bool
     if keep:
         _require_room(moments.n_rows, k, ratios)
     spectrum = ridge_spectrum(moments, objective, factor)
-    banded = k > choose.MANY_TARGETS and not (source.is_sparse or source.device)
+    banded = choose.bands_leave_one_out(source, moments.n_rows, len(ratios))
     rotation = _Rotation(moments, spectrum, ratios, objective.fit_intercept, banded)
     tally = _tally(source, rotation, keep)
     squares = tally.squares.reshape(k, -1)
