@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import svdvals
 
 from fastreg.data.source import Source
-from fastreg.data.threads import serial_blas
+from fastreg.data.threads import map_in_order, serial_blas
 from fastreg.estimators import absorbing
 from fastreg.estimators import parameters as check
 from fastreg.estimators.base import regression_attributes
@@ -17,12 +17,13 @@ from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.moments_regressor import MomentsRegressor, Solved
 from fastreg.estimators.per_feature import shared_terms
 from fastreg.estimators.summary import least_squares_summary
+from fastreg.solvers import choose
 from fastreg.solvers.elastic_net.path import fit_elastic_net
 from fastreg.solvers.elastic_net.quadratic import MAX_ITER
 from fastreg.solvers.least_squares.fit import METHODS, TOLERANCE, Fit, fit_least_squares
 from fastreg.solvers.least_squares.normal_equations import factorise
 from fastreg.solvers.objective import Objective
-from fastreg.solvers.solution import stack
+from fastreg.solvers.solution import Solution, stack
 from fastreg.solvers.statistics.moments import Moments
 
 # scikit-learn's iterative solvers aim at the same optimum, so the fastest way there serves.
@@ -89,7 +90,7 @@ class _LeastSquares(MomentsRegressor):
             if len(set(alphas)) == 1:
                 fit = _fit(data, objective, *settings)
             else:
-                fit = _fit_each_target(data, objective, alphas, settings)
+                fit = _fit_each_target(data, objective, alphas, settings, self.n_jobs)
             self._warn_unless_converged(fit.solution, data.feature_names)
             return Solved(self._attributes(fit, flat_target), fit.moments, fit.spared_moments)
 
@@ -108,8 +109,13 @@ def _fit(
     return Fit(path.solution(0), path.moments)
 
 
+@serial_blas
 def _fit_each_target(
-    data: Source | Moments, objective: Objective, alphas: np.ndarray, settings: tuple[Any, ...]
+    data: Source | Moments,
+    objective: Objective,
+    alphas: np.ndarray,
+    settings: tuple[Any, ...],
+    n_jobs: int | None,
 ) -> Fit:
     """One fit for each distinct alpha, of its own targets.
 
@@ -122,10 +128,15 @@ def _fit_each_target(
         first = first._replace(moments=data)
     if first.moments is not None and settings[0] != "dual" and first.solution.solver != "cg":
         data = first.moments
-    parts = []
-    for targets in np.split(order, np.flatnonzero(np.diff(alphas[order])) + 1):
-        own = data.of_targets(targets)
-        parts.append(_fit(own, replace(objective, l2=2 * alphas[targets[0]]), *settings).solution)
+
+    def solve(targets: np.ndarray) -> Solution:
+        own = replace(objective, l2=2 * alphas[targets[0]])
+        return _fit(data.of_targets(targets), own, *settings).solution
+
+    groups = np.split(order, np.flatnonzero(np.diff(alphas[order])) + 1)
+    # A fit to rows has threads of its own.
+    apart = isinstance(data, Moments) and data.n_features in choose.THREADED_SOLVES
+    parts = list(map_in_order(solve, groups, n_jobs if apart else 1))
     joined, back = stack(parts), np.argsort(order)
     solution = replace(
         joined,

@@ -46,6 +46,7 @@ FREE_CG_READS = 1e8  # values; until then, steps beyond `tol` take no time worth
 SPARSE_DUAL_DENSITY = 0.05  # up to this share of non-zeros, the dual keeps the columns sparse
 MANY_WEAK_COLUMNS = 100  # for each target; refining them costs more than some steps on the rows
 MANY_PRODUCTS = 2**23  # in double-double; a well-conditioned solve then does without them
+THREADED_SOLVES = range(128, 2048)  # features; fewer repay no thread, and more take much memory
 FEW_ALPHAS = 3  # factorisations that cost less than one eigendecomposition
 LEAST_FUSED_ROWS = 2**15  # for leave-one-out; on fewer, a kernel would not repay its compiling
 LEAST_BANDED_PRODUCTS = 2**28  # likewise

@@ -15,7 +15,7 @@ from fastreg.kernels.vector.tiles import STRIPS, in_strips
 
 PANEL_ROWS = 64
 _BAND = 128  # directions; narrower bands have a lower rank, but more products to mix
-_TARGETS = 360  # at a time, in whole tiles, so that their slopes and residuals stay in cache
+_TARGETS = 240  # at a time, in whole tiles, so that their slopes and residuals stay in cache
 _ROUNDING = 1e-14  # a smaller singular value is lost in the rounding of the sums
 
 
@@ -28,7 +28,7 @@ class Bands:
         for first in range(0, len(gains), _BAND):
             largest = (band := gains[first : first + _BAND]).max(axis=1)
             left, singular, right = np.linalg.svd(band / largest[:, None], full_matrices=False)
-            for r in np.flatnonzero(singular > _ROUNDING * singular[0]):
+            for r in range(np.count_nonzero(singular > _ROUNDING * singular[0])):
                 terms.append((first, left[:, r] * largest, -singular[r] * right[r]))
         self._firsts = np.array([first for first, _, _ in terms], np.intp)
         self._bases = np.zeros((len(terms), _BAND))

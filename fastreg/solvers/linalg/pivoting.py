@@ -134,7 +134,7 @@ def pivot(
 
     first, last = live.copy(), np.array([j for j in suspects if live[j]], np.intp)
     first[last] = False
-    if first.sum() > 6 * _TILE and _factorise_on_threads(unit := scaled(shrink * first, 1), n_jobs):
+    if first.sum() > 2 * _TILE and _factorise_on_threads(unit := scaled(shrink * first, 1), n_jobs):
         if len(last):
             rows = gram[last] * shrink * shrink[last, None]
             rows[np.arange(len(last)), last] = 1.0

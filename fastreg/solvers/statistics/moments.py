@@ -185,7 +185,8 @@ class Moments(Columns):
         p = self.n_features
         columns = np.append(np.arange(p), p + targets)
         cross = np.zeros((2, p + 1, len(columns)))
-        cross[:, :p] = self.twofold_cross[:, :p, columns]
+        cross[:, :p, :p] = self.twofold_cross[:, :p, :p]
+        cross[:, :p, p:] = self.twofold_cross[:, :p, p + targets]
         cross[:, p, p:] = target_squares(self.twofold_cross, p)[:, targets]
         if len(targets) == 1:  # nothing is left out, and the matrix is square
             cross[:, p, :p] = cross[:, :p, p]
