@@ -1,140 +1,175 @@
-"""Rows of numbers beside codes. A code is the number of a column that holds 1 in that row.
+"""Rows of numbers beside cells. A cell is one combination of the levels of a group of categories.
 
-The code p, one past the last column, stands for none. Arrays have a spare entry for it, so that no
-loop has to test for it.
+`cells` has a row for each group, so that every loop runs along memory with one small table at hand.
+The cells of all groups are numbered in one run, which `starts` divides.
 """
 
 import numpy as np
 from numba import uint64
 
 from fastreg.kernels.jit import kernel, strict_kernel
-from fastreg.kernels.vector.simd import LANES, load, store
+from fastreg.kernels.layout import Piece, cell
+from fastreg.kernels.rows import Csr
+from fastreg.kernels.vector.simd import LANES, load, splat, store
 
-_RUN = 8192  # rows
-
-
-@kernel
-def copy_four(given: tuple[np.ndarray, ...], first: int, out: np.ndarray) -> None:
-    """Write four vectors as the columns of `out` from `first` on, in one trip through it."""
-    a, b, c, d = given
-    for i in range(len(out)):
-        out[i, uint64(first)], out[i, uint64(first + 1)] = a[i], b[i]
-        out[i, uint64(first + 2)], out[i, uint64(first + 3)] = c[i], d[i]
+_RUN = 2048  # rows of a vector that stay in the first-level cache
 
 
 @kernel
-def look_up(given: np.ndarray, table: np.ndarray, column: int, out: np.ndarray) -> int:
-    """`out[:, column] = table[given]`, where any code outside the table takes its last entry.
+def add_looked_up(given: np.ndarray, table: np.ndarray, out: np.ndarray) -> int:
+    """`out += table[given]`, where any code outside the table takes its last entry.
 
-    Returns the largest value written.
+    Returns the largest value added.
     """
     last, largest = uint64(len(table) - 1), np.uint32(0)
     for i in range(len(given)):
-        out[i, uint64(column)] = code = table[min(uint64(given[i]), last)]
-        largest = max(largest, code)
+        value = table[min(uint64(given[i]), last)]
+        out[i] += value
+        largest = max(largest, value)
     return int(largest)
 
 
+@kernel
+def add_counts(codes: np.ndarray, out: np.ndarray) -> None:
+    """Count each code. One outside the rows of `out` counts in the last.
+
+    Its four columns take turns, so that a repeated code need not wait for its own last count.
+    """
+    last = uint64(len(out) - 1)
+    for i in range(uint64(len(codes))):
+        out[min(uint64(codes[i]), last), i & uint64(3)] += 1
+
+
 @strict_kernel  # so that a row's sum does not depend on its place in the block
-def add_level_terms(codes: np.ndarray, coef: np.ndarray, intercept: float, out: np.ndarray) -> None:
-    """`out += coef[codes].sum(axis=1) + intercept`. Four rows share the loop over categories."""
-    last = uint64(len(codes) - 1)
-    for start in range(0, len(codes), 4):
-        i, j = uint64(start), min(uint64(start + 1), last)
-        k, m = min(uint64(start + 2), last), min(uint64(start + 3), last)
-        a, b, c, d = out[i], out[j], out[k], out[m]
-        for t in range(codes.shape[1]):
-            a, b = a + coef[codes[i, t]], b + coef[codes[j, t]]
-            c, d = c + coef[codes[k, t]], d + coef[codes[m, t]]
-        out[m], out[k], out[j], out[i] = d + intercept, c + intercept, b + intercept, a + intercept
+def add_cell_terms(cells: np.ndarray, terms: np.ndarray, out: np.ndarray) -> None:
+    """`out += terms[cells].sum(axis=0)`."""
+    groups, n = cells.shape
+    for top in range(0, n, _RUN):
+        rows = range(uint64(top), uint64(min(top + _RUN, n)))
+        for a in range(0, groups - 1, 2):
+            first, second = cells[a], cells[a + 1]
+            for i in rows:
+                out[i] += terms[first[i]] + terms[second[i]]
+        if groups % 2:
+            first = cells[groups - 1]
+            for i in rows:
+                out[i] += terms[first[i]]
 
 
 @kernel
-def add_level_weights(codes: np.ndarray, weight: np.ndarray, out: np.ndarray) -> None:
-    """Add each row's weight to `out[code]`, for all its codes. An empty `weight` means ones."""
-    for i in range(len(codes)):
+def add_cell_weights(cells: np.ndarray, weight: np.ndarray, out: np.ndarray) -> None:
+    """Add each row's weight to `out[cell]`, for all its cells. An empty `weight` means ones."""
+    for i in range(cells.shape[1]):
         w = weight[i] if len(weight) else 1.0
-        for a in range(codes.shape[1]):
-            out[codes[i, a]] += w
+        for a in range(len(cells)):
+            out[cells[a, i]] += w
 
 
 @kernel
-def add_level_sums(
-    numbers: np.ndarray,
+def add_cell_sums(
+    numbers: np.ndarray | Piece,
     y: np.ndarray,
-    codes: np.ndarray,
+    cells: np.ndarray,
+    first: int,
     weight: np.ndarray,
     shift: np.ndarray,
     panel: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Add each row's `weight * [numbers - shift, y - shift, 1]` to `out[code]`, for all its codes.
+    """Add each row's `weight * [numbers - shift, y - shift, 1]` to `out[cell]`, for all its cells.
 
-    `out` is padded to whole vectors, and `panel` is zeroed scratch of the same width. Rows are
-    packed some way ahead of their use, since a vector cannot be read from stores still in flight.
+    `numbers` are the rows from `first` on. `out` is padded to whole vectors, and `panel` is zeroed
+    scratch of the same width. Rows are packed some way ahead of their use, since a vector cannot
+    be read from stores still in flight.
     """
-    d, k, width = numbers.shape[1], y.shape[1], out.shape[1]
-    for start in range(0, len(codes), len(panel)):
-        rows = min(len(panel), len(codes) - start)
+    (n, d), k, width = numbers.shape, y.shape[1], out.shape[1]
+    for top in range(0, n, len(panel)):
+        rows, start = min(len(panel), n - top), first + top
+        for j in range(d):
+            for r in range(rows):
+                panel[r, j] = cell(numbers, top + r, j) - shift[j]
+        for t in range(k):
+            for r in range(rows):
+                panel[r, uint64(d + t)] = y[uint64(start + r), t] - shift[uint64(d + t)]
+        for r in range(rows):
+            panel[r, uint64(d + k)] = 1.0
         for r in range(rows):
             i = uint64(start + r)
-            w = weight[i] if len(weight) else 1.0
-            for j in range(d):
-                panel[r, j] = w * (numbers[i, j] - shift[j])
-            for t in range(k):
-                panel[r, uint64(d + t)] = w * (y[i, t] - shift[uint64(d + t)])
-            panel[r, uint64(d + k)] = w
-        for j in range(0, width, LANES):
-            for r in range(rows):
-                vector = load(panel, r * width + j)
-                for a in range(codes.shape[1]):
-                    cell = np.int64(codes[uint64(start + r), a]) * width + j
-                    store(out, cell, load(out, cell) + vector)
+            w = splat(weight[i] if len(weight) else 1.0)
+            for j in range(0, width, LANES):
+                vector = w * load(panel, r * width + j)
+                for a in range(len(cells)):
+                    place = np.int64(cells[a, i]) * width + j
+                    store(out, place, load(out, place) + vector)
 
 
 @kernel
-def add_level_pairs(codes: np.ndarray, weight: np.ndarray, out: np.ndarray) -> None:
-    """Add each row's weight to `out[later, earlier]`, for every pair of its codes.
+def add_cell_pairs(
+    cells: np.ndarray, starts: np.ndarray, weight: np.ndarray, out: np.ndarray
+) -> None:
+    """Add each row's weight to a table for every pair of groups. The tables lie end to end.
 
-    Three categories at a time share the loop over the earlier ones, and their lines stay in cache.
+    One pair is done at a time, so that its table stays in cache.
     """
-    for start in range(0, len(codes), _RUN):
-        rows = range(uint64(start), uint64(min(start + _RUN, len(codes))))
-        for a in range(codes.shape[1] - 3, -1, -3):
-            for i in rows:
-                w = weight[i] if len(weight) else 1.0
-                x, y, z = codes[i, uint64(a)], codes[i, uint64(a + 1)], codes[i, uint64(a + 2)]
-                first, second, third = out[x], out[y], out[z]
-                second[x] += w
-                third[x] += w
-                third[y] += w
-                for b in range(a):
-                    earlier = codes[i, b]
-                    first[earlier] += w
-                    second[earlier] += w
-                    third[earlier] += w
-        if codes.shape[1] % 3 == 2:
-            for i in rows:
-                out[codes[i, 1], codes[i, 0]] += weight[i] if len(weight) else 1.0
+    corner = 0
+    for a in range(len(cells)):
+        for b in range(a):
+            later, earlier, width = cells[a], cells[b], starts[b + 1] - starts[b]
+            origin = corner - starts[a] * width - starts[b]
+            if len(weight):
+                for i in range(len(later)):
+                    out[uint64(origin + later[i] * width + earlier[i])] += weight[i]
+            else:
+                for i in range(len(later)):
+                    out[uint64(origin + later[i] * width + earlier[i])] += np.uint32(1)
+            corner += (starts[a + 1] - starts[a]) * width
+
+
+@kernel
+def spread_pairs(
+    pairs: np.ndarray, starts: np.ndarray, totals: np.ndarray, of_cell: Csr, out: np.ndarray
+) -> None:
+    """Add the lower triangle of `of_cell.T @ C @ of_cell`, for C the weight of each two cells.
+
+    `pairs` holds C between groups, as `add_cell_pairs` fills it, and `totals` its diagonal.
+    """
+    data, indices, indptr, at = of_cell.data, of_cell.indices, of_cell.indptr, 0
+    for a in range(len(starts) - 1):
+        for b in range(a):
+            for later in range(starts[a], starts[a + 1]):
+                for s in range(uint64(indptr[later]), uint64(indptr[later + 1])):
+                    for earlier in range(starts[b], starts[b + 1]):
+                        value = data[s] * pairs[uint64(at + earlier - starts[b])]
+                        for t in range(uint64(indptr[earlier]), uint64(indptr[earlier + 1])):
+                            f, g = indices[s], indices[t]
+                            out[max(f, g), min(f, g)] += value * data[t]
+                at += starts[b + 1] - starts[b]
+    for own in range(len(totals)):
+        for s in range(uint64(indptr[own]), uint64(indptr[own + 1])):
+            for t in range(uint64(indptr[own]), s + uint64(1)):
+                f, g = indices[s], indices[t]
+                out[max(f, g), min(f, g)] += totals[own] * data[s] * data[t]
 
 
 @kernel
 def spell_out(
     numbers: np.ndarray,
-    codes: np.ndarray,
     numeric: np.ndarray,
-    none: int,
+    cells: np.ndarray,
+    of_cell: Csr,
     data: np.ndarray,
     indices: np.ndarray,
     indptr: np.ndarray,
 ) -> None:
-    """Fill the arrays of compressed sparse rows, which have room for every number and code."""
+    """Fill the arrays of compressed sparse rows, which have room for every number and level."""
     end = uint64(0)
-    for i in range(len(codes)):
+    for i in range(len(numbers)):
         for j in range(len(numeric)):
             data[end], indices[end] = numbers[i, j], numeric[j]
             end += uint64(1)
-        for a in range(codes.shape[1]):
-            data[end], indices[end] = 1.0, codes[i, a]
-            end += uint64(codes[i, a] != none)
+        for a in range(len(cells)):
+            own = uint64(cells[a, i])
+            for s in range(uint64(of_cell.indptr[own]), uint64(of_cell.indptr[own + uint64(1)])):
+                data[end], indices[end] = 1.0, of_cell.indices[s]
+                end += uint64(1)
         indptr[i + 1] = end

@@ -1,0 +1,97 @@
+"""CellSums: the Gram matrix of numbers beside categories, while it is still summed by cell.
+
+In this form it has no entry for two levels of one category, and blocks merge without a p x p
+matrix. `sandwich` spreads it over the levels once, at the end.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastreg.data.storage.base import Codes
+from fastreg.data.storage.sparse import from_scipy
+from fastreg.data.storage.grouping import Grouping
+from fastreg.kernels.coded import add_cell_pairs, add_cell_sums, spread_pairs
+from fastreg.kernels.vector.simd import aligned_zeros, padded
+
+_PANEL_ROWS = 64
+
+
+@dataclass(eq=False)
+class CellSums:
+    """Weighted sums of `A = [numbers - shift, y - shift, 1]`."""
+
+    grouping: Grouping
+    numeric: np.ndarray  # as in Codes
+    n_rows: int
+    shift: np.ndarray
+    dense: np.ndarray  # A' W A
+    by_cell: np.ndarray  # the sum of A over each cell's rows
+    pairs: np.ndarray  # the weight of each two cells; whole numbers if the rows have no weights
+
+    @classmethod
+    def of(
+        cls, X: Codes, y: np.ndarray, weight: np.ndarray, shift: np.ndarray, lower: np.ndarray
+    ) -> "CellSums":
+        """`lower` is the sandwich of the numbers alone."""
+        starts, m = X.grouping.starts, len(shift) + 1
+        sums, panel = aligned_zeros(starts[-1], padded(m)), aligned_zeros(_PANEL_ROWS, padded(m))
+        stored = X.dense
+        for rows, piece in [(slice(0, None), stored)] if isinstance(stored, np.ndarray) else stored.pieces():
+            add_cell_sums(piece, y, X.cells, rows.start, weight, shift, panel, sums)
+        pairs = np.zeros(np.diff(starts) @ starts[:-1], np.float64 if len(weight) else np.uint32)
+        add_cell_pairs(X.cells, starts, weight, pairs)
+        dense = np.tril(lower[:m, :m]) + np.tril(lower[:m, :m], -1).T
+        return cls(X.grouping, X.numeric, X.shape[0], shift, dense, sums[:, :m], pairs)
+
+    @property
+    def weight(self) -> float:
+        return float(self.dense[-1, -1])
+
+    def _move(self, shift: np.ndarray) -> None:
+        step = np.append(self.shift - shift, 0.0)
+        self.dense += self.dense[:, -1:] * step
+        self.dense += step[:, None] * self.dense[-1]
+        self.by_cell += self.by_cell[:, -1:] * step
+        self.shift = shift
+
+    def __iadd__(self, other: "CellSums") -> "CellSums":
+        """Both move to their common mean, so that centring will cancel no digits."""
+        assert self.grouping.is_like(other.grouping)
+        base = self.shift if self.weight >= other.weight else other.shift
+        miss = sum(part.dense[-1, :-1] + part.weight * (part.shift - base) for part in (self, other))
+        mean = base + miss / (self.weight + other.weight or 1.0)
+        self._move(mean)
+        other._move(mean)
+        self.n_rows += other.n_rows
+        if self.pairs.dtype != other.pairs.dtype or self.n_rows >= 2**32:
+            self.pairs = self.pairs.astype(np.float64, copy=False)
+        self.dense += other.dense
+        self.by_cell += other.by_cell
+        self.pairs += other.pairs
+        return self
+
+    def _dense_columns(self) -> np.ndarray:
+        """Where the columns of A lie in `[X y 1]`."""
+        beyond = np.arange(len(self.dense) - len(self.numeric))
+        return np.append(self.numeric, self.grouping.width + beyond)
+
+    def typical_row(self) -> np.ndarray:
+        """A shift for `[X y]`: that of the numbers, and 1 for a level that has most weight."""
+        is_common = self.by_cell[:, -1] @ self.grouping.one_hot > self.weight / 2
+        shift = np.append(is_common, np.zeros(len(self.shift) - len(self.numeric)))
+        shift[self._dense_columns()[:-1]] = self.shift
+        return shift
+
+    def sandwich(self, shift: np.ndarray) -> np.ndarray:
+        """As `Storage.sandwich`, for a `shift` that agrees with its own."""
+        p, dense, of_levels = self.grouping.width, self._dense_columns(), shift.copy()
+        of_levels[dense[:-1]] = 0.0
+        of_cell = self.grouping.shifted(of_levels[:p])
+        out = aligned_zeros(*[padded(len(shift) + 1)] * 2)
+        totals = self.by_cell[:, -1].copy()
+        spread_pairs(self.pairs, self.grouping.starts, totals, from_scipy(of_cell), out)
+        by_level = of_cell.T @ self.by_cell
+        out[:p, dense], out[dense, :p] = by_level, by_level.T
+        out[np.ix_(dense, dense)] = self.dense
+        return out
