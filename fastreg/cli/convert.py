@@ -69,8 +69,8 @@ def _by_column(X: Codes, coding: Coding) -> np.ndarray:
     """Each category as the numbers of its levels, with NaN for a blank."""
     cells = np.empty((X.shape[0], coding.n_columns))
     cells[:, coding.numeric_columns] = X.numbers
-    for codes, (j, span) in zip(X.codes.T, coding.spans.items(), strict=True):
-        level = codes - span.start
+    for category, (j, span) in enumerate(coding.spans.items()):
+        level = X.features_of(category) - span.start
         cells[:, j] = np.where(level < len(coding.levels[j].labels), level, np.nan)
     return cells
 

@@ -21,7 +21,7 @@ import fastreg as fr
 from fastreg.catalogue import COMMANDS, ESTIMATORS
 from fastreg.data.block import frozen
 from fastreg.data.threads import count_threads
-from fastreg.kernels.coded import look_up
+from fastreg.kernels.coded import add_counts, add_looked_up
 
 _LAYOUTS = (np.asarray, np.asfortranarray), (sp.csr_array, sp.csc_array)
 _KINDS = [(dtype, layouts) for dtype in (np.float64, np.float32) for layouts in _LAYOUTS]
@@ -77,7 +77,8 @@ def _use_categories() -> None:
     fr.LinearRegression(categorical=[0, 1]).fit(X, y).predict(X)
     fr.PoissonRegressor(categorical=[0, 1]).fit(X, y)
     for dtype in np.int8, np.int16, np.int32:  # a DataFrame's codes are as narrow as they can be
-        look_up(frozen([0], dtype), frozen([0], np.uint32), 0, np.empty((1, 1), np.uint32))
+        add_looked_up(frozen([0], dtype), frozen([0], np.uint32), np.empty(1, np.uint32))
+        add_counts(frozen([0], dtype), np.zeros((1, 4), np.int64))
 
 
 def _use_fixed_effects() -> None:

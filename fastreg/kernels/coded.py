@@ -33,11 +33,11 @@ def add_looked_up(given: np.ndarray, table: np.ndarray, out: np.ndarray) -> int:
 def add_counts(codes: np.ndarray, out: np.ndarray) -> None:
     """Count each code. One outside the rows of `out` counts in the last.
 
-    Its four columns take turns, so that a repeated code need not wait for its own last count.
+    Its 1 or 4 columns take turns, so that a repeated code need not wait for its own last count.
     """
-    last = uint64(len(out) - 1)
+    last, turns = uint64(len(out) - 1), uint64(out.shape[1] - 1)
     for i in range(uint64(len(codes))):
-        out[min(uint64(codes[i]), last), i & uint64(3)] += 1
+        out[min(uint64(codes[i]), last), i & turns] += 1
 
 
 @strict_kernel  # so that a row's sum does not depend on its place in the block

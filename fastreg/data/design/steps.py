@@ -51,7 +51,8 @@ def fill_block(fill_values: np.ndarray, block: Block) -> Block:
     """`fill_values` has an entry for each column that holds numbers."""
     X = block.X
     if isinstance(X, Codes):
-        return block._replace(X=X._replace(numbers=_filled(X.numbers, fill_values)))
+        dense = X.dense if block.storage.is_finite() else _filled(X.numbers, fill_values)
+        return block._replace(X=X._replace(dense=dense))
     if isinstance(X, Csr):
         return block._replace(X=X._replace(data=_filled(X.data, fill_values[X.indices])))
     return block._replace(X=_filled(X, fill_values))

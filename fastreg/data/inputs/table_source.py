@@ -203,7 +203,7 @@ def _block(design: Design, source: ArraySource, part: _Part) -> Block:
             raise
         if design.fill_values is not None:
             block = fill_block(design.fill_values, block)
-        if batch.file and not np.isfinite(block.storage.values).all():
+        if batch.file and not block.storage.is_finite():
             explain_cells(design, batch, rows)
     return block
 

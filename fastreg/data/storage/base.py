@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg.data.device import DeviceArray, refuse_on_device
+from fastreg.data.storage.grouping import Grouping
 from fastreg.kernels.column_stats import residual_gradient
 from fastreg.kernels.rows import Rows, margins
 from fastreg.kernels.vector.simd import padded
@@ -18,10 +19,26 @@ Index = slice | np.ndarray  # a run of rows, or their numbers
 class Codes(NamedTuple):
     """An (n, p) matrix. Every column is either numeric, or a level of one category."""
 
-    numbers: np.ndarray  # (n, d) float64
-    codes: np.ndarray  # (n, categories) uint32: the column that holds 1, or p if none does
-    numeric: np.ndarray  # (d,) intp, rising: the columns that `numbers` fills
-    shape: tuple[int, int]  # a later category's columns come after an earlier one's
+    dense: Any  # the numeric columns: C-ordered rows, or a ColumnMajor
+    cells: np.ndarray  # (groups, n) uint32
+    grouping: Grouping
+    numeric: np.ndarray  # (d,) intp, rising: the columns that `dense` fills
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.cells.shape[1], self.grouping.width
+
+    @property
+    def numbers(self) -> np.ndarray:
+        """`dense` as C-ordered rows."""
+        return self.dense if isinstance(self.dense, np.ndarray) else self.dense.rows(slice(None))
+
+    def features_of(self, category: int) -> np.ndarray:
+        """For each row, the column that holds this category's 1, or p if none does."""
+        return self.grouping.features_of(category, self.cells)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Codes, (self.numbers, *self[1:])  # addresses mean nothing in a copy
 
 
 Stored = Rows | Codes  # any X of a block
@@ -77,6 +94,9 @@ class Storage(ABC):
     @abstractmethod
     def values(self) -> np.ndarray:
         """The stored values, as a vector."""
+
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.values).all())
 
     @property
     def row_size(self) -> float:

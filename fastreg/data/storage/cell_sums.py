@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastreg.data.storage.base import Codes
-from fastreg.data.storage.sparse import from_scipy
 from fastreg.data.storage.grouping import Grouping
+from fastreg.data.storage.sparse import from_scipy
 from fastreg.kernels.coded import add_cell_pairs, add_cell_sums, spread_pairs
 from fastreg.kernels.vector.simd import aligned_zeros, padded
 
@@ -37,7 +37,9 @@ class CellSums:
         starts, m = X.grouping.starts, len(shift) + 1
         sums, panel = aligned_zeros(starts[-1], padded(m)), aligned_zeros(_PANEL_ROWS, padded(m))
         stored = X.dense
-        for rows, piece in [(slice(0, None), stored)] if isinstance(stored, np.ndarray) else stored.pieces():
+        for rows, piece in (
+            [(slice(0, None), stored)] if isinstance(stored, np.ndarray) else stored.pieces()
+        ):
             add_cell_sums(piece, y, X.cells, rows.start, weight, shift, panel, sums)
         pairs = np.zeros(np.diff(starts) @ starts[:-1], np.float64 if len(weight) else np.uint32)
         add_cell_pairs(X.cells, starts, weight, pairs)
@@ -59,7 +61,9 @@ class CellSums:
         """Both move to their common mean, so that centring will cancel no digits."""
         assert self.grouping.is_like(other.grouping)
         base = self.shift if self.weight >= other.weight else other.shift
-        miss = sum(part.dense[-1, :-1] + part.weight * (part.shift - base) for part in (self, other))
+        miss = sum(
+            part.dense[-1, :-1] + part.weight * (part.shift - base) for part in (self, other)
+        )
         mean = base + miss / (self.weight + other.weight or 1.0)
         self._move(mean)
         other._move(mean)

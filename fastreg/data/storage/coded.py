@@ -131,7 +131,9 @@ class Coded(Storage):
         (_, cells, grouping, numeric), (n, p) = self.X, self.X.shape
         room = n * int(self.row_size)
         data, indices, indptr = np.empty(room), np.empty(room, np.uint32), np.zeros(n + 1, np.int64)
-        spell_out(self._dense.X, numeric, cells, from_scipy(grouping.one_hot), data, indices, indptr)
+        spell_out(
+            self._dense.X, numeric, cells, from_scipy(grouping.one_hot), data, indices, indptr
+        )
         return make_csr(data[: indptr[-1]], indices[: indptr[-1]], indptr, p)
 
     def matrix(self) -> Any:

@@ -26,6 +26,10 @@ class Columnar(Dense):
     def row_size(self) -> float:
         return max(1.0, self._stored.shape[1])
 
+    def is_finite(self) -> bool:
+        """Zero times any other value is NaN."""
+        return not self.transpose_matvec(np.zeros((1, self._stored.shape[0]))).any()
+
     def matvec(self, model: Coefficients, out: np.ndarray | None = None) -> np.ndarray:
         if len(model.coef) >= MANY_VECTORS:
             return super().matvec(model, out)

@@ -60,7 +60,9 @@ class Grouping:
         """The row of X that each cell stands for."""
         columns = [self.feature_by_cell(category) for category in self.places]
         firsts = self.starts[[group for group, _ in self.places.values()]]
-        rows = np.concatenate([a + np.arange(len(own)) for a, own in zip(firsts, columns, strict=True)])
+        rows = np.concatenate(
+            [a + np.arange(len(own)) for a, own in zip(firsts, columns, strict=True)]
+        )
         kept = (column := np.concatenate(columns)) < self.width
         entries = np.ones(kept.sum()), (rows[kept], column[kept])
         return sp.csr_array(entries, (self.starts[-1], self.width))

@@ -16,7 +16,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastreg.data.storage.base import frozen
+from fastreg.kernels.coded import add_counts
+
 BLANK = -1
+_MANY_CODES = 2**15  # fewer are not worth compiling a kernel for
 BLANK_WORDS = frozenset(["NA", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan"])
 WHOLE_NUMBER = re.compile(r"0|-?([1-9]\d{0,17}|[1-8]\d{18})", re.ASCII)  # that fits an int64
 FRACTION = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d*)?([eE][-+]?\d+)?", re.ASCII)
@@ -52,12 +56,11 @@ class Encoded(NamedTuple):
 
     def counts(self) -> np.ndarray:
         """The rows of each label, and last those that are blank."""
-        counts = np.zeros(len(self.labels) + 1, np.int64)
-        step = max(2**18, len(counts))  # bincount copies what it is given
-        for start in range(0, len(self.codes), step):
-            codes = np.add(self.codes[start : start + step], 1, dtype=np.intp)
-            counts += np.bincount(codes, minlength=len(counts))
-        return np.append(counts[1:], counts[0])
+        n = len(self.labels) + 1
+        if len(self.codes) < _MANY_CODES:
+            return np.bincount(self.codes % np.intp(n), minlength=n)
+        add_counts(frozen(self.codes), counts := np.zeros((n, 4 if n < 1024 else 1), np.int64))
+        return counts.sum(axis=1)
 
 
 def maker_of(value: Any) -> str:

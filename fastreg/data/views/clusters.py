@@ -82,7 +82,7 @@ def _read_labels(places: dict[str, tuple[int | None, np.ndarray]], block: Block)
     extras = dict(block.extras)
     for role, (category, numbering) in places.items():
         if category is not None and isinstance(block.X, Codes):
-            extras[role] = frozen(block.X.codes[:, category])
+            extras[role] = frozen(block.X.features_of(category))
         else:
             extras[role] = block.storage.matvec(Coefficients(numbering[None]))[0]
     return block._replace(extras=extras)

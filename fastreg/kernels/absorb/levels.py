@@ -17,13 +17,10 @@ _BITS_OF_ONE = 0x3FF0_0000_0000_0000
 
 
 @kernel
-def number_levels(codes: np.ndarray, factors: np.ndarray, none: int, out: np.ndarray) -> None:
-    """Each row of `factors` is a column of `codes`, its first code, and the span of its levels."""
-    for a in range(len(factors)):
-        column, first, start, stop = factors[a, 0], factors[a, 1], factors[a, 2], factors[a, 3]
-        for i in range(len(codes)):
-            level = codes[i, uint64(column)] - first + start
-            out[i, a] = level if start <= level < stop else none
+def number_levels(cells: np.ndarray, first: int, levels: np.ndarray, out: np.ndarray) -> None:
+    """`out[:] = levels[cells - first]`."""
+    for i in range(len(cells)):
+        out[i] = levels[uint64(cells[i] - first)]
 
 
 @inline

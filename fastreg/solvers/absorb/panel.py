@@ -97,7 +97,14 @@ class Panel:
     def levels(self, block: Block) -> np.ndarray:
         assert isinstance(block.X, Codes)
         levels = np.empty((block.n_rows, len(self.spans)), np.uint32)
-        number_levels(block.X.codes, self._factors, self.n_levels, levels)
+        _, cells, grouping, _ = block.X
+        for out, (category, first, start, stop) in zip(levels.T, self._factors, strict=True):
+            own, group = (
+                grouping.feature_by_cell(category) + (start - first),
+                grouping.places[category][0],
+            )
+            own[(own < start) | (own >= stop)] = self.n_levels
+            number_levels(cells[group], grouping.starts[group], own, out)
         return frozen(levels)
 
     def part(self, block: Block) -> Rows:

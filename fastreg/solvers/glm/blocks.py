@@ -13,10 +13,12 @@ import numpy as np
 from fastreg.data.block import Block, frozen
 from fastreg.data.device import doubted, on_device, stacked
 from fastreg.data.storage import Coefficients
+from fastreg.data.storage.base import Codes
+from fastreg.data.storage.cell_sums import CellSums
 from fastreg.kernels.recentring import recentre
 from fastreg.solvers.losses.base import Loss, LossSums
 from fastreg.solvers.losses.rows import quiet, weighted, with_offset
-from fastreg.solvers.statistics.block_gram import shifted_gram
+from fastreg.solvers.statistics.block_gram import cell_sums, shifted_gram
 from fastreg.solvers.statistics.column_stats import require_in_range
 
 _IN_CACHE = 2**17  # values in the temporaries for a run of rows
@@ -93,12 +95,9 @@ def _some_columns(block: Block, columns: np.ndarray) -> Block:
     return block._replace(X=block.storage.columns(columns))
 
 
-def _gram(block: Block, centre: np.ndarray) -> np.ndarray:
-    """The Gram matrix of the weighted `[X - centre, 1]`."""
+def about_centre(gram: np.ndarray, shift: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """The Gram matrix of the weighted `[X - centre, 1]`, from a `shifted_gram`."""
     p = len(centre)
-    if not block.weight.any():
-        return np.zeros((p + 1, p + 1))
-    gram, shift = shifted_gram(block, exact=False)
     lower, out = gram[0], np.empty((p + 1, p + 1))
     move = np.append(shift - centre, 0.0)  # from the block's own shift to the common centre
     recentre(lower, move, lower[p, : p + 1] + lower[p, p] / 2 * move, out)
@@ -157,17 +156,26 @@ def _device_hessian(
 @quiet
 def hessian(
     loss: Loss, model: Coefficients, centre: np.ndarray, chosen: np.ndarray, block: Block
-) -> np.ndarray:
-    """The Hessian in the `chosen` coordinates of `[X - centre, 1]`, a (k, p + 1) mask."""
+) -> np.ndarray | CellSums:
+    """The Hessian in the `chosen` coordinates of `[X - centre, 1]`, a (k, p + 1) mask.
+
+    Categories leave it summed by cell, until all blocks have merged.
+    """
     columns = np.flatnonzero(chosen[:, :-1].any(axis=0))
     centre, chosen = centre[columns], chosen[:, np.append(columns, -1)]
     if on_device(block.X):
         runs = _runs(block, 1 + int(chosen.sum()) * (len(chosen) > 1))
         given = ((_y_and_margins(model, run)[1], _some_columns(run, columns)) for run in runs)
         return reduce(iadd, (_device_hessian(loss, m, centre, chosen, run) for m, run in given))
-    is_large = len(columns) > 8 and block.n_rows * len(columns) > 2**15
+    is_coded = isinstance(block.X, Codes)
+    is_large = len(columns) > 8 and (is_coded or block.n_rows * len(columns) > 2**15)
     if len(chosen) == 1 and is_large and not block.storage.is_plain:
-        out = _gram(_some_columns(weighted_by_curvature(loss, model, block), columns), centre)
+        rows = _some_columns(weighted_by_curvature(loss, model, block), columns)
+        if is_coded:
+            return cell_sums(rows)
+        out = np.zeros((len(columns) + 1,) * 2)
+        if rows.weight.any():
+            out = about_centre(*shifted_gram(rows, exact=False), centre)
         return out if chosen[0, -1] else out[:-1, :-1]
     size = int(chosen.sum())
     out = np.zeros((size, size))

@@ -12,11 +12,13 @@ from fastreg.data.block import Block
 from fastreg.data.memory import fits_in_memory
 from fastreg.data.source import Source
 from fastreg.data.storage import Coefficients
+from fastreg.data.storage.cell_sums import CellSums
 from fastreg.data.threads import count_threads
 from fastreg.solvers import choose
 from fastreg.solvers.glm import blocks
 from fastreg.solvers.glm.blocks import Correction
 from fastreg.solvers.losses.base import Loss, LossSums
+from fastreg.solvers.statistics.block_gram import spread_over_levels
 
 
 class GlmPoint(NamedTuple):
@@ -81,7 +83,12 @@ class SummedLoss:
         of_block = partial(blocks.hessian, self.of_row, self.model(params), self.centre, chosen)
         size = int(chosen.sum())
         rows = 8 * (size / self.source.row_size) ** 2 if self.source.is_sparse else 0
-        return self._reduce(of_block, iadd, max(rows, min(32 * size, 4096)), size**2)
+        rows *= 4 if self.source.coding else 1  # a row of cells costs less
+        found = self._reduce(of_block, iadd, max(rows, min(32 * size, 4096)), size**2)
+        if not isinstance(found, CellSums):
+            return found
+        matrix = blocks.about_centre(*spread_over_levels(found), self.centre[chosen[0, :-1]])
+        return matrix[:size, :size]
 
     def hessian_times(self, params: np.ndarray, directions: np.ndarray) -> np.ndarray:
         """The Hessian times `directions`: an array shaped like `params`, or a stack of them."""

@@ -6,6 +6,8 @@ import numpy as np
 
 from fastreg.data.block import Block, frozen
 from fastreg.data.device import at_once, fetched, later, on_device
+from fastreg.data.storage.base import Codes
+from fastreg.data.storage.cell_sums import CellSums
 from fastreg.kernels.twofold import exact_gram
 from fastreg.solvers import choose
 from fastreg.solvers.statistics.column_stats import require_in_range, settled_gram, typical_row
@@ -28,6 +30,28 @@ def shifted_gram(block: Block, exact: bool) -> tuple[np.ndarray, np.ndarray]:
         require_in_range(block, gram[0].diagonal()[:q], shift)
         return gram, shift
     return settled_gram(block, shift)
+
+
+def cell_sums(block: Block) -> CellSums:
+    """The Gram matrix of a block with categories, in the form that is cheap to merge with `+=`."""
+    X, (y, weight) = block.X, block[1:3]
+    assert isinstance(X, Codes)
+    numbers = block._replace(X=X.dense)
+    if len(weight) and not weight.any():
+        block.require_finite()
+        m = len(X.numeric) + y.shape[1]
+        return CellSums.of(X, y, weight, np.zeros(m), np.zeros((m + 1, m + 1)))
+    try:
+        gram, shift = shifted_gram(numbers, exact=False)
+    except ValueError:
+        shifted_gram(block, exact=False)  # whose message counts the columns as the user does
+        raise
+    return CellSums.of(X, y, weight, shift, gram[0])
+
+
+def spread_over_levels(sums: CellSums) -> tuple[np.ndarray, np.ndarray]:
+    """The `shifted_gram` of the rows behind these sums."""
+    return sums.sandwich(shift := sums.typical_row())[None], shift
 
 
 def target_groups(block: Block) -> Iterator[tuple[np.ndarray, Block]]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from operator import iadd
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ from fastreg.data.design.coding import Coding
 from fastreg.data.device import at_once, fetched, later, on_device
 from fastreg.data.memory import require_memory
 from fastreg.data.source import Source
+from fastreg.data.storage.base import Codes
+from fastreg.data.storage.cell_sums import CellSums
 from fastreg.data.threads import count_threads, serial_blas
 from fastreg.data.views.basic import uncompiled
 from fastreg.data.views.polynomial import expand_block, unexpanded
@@ -23,7 +26,12 @@ from fastreg.messages import IN_PYTHON
 from fastreg.solvers import choose
 from fastreg.solvers.linalg.pivoting import pivot
 from fastreg.solvers.linalg.twofold import two_sum
-from fastreg.solvers.statistics.block_gram import shifted_gram, target_groups
+from fastreg.solvers.statistics.block_gram import (
+    cell_sums,
+    shifted_gram,
+    spread_over_levels,
+    target_groups,
+)
 from fastreg.solvers.statistics.column_stats import (
     TINY,
     resolved_variance,
@@ -115,6 +123,30 @@ def _device_moments(block: Block) -> Moments:
     """`first_moments`, which come `later`, so that the pass waits for the device once."""
     sizes = block.n_rows, _weighted_rows(block), block.X.shape[1]
     return later(_centred, *sizes, *device_gram(block, False))
+
+
+class _ByCell(NamedTuple):
+    """The first moments of rows with categories, before they become a p x p matrix."""
+
+    counts: np.ndarray  # as from `_weighted_rows`
+    sums: CellSums
+
+
+def _by_cell(block: Block) -> _ByCell | Moments:
+    if not isinstance(block.X, Codes):  # rows that waited in `partial_fit` are spelled out
+        return first_moments(block, exact=False, between_targets=True)
+    return _ByCell(np.array(_weighted_rows(block), float), cell_sums(block))
+
+
+def _coded_moments(reduce: Reducer) -> Moments:
+    def merge(total: Any, part: Any) -> _ByCell | Moments:
+        is_centred = isinstance(total, Moments)
+        return merged_into(total, part) if is_centred else _ByCell(*map(iadd, total, part))
+
+    if isinstance(found := reduce(_by_cell, merge), Moments):
+        return found
+    counts, sums = found
+    return _centred(sums.n_rows, counts, sums.grouping.width, *spread_over_levels(sums))
 
 
 def _polynomial_moments(gram: PolynomialGram, most_expanded: int, block: Block) -> Moments:
@@ -263,8 +295,11 @@ def measure(
         square = between_targets or source.n_targets <= choose.MANY_TARGETS
         if source.device and square and not exact:  # exact sums are for less than one block
             of_block = _device_moments
-        first = polynomial or FirstRead(source, of_block, rows)
-        moments = first.source.reduce(first.of_block, merged_into, first.block_rows)
+        if coding is not None and square and not exact:
+            moments = _coded_moments(reduce)
+        else:
+            first = polynomial or FirstRead(source, of_block, rows)
+            moments = first.source.reduce(first.of_block, merged_into, first.block_rows)
         moments = _second_read(replace(moments, coding=coding), reduce, suffices, source.n_jobs)
     names, flat = source.feature_names, source.flat_target
     return replace(moments, feature_names=names, flat_target=flat, coding=coding)
