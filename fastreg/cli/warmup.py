@@ -77,7 +77,7 @@ def _use_categories() -> None:
     fr.LinearRegression(categorical=[0, 1]).fit(X, y).predict(X)
     fr.PoissonRegressor(categorical=[0, 1]).fit(X, y)
     for dtype in np.int8, np.int16, np.int32:  # a DataFrame's codes are as narrow as they can be
-        add_looked_up(frozen([0], dtype), frozen([0], np.uint32), np.empty(1, np.uint32))
+        add_looked_up(frozen([0], dtype), frozen([0], np.uint32), np.empty(1, np.uint16))
         add_counts(frozen([0], dtype), np.zeros((1, 4), np.int64))
 
 

@@ -8,9 +8,7 @@ import numpy as np
 from numba import uint64
 
 from fastreg.kernels.jit import kernel, strict_kernel
-from fastreg.kernels.layout import Piece, cell
 from fastreg.kernels.rows import Csr
-from fastreg.kernels.vector.simd import LANES, load, splat, store
 
 _RUN = 2048  # rows of a vector that stay in the first-level cache
 
@@ -63,44 +61,6 @@ def add_cell_weights(cells: np.ndarray, weight: np.ndarray, out: np.ndarray) -> 
         w = weight[i] if len(weight) else 1.0
         for a in range(len(cells)):
             out[cells[a, i]] += w
-
-
-@kernel
-def add_cell_sums(
-    numbers: np.ndarray | Piece,
-    y: np.ndarray,
-    cells: np.ndarray,
-    first: int,
-    weight: np.ndarray,
-    shift: np.ndarray,
-    panel: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """Add each row's `weight * [numbers - shift, y - shift, 1]` to `out[cell]`, for all its cells.
-
-    `numbers` are the rows from `first` on. `out` is padded to whole vectors, and `panel` is zeroed
-    scratch of the same width. Rows are packed some way ahead of their use, since a vector cannot
-    be read from stores still in flight.
-    """
-    (n, d), k, width = numbers.shape, y.shape[1], out.shape[1]
-    for top in range(0, n, len(panel)):
-        rows, start = min(len(panel), n - top), first + top
-        for j in range(d):
-            for r in range(rows):
-                panel[r, j] = cell(numbers, top + r, j) - shift[j]
-        for t in range(k):
-            for r in range(rows):
-                panel[r, uint64(d + t)] = y[uint64(start + r), t] - shift[uint64(d + t)]
-        for r in range(rows):
-            panel[r, uint64(d + k)] = 1.0
-        for r in range(rows):
-            i = uint64(start + r)
-            w = splat(weight[i] if len(weight) else 1.0)
-            for j in range(0, width, LANES):
-                vector = w * load(panel, r * width + j)
-                for a in range(len(cells)):
-                    place = np.int64(cells[a, i]) * width + j
-                    store(out, place, load(out, place) + vector)
 
 
 @kernel

@@ -98,6 +98,26 @@ def _project(panel: np.ndarray, rows: int, directions: np.ndarray, first: int) -
             store(panel, offset + 3 * LANES, d)
 
 
+@subroutine
+def _add_by_cell(
+    panel: np.ndarray, rows: int, ones: int, cells: np.ndarray, first: int, out: np.ndarray
+) -> None:
+    """Add each packed row to `out[cell]`. One group is done at a time, whose sums stay in cache."""
+    strips, depth = panel.shape[:2]
+    roots = panel[ones // LANES, :, ones % LANES]
+    for group in range(len(cells)):
+        own = cells[group, first:]
+        for s in range(0, strips, 2):
+            for i in range(rows):
+                root, at = splat(roots[i]), (np.int64(own[i]) * strips + s) * LANES
+                store(
+                    out, at, multiply_add(root, load(panel, (s * depth + i) * LANES), load(out, at))
+                )
+                if s + 1 < strips:
+                    more = load(panel, ((s + 1) * depth + i) * LANES)
+                    store(out, at + LANES, multiply_add(root, more, load(out, at + LANES)))
+
+
 @kernel
 def dense_gram(
     X: np.ndarray | Piece,
@@ -105,13 +125,15 @@ def dense_gram(
     weight: np.ndarray,
     shift: np.ndarray,
     directions: np.ndarray | None,
+    by_cell: tuple[np.ndarray, int, np.ndarray] | None,
     panel: np.ndarray,
     out: np.ndarray,
 ) -> None:
     """Add the last `len(out)` rows of the Gram matrix's lower triangle to `out`.
 
     Widths are padded to whole strips: `out` is (rows, strips * LANES), and `panel` is zeroed
-    scratch of (strips, a multiple of 4, LANES).
+    scratch of (strips, a multiple of 4, LANES). `by_cell` holds the cells of a block's categories,
+    the first row of X in that block, and each cell's weighted sum of rows, to which it adds.
     """
     n, width = X.shape[0], out.shape[1]
     strips, depth = panel.shape[:2]
@@ -125,6 +147,8 @@ def dense_gram(
         _pack(X, y, weight, shift, start, rows, panel)
         if directions is not None:
             _project(panel, rows, directions, first)
+        if by_cell is not None:
+            _add_by_cell(panel, rows, len(shift), by_cell[0], by_cell[1] + start, by_cell[2])
         tile = 0
         for band in range(0, strips, _BAND):
             for top in range(max(band, first), strips):

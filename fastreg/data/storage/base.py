@@ -20,7 +20,7 @@ class Codes(NamedTuple):
     """An (n, p) matrix. Every column is either numeric, or a level of one category."""
 
     dense: Any  # the numeric columns: C-ordered rows, or a ColumnMajor
-    cells: np.ndarray  # (groups, n) uint32
+    cells: np.ndarray  # (groups, n) uint16, or uint32 if that is too narrow
     grouping: Grouping
     numeric: np.ndarray  # (d,) intp, rising: the columns that `dense` fills
 

@@ -9,12 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastreg.data.storage.base import Codes
+from fastreg.data.storage.dense import sandwich_of_pieces
 from fastreg.data.storage.grouping import Grouping
 from fastreg.data.storage.sparse import from_scipy
-from fastreg.kernels.coded import add_cell_pairs, add_cell_sums, spread_pairs
+from fastreg.kernels.coded import add_cell_pairs, spread_pairs
 from fastreg.kernels.vector.simd import aligned_zeros, padded
-
-_PANEL_ROWS = 64
 
 
 @dataclass(eq=False)
@@ -30,17 +29,11 @@ class CellSums:
     pairs: np.ndarray  # the weight of each two cells; whole numbers if the rows have no weights
 
     @classmethod
-    def of(
-        cls, X: Codes, y: np.ndarray, weight: np.ndarray, shift: np.ndarray, lower: np.ndarray
-    ) -> "CellSums":
-        """`lower` is the sandwich of the numbers alone."""
+    def of(cls, X: Codes, y: np.ndarray, weight: np.ndarray, shift: np.ndarray) -> "CellSums":
         starts, m = X.grouping.starts, len(shift) + 1
-        sums, panel = aligned_zeros(starts[-1], padded(m)), aligned_zeros(_PANEL_ROWS, padded(m))
-        stored = X.dense
-        for rows, piece in (
-            [(slice(0, None), stored)] if isinstance(stored, np.ndarray) else stored.pieces()
-        ):
-            add_cell_sums(piece, y, X.cells, rows.start, weight, shift, panel, sums)
+        pieces = [(slice(None), X.dense)] if isinstance(X.dense, np.ndarray) else X.dense.pieces()
+        sums = aligned_zeros(starts[-1], padded(m))
+        lower = sandwich_of_pieces(pieces, y, weight, shift, None, (X.cells, sums))
         pairs = np.zeros(np.diff(starts) @ starts[:-1], np.float64 if len(weight) else np.uint32)
         add_cell_pairs(X.cells, starts, weight, pairs)
         dense = np.tril(lower[:m, :m]) + np.tril(lower[:m, :m], -1).T
@@ -75,7 +68,8 @@ class CellSums:
         self.pairs += other.pairs
         return self
 
-    def _dense_columns(self) -> np.ndarray:
+    @property
+    def dense_columns(self) -> np.ndarray:
         """Where the columns of A lie in `[X y 1]`."""
         beyond = np.arange(len(self.dense) - len(self.numeric))
         return np.append(self.numeric, self.grouping.width + beyond)
@@ -84,12 +78,12 @@ class CellSums:
         """A shift for `[X y]`: that of the numbers, and 1 for a level that has most weight."""
         is_common = self.by_cell[:, -1] @ self.grouping.one_hot > self.weight / 2
         shift = np.append(is_common, np.zeros(len(self.shift) - len(self.numeric)))
-        shift[self._dense_columns()[:-1]] = self.shift
+        shift[self.dense_columns[:-1]] = self.shift
         return shift
 
     def sandwich(self, shift: np.ndarray) -> np.ndarray:
         """As `Storage.sandwich`, for a `shift` that agrees with its own."""
-        p, dense, of_levels = self.grouping.width, self._dense_columns(), shift.copy()
+        p, dense, of_levels = self.grouping.width, self.dense_columns, shift.copy()
         of_levels[dense[:-1]] = 0.0
         of_cell = self.grouping.shifted(of_levels[:p])
         out = aligned_zeros(*[padded(len(shift) + 1)] * 2)

@@ -77,8 +77,7 @@ class Coded(Storage):
         if onto is not None:
             return Sparse(self.for_kernels()).sandwich(y, weight, shift, onto)
         own = np.append(shift[self.X.numeric], shift[self.X.shape[1] :])
-        sums = CellSums.of(self.X, y, weight, own, self._dense.sandwich(y, weight, own))
-        return sums.sandwich(shift)
+        return CellSums.of(self.X, y, weight, own).sandwich(shift)
 
     def deviations(self, shift: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, ...]:
         numeric, (n, p) = self.X.numeric, self.X.shape

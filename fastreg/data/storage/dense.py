@@ -34,14 +34,19 @@ def sandwich_of_pieces(
     weight: np.ndarray,
     shift: np.ndarray,
     onto: np.ndarray | None,
+    by_cell: tuple[np.ndarray, np.ndarray] | None = None,
 ) -> np.ndarray:
-    """`Storage.sandwich` of an X that comes as runs of rows, each stored by rows or by columns."""
+    """`Storage.sandwich` of an X that comes as runs of rows, each stored by rows or by columns.
+
+    `by_cell` holds the rows' cells, and the sums of each cell's rows, which it fills on the way.
+    """
     width, extra = padded(len(shift) + 1), 0 if onto is None else padded(len(onto))
     directions = None if onto is None else padded_directions(onto, extra)
     out = aligned_zeros(extra or width, width + extra)
     panel = aligned_zeros((width + extra) // LANES, _panel_rows(width), LANES)
     for rows, X in pieces:
-        dense_gram(X, y[rows], weight[rows], shift, directions, panel, out)
+        own = by_cell and (by_cell[0], rows.start or 0, by_cell[1])
+        dense_gram(X, y[rows], weight[rows], shift, directions, own, panel, out)
     return out if onto is None else unpadded_projection(out, onto)
 
 

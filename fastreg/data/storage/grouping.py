@@ -36,7 +36,11 @@ class Grouping:
 
     def first_cells(self, n_rows: int) -> np.ndarray:
         """The cells of rows that have each category's first level. Add `steps` to them."""
-        return self.starts[:-1, None].astype(np.uint32).repeat(n_rows, axis=1)
+        cells = np.empty(
+            (len(self.starts) - 1, n_rows), np.uint16 if self.starts[-1] <= 2**16 else np.uint32
+        )
+        cells[:] = self.starts[:-1, None]
+        return cells
 
     def steps(self, category: int, features: np.ndarray) -> np.ndarray:
         """How far each of these features of the category moves a row's cell."""
@@ -52,8 +56,7 @@ class Grouping:
     def features_of(self, category: int, cells: np.ndarray) -> np.ndarray:
         """The category's feature in each row."""
         group = self.places[category][0]
-        first = np.uint32(self.starts[group])
-        return self.feature_by_cell(category).astype(np.uint32).take(cells[group] - first)
+        return self.feature_by_cell(category).take(cells[group] - self.starts[group])
 
     @cached_property
     def one_hot(self) -> sp.csr_array:

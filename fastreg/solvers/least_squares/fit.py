@@ -65,7 +65,7 @@ def _fit_tall_quickly(source: Source, objective: Objective, tol: float) -> Fit:
 
     build = partial(factorise, objective=objective, n_jobs=source.n_jobs)
     moments, factor = measure_and_factorise(source, build, preconditions)
-    if moments.refined or factor.well_conditioned:
+    if moments.refined or factor.is_as_expected:
         return Fit(solve_moments(moments, objective, factor, "cholesky", source.n_passes), moments)
     solution = solve_conjugate(source, objective, tol, _PRECONDITIONED_STEPS, factor)
     return (

@@ -50,13 +50,14 @@ def measure_and_factorise(
 ) -> tuple[Moments, Factor]:
     """Moments and their factor. One factorisation both checks and solves.
 
-    The rows are read again unless the first factor is well conditioned, or `serves` all the same.
+    The rows are read again unless the first factor's only weak columns are levels that add up to 1,
+    whose moments are exact, or unless it `serves` all the same.
     """
     accepted = None
 
     def suffices(first: Moments) -> bool:
         nonlocal accepted
-        if (factor := build(first)).well_conditioned or serves(factor):
+        if (factor := build(first)).is_as_expected or serves(factor):
             accepted = factor
         return accepted is not None
 

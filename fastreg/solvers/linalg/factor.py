@@ -50,6 +50,7 @@ class Factor:
         )
         self._strong = self._pivoted.leading(self._pivoted.n_strong)
         self.well_conditioned = not len(self._pivoted.weak)
+        self.is_as_expected = {*self._pivoted.weak.tolist()} <= {*suspects}  # no other is weak
 
     def times(self, rows: np.ndarray) -> np.ndarray:
         """`rows @ (gram + diag(ridge))`, summed in double-double and rounded once."""

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
+from scipy.linalg.blas import dtrsv
 from scipy.linalg.lapack import dpotrf, dpotrs, dpstrf, dtrtri
 
 from fastreg.data.threads import map_in_order
@@ -32,8 +33,15 @@ class Cholesky(NamedTuple):
         out = np.zeros(rows.shape)
         if len(self.columns):
             scaled = (rows[..., self.columns] / self.norms).T
-            out[..., self.columns] = dpotrs(self.upper, scaled)[0].T / self.norms
+            out[..., self.columns] = _solved(self.upper, scaled).T / self.norms
         return out
+
+
+def _solved(upper: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """As `dpotrs`, which would first repack the whole factor even for one vector."""
+    if columns.size > len(upper):
+        return dpotrs(upper, columns)[0]
+    return dtrsv(upper, dtrsv(upper, columns.ravel(), trans=1)).reshape(columns.shape)
 
 
 class Pivoted(NamedTuple):
@@ -96,7 +104,7 @@ def _factorise_on_threads(unit: np.ndarray, n_jobs: int | None) -> bool:
         list(map_in_order(partial(_eliminate, row, inverse), below, n_jobs))
     # Without pivoting a weak direction can hide. A step of inverse iteration brings it out.
     probe = np.random.default_rng(0).standard_normal(size)
-    grown = dpotrs(unit.T, probe)[0]
+    grown = _solved(unit.T, probe)
     return bool(grown @ probe > WEAK / 100 * (grown @ grown))
 
 

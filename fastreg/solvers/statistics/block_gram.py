@@ -10,7 +10,12 @@ from fastreg.data.storage.base import Codes
 from fastreg.data.storage.cell_sums import CellSums
 from fastreg.kernels.twofold import exact_gram
 from fastreg.solvers import choose
-from fastreg.solvers.statistics.column_stats import require_in_range, settled_gram, typical_row
+from fastreg.solvers.statistics.column_stats import (
+    better_shift,
+    require_in_range,
+    settled_gram,
+    typical_row,
+)
 from fastreg.solvers.statistics.device_gram import device_gram
 
 
@@ -36,17 +41,17 @@ def cell_sums(block: Block) -> CellSums:
     """The Gram matrix of a block with categories, in the form that is cheap to merge with `+=`."""
     X, (y, weight) = block.X, block[1:3]
     assert isinstance(X, Codes)
-    numbers = block._replace(X=X.dense)
-    if len(weight) and not weight.any():
-        block.require_finite()
-        m = len(X.numeric) + y.shape[1]
-        return CellSums.of(X, y, weight, np.zeros(m), np.zeros((m + 1, m + 1)))
-    try:
-        gram, shift = shifted_gram(numbers, exact=False)
-    except ValueError:
-        shifted_gram(block, exact=False)  # whose message counts the columns as the user does
-        raise
-    return CellSums.of(X, y, weight, shift, gram[0])
+    has_weight, shift = not len(weight) or weight.any(), np.zeros(len(X.numeric) + y.shape[1])
+    shift = typical_row(block._replace(X=X.dense)) if has_weight else shift
+    for attempts_left in 2 * has_weight, 1, 0:
+        sums = CellSums.of(X, y, weight, shift)
+        sizes = np.zeros((2, X.shape[1] + y.shape[1]))
+        sizes[:, sums.dense_columns[:-1]] = sums.dense.diagonal()[:-1], shift
+        require_in_range(block, *sizes)
+        if not attempts_left or (better := better_shift(sums.dense, shift)) is None:
+            break
+        shift = better
+    return sums
 
 
 def spread_over_levels(sums: CellSums) -> tuple[np.ndarray, np.ndarray]:

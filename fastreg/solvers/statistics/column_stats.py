@@ -60,18 +60,22 @@ def typical_row(block: Block) -> np.ndarray:
     return np.sort(sample, axis=0)[len(rows) // 2]
 
 
+def better_shift(gram: np.ndarray, shift: np.ndarray) -> np.ndarray | None:
+    """A shift nearer the means, if centring this sandwich would cancel more than a digit."""
+    q = len(shift)
+    miss = gram[q, :q] / gram[q, q]
+    astray = miss * gram[q, :q] > 0.95 * gram.diagonal()[:q]
+    return shift + astray * miss if doubted(astray.any()) else None
+
+
 def settled_gram(block: Block, shift: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The sandwich with a leading axis of 1, and its shift, which moves if it was far off."""
-    q = len(shift)
     for attempts_left in 2, 1, 0:
         gram = block.storage.sandwich(block.y, block.weight, shift)
-        squares, sums = gram.diagonal()[:q], gram[q, :q]
-        require_in_range(block, squares, shift)
-        miss = sums / gram[q, q]
-        astray = miss * sums > 0.95 * squares  # centring would cancel more than a digit
-        if not (attempts_left and doubted(astray.any())):
+        require_in_range(block, gram.diagonal()[: len(shift)], shift)
+        if not attempts_left or (better := better_shift(gram, shift)) is None:
             break
-        shift = shift + astray * miss
+        shift = better
     return gram[None], shift
 
 

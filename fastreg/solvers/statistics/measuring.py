@@ -197,8 +197,7 @@ def _second_read(
     derived = commonest_levels(first.coding, first.twofold_mean)
     derive = partial(derive_levels, first.coding, derived, first.twofold_mean, first.twofold_cross)
     derive()
-    # Levels that add up to 1 look weak to the caller, who is therefore asked last.
-    if not derived and suffices(first):
+    if suffices(first):
         return first
     p, weight, squares = first.n_features, first.weight, first.squares
     variance = resolved_variance(squares[:p] / weight, first.mean[:p])
@@ -206,8 +205,6 @@ def _second_read(
     diagonal = weight * variance * (variance > TINY**2)
     pivoted = pivot(first.twofold_cross[0, :p, :p], diagonal, n_jobs)
     if n_weak := len(pivoted.weak):
-        if derived and suffices(first):
-            return first
         # Exact sums cost no more on few columns, or on hardly more rows than weak columns.
         nearly_dependent = pivoted.lower.shape[1] > pivoted.n_strong
         if (p <= choose.CHEAP_EXACT_FEATURES and nearly_dependent) or first.n_rows <= 3 * n_weak:
