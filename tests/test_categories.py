@@ -124,8 +124,7 @@ def test_arrays_of_text(rng, dtype):
 @pytest.mark.kernels
 @pytest.mark.parametrize("n_numbers", [3, 4, 5, 9])
 def test_numeric_columns_of_any_number_and_dtype(rng, n_numbers, monkeypatch):
-    for name in "_RUN_SIZE", "_LEAST_RUN":
-        monkeypatch.setattr(f"fastreg.data.design.coded_matrix.{name}", 70)
+    monkeypatch.setattr("fastreg.data.tables.matrices.LARGEST_BY_NUMPY", 0)  # read in place
     frame, _ = table(rng)
     for j, dtype in zip(range(n_numbers - 2), itertools.cycle(["f4", bool, "Int8", ">f8"])):
         frame.insert(j, f"x{j}", pd.Series(rng.integers(0, 2, 400)).astype(dtype))
