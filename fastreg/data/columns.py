@@ -19,6 +19,7 @@ from fastreg.data.inputs.arrays import ArraySource
 from fastreg.data.memory import require_memory
 from fastreg.data.source import BLOCK_SIZE, Result, Source
 from fastreg.data.storage import Coefficients, storage_of
+from fastreg.data.storage.dense import MANY_VECTORS
 from fastreg.data.storage.sparse import make_csr
 from fastreg.data.tables.frame_matrix import FrameMatrix
 from fastreg.data.tables.matrices import DenseMatrix, Matrix, SparseMatrix
@@ -31,9 +32,14 @@ from fastreg.kernels.columns import (
     sparse_spreads,
     transpose_entries,
 )
+from fastreg.kernels.products import dense_times
 from fastreg.kernels.rows import Csr, Rows
+from fastreg.kernels.vector.simd import LANES
+from fastreg.kernels.vector.tiles import in_strips
 
 _MOST_PARTS = 8
+_SPARSE_COST = 6  # of an entry, against a dense value that lies in cache
+_LEAST_TILED = 2**21  # values; on fewer, a kernel would not repay its compiling
 _REMEDY = "Raise the l1 penalty, so that fewer columns stay in the model."
 
 
@@ -42,13 +48,31 @@ def in_parts(
 ) -> Iterator[Result]:
     """`function` of runs of gathered columns, on the threads. The runs depend on the data alone."""
     storage, (m, n) = storage_of(columns), columns.shape
-    count = min(_MOST_PARTS, m, len(storage.values) // max(BLOCK_SIZE // 2, 4 * n)) // 2 * 2
+    least = max(BLOCK_SIZE // 2 * (1 if storage.is_sparse else _SPARSE_COST), 4 * n)
+    count = min(_MOST_PARTS, m, len(storage.values) // least) // 2 * 2
     if count < 2:
         return iter([function(slice(0, m), columns)])
     ends = columns.indptr if isinstance(columns, Csr) else np.arange(m + 1)
     cuts = [*ends.searchsorted(np.arange(count) * ends[-1] // count).tolist(), m]
     runs = (slice(*pair) for pair in pairwise(cuts))
     return map_in_order(lambda run: function(run, storage.rows(run)), runs, n_jobs)
+
+
+def products_with(vectors: np.ndarray, n_dense_values: int) -> Callable[[Rows], np.ndarray]:
+    """The function `vectors @ columns.T`, for runs of columns of an X with so many dense values."""
+    model = Coefficients(vectors)
+    tiled = len(vectors) >= MANY_VECTORS and n_dense_values >= _LEAST_TILED
+    strips = in_strips(vectors.T) if tiled else None
+
+    def of_run(columns: Rows) -> np.ndarray:
+        if strips is None or isinstance(columns, Csr):
+            return storage_of(columns).matvec(model)
+        out, whole = np.zeros((len(columns), len(strips) * LANES)), len(columns) // LANES * LANES
+        dense_times(frozen(columns[:whole]), strips, out)
+        out[whole:, : len(vectors)] = storage_of(columns[whole:]).matvec(model).T
+        return out.T[: len(vectors)]
+
+    return of_run
 
 
 def spreads(columns: Rows, weight: np.ndarray, n_jobs: int | None = 1) -> np.ndarray:
@@ -150,6 +174,7 @@ class ByColumns:
         self._first_rows: dict[int, int] | None = None
         self.targets = targets = self._read_targets()
         self.y, self.weight, self.n_rows = targets.y, targets.weight, targets.n_rows
+        self.n_dense_values = 0 if self.is_sparse else self.n_rows * source.n_features
         if self.n_rows >= 2**32:
             raise ValueError("Working sets take fewer than 2**32 rows. Use solver='gram'.")
 
@@ -181,8 +206,7 @@ class ByColumns:
     def slopes(self, vectors: np.ndarray, mean: np.ndarray) -> np.ndarray:
         """`vectors @ (X - shift - mean)` for vectors of (m, n), in one pass."""
         if self.has_strips:
-            model = Coefficients(vectors)
-            products = self.by_strips(lambda columns: storage_of(columns).matvec(model))
+            products = self.by_strips(products_with(vectors, self.n_dense_values))
         else:
             of_block = partial(_products, vectors, self._first_rows)
             products = self.source.reduce(of_block, operator.iadd)

@@ -1,11 +1,33 @@
-"""Sparse rows times several vectors at once."""
+"""Rows times several vectors at once."""
 
 import numpy as np
 from numba import uint64
 
-from fastreg.kernels.jit import allocating_kernel
+from fastreg.kernels.jit import allocating_kernel, kernel
 from fastreg.kernels.rows import Csr
 from fastreg.kernels.vector.simd import LANES, load, multiply_add, splat, store
+from fastreg.kernels.vector.tiles import STRIPS, add_tile
+
+_DEPTH = 2048  # lines of a tile's strips that stay in the second-level cache
+
+
+@kernel
+def dense_times(X: np.ndarray, strips: np.ndarray, out: np.ndarray) -> None:
+    """`out += X @ matrix`, for a multiple of `LANES` rows and a matrix `in_strips`.
+
+    BLAS would first copy X, which for few vectors takes longer than the products.
+    """
+    (n, p), width = X.shape, out.shape[1]
+    for first in range(0, p, _DEPTH):
+        for left in range(0, len(strips), STRIPS):
+            for top in range(0, n, LANES):
+                add_tile(
+                    len(strips) - left,
+                    min(_DEPTH, p - first),
+                    (X, top * p + first, p, 1),
+                    (strips, (left * p + first) * LANES, p * LANES, LANES),
+                    (out, top * width + left * LANES, LANES, width),
+                )
 
 
 @allocating_kernel

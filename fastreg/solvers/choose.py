@@ -136,8 +136,8 @@ def set_has_gram(source: Source, n_rows: int, size: int, n_alphas: int) -> bool:
 def most_new_columns(source: Source, n_rows: int, size: int) -> int:
     """The most columns that may join a set. Sweeps over a small one cost less than a pass."""
     if source.is_sparse:
-        return max(10 * LEAST_NEW_COLUMNS, 3 * size)
-    return max(LEAST_NEW_COLUMNS, min(source.n_features // 40, n_rows // 2), size)
+        return max(10 * LEAST_NEW_COLUMNS, min(source.n_features // 50, n_rows), 3 * size)
+    return max(LEAST_NEW_COLUMNS, min(source.n_features // 20, n_rows), size)
 
 
 # Logistic regression and other smooth losses

@@ -40,3 +40,11 @@ def sweep_columns(
             gain += curvature * change * change / 2
             coef[j] = best
     return gain
+
+
+@kernel
+def add_columns(columns: Rows, coef: np.ndarray, out: np.ndarray) -> None:
+    """`out += coef @ columns`, which reads only the columns whose coefficient is not zero."""
+    for j in range(len(coef)):
+        if coef[j] != 0:
+            row_axpy(columns, j, coef[j], out)

@@ -64,11 +64,22 @@ def _move(problem: Quadratic, state: State, j: int, change: float) -> None:
 @subroutine
 def _refresh(problem: Quadratic, state: State) -> None:
     """Compute the slope anew, without the rounding that its updates have gathered."""
-    for j in range(len(state.coef)):
-        state.slope[j] = problem.linear[j]
-    for j in range(len(state.coef)):
-        if state.coef[j] != 0:
-            _move(problem, state, j, state.coef[j])
+    coef, slope, gram = state.coef, state.slope, problem.gram
+    for j in range(len(coef)):
+        slope[j] = problem.linear[j]
+    a = b = c = held = 0
+    for j in range(len(coef)):
+        held += coef[j] != 0
+        if held == 4:  # memory yields four rows together faster than one at a time
+            wa, wb, wc, wj, held = coef[a], coef[b], coef[c], coef[j], 0
+            for i in range(len(coef)):
+                slope[i] -= wa * gram[a, i] + wb * gram[b, i] + wc * gram[c, i] + wj * gram[j, i]
+        elif coef[j] != 0:
+            a, b, c = j, a, b
+    for j in (a, b, c):
+        if held > 0:
+            _move(problem, state, j, coef[j])
+            held -= 1
 
 
 @subroutine

@@ -10,9 +10,10 @@ from operator import iadd
 
 import numpy as np
 
+from fastreg.data.block import frozen
 from fastreg.data.columns import in_parts, shifted, spreads
 from fastreg.data.storage import Coefficients, storage_of
-from fastreg.kernels.lasso.column_sweeps import sweep_columns
+from fastreg.kernels.lasso.column_sweeps import add_columns, sweep_columns
 from fastreg.kernels.rows import Rows
 from fastreg.solvers.elastic_net.quadratic import feasible, make_penalty, solve_quadratic
 from fastreg.solvers.penalties.elastic_net import penalty_value
@@ -24,7 +25,8 @@ def combine(columns: Rows, coef: np.ndarray, n_jobs: int | None = 1) -> np.ndarr
     """`coef @ columns`."""
 
     def of_part(run: slice, part: Rows) -> np.ndarray:
-        return storage_of(part).transpose_matvec(coef[None, run])[0]
+        add_columns(part, frozen(coef[run], np.float64), out := np.zeros(part.shape[1]))
+        return out
 
     return reduce(iadd, in_parts(of_part, columns, n_jobs))
 
@@ -41,11 +43,13 @@ class ColumnDescent:
         fit_intercept: bool,
         positive: bool = False,
         n_jobs: int | None = 1,
+        known: np.ndarray | None = None,
     ) -> None:
+        """`known` holds the columns' `spreads`, which are otherwise measured."""
         self._positive, self._fit_intercept, self._n_jobs = positive, fit_intercept, n_jobs
         full_weight = weight if len(weight) else np.ones(len(residual))
         self._root, self._total = np.sqrt(full_weight), float(full_weight.sum())
-        mean, variance, full = spreads(columns, full_weight, n_jobs)
+        mean, variance, full = spreads(columns, full_weight, n_jobs) if known is None else known
         self._shift = self._mean = np.zeros(len(mean))
         self._squares = self._total * (variance + mean**2)
         if fit_intercept:

@@ -3,12 +3,13 @@
 Each returns, for every alpha, the coefficients and the centred residual times the weights' roots.
 """
 
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
 from fastreg.data.block import frozen
-from fastreg.data.columns import ByColumns
+from fastreg.data.columns import ByColumns, products_with
 from fastreg.data.storage import storage_of
 from fastreg.data.threads import map_in_order
 from fastreg.kernels.lasso.gram_descent import FREE_WORK
@@ -23,8 +24,8 @@ from fastreg.solvers.elastic_net.quadratic import (
     relative_gap,
 )
 
-_SWEEPS = 5  # between two extrapolations
-_SLACK = 1.25  # a Gram matrix keeps unwanted columns up to this size, as they often come back
+_FIRST_SWEEPS, _MOST_SWEEPS = 2, 8  # between two extrapolations; hard sets gain from more
+_SLACK = 1.1  # a Gram matrix keeps unwanted columns up to this size, as they often come back
 _PANEL = 256  # columns that one thread multiplies at a time
 
 
@@ -35,6 +36,7 @@ class Task(NamedTuple):
     y: np.ndarray  # centred, if there is an intercept
     root: np.ndarray  # of each row's weight
     mean: np.ndarray  # of the columns as X gives them; 0 without an intercept
+    spreads: np.ndarray  # as `data.columns.spreads` gives them
     norms: np.ndarray  # of the centred columns; 0 holds a coefficient at zero
     sizes: np.ndarray  # of the uncentred ones, which rounding follows: centring is by algebra
     at_zero: float
@@ -48,7 +50,7 @@ class Task(NamedTuple):
 
     def gap(
         self,
-        index: np.ndarray | slice,
+        index: np.ndarray,
         coef: np.ndarray,
         slope: np.ndarray,
         loss: float,
@@ -61,7 +63,7 @@ class Task(NamedTuple):
         """
         norms, (l1, l2, positive) = self.norms[index], self.penalty
         penalty = make_penalty(l1[index], l2[index], positive)
-        sizes = self.sizes[index].copy()
+        sizes = self.sizes[index]
         gain = 0.0
         free = np.flatnonzero((alpha * (penalty.l1 + penalty.l2) == 0) & (norms > 0))
         if not choose.gram_fits(int(np.count_nonzero(coef[free]))):
@@ -117,9 +119,10 @@ class GramSet:
 
         def fill(first: int) -> None:
             part = slice(first, min(first + _PANEL, size))
-            products = self._columns[part] @ columns.T
-            self._gram[part, slots], transposed[:, part] = products, products.T
+            products = with_new(frozen(self._columns[part]))
+            self._gram[part, slots], transposed[:, part] = products.T, products
 
+        with_new = products_with(columns, task.X.n_dense_values)
         transposed = np.empty((len(new), size))
         list(map_in_order(fill, range(0, size, _PANEL), task.X.source.n_jobs))
         self._gram[slots, :size] = transposed
@@ -143,24 +146,27 @@ class SweptSet:
     def __init__(self, task: Task) -> None:
         self._task = task
         self.index = np.empty(0, np.intp)
+        self._coef, self._residual = np.empty(0), task.y  # where the last set ended
 
     def solve(
         self, wanted: np.ndarray, alphas: np.ndarray, start: np.ndarray, tol: float
     ) -> tuple[np.ndarray, np.ndarray]:
-        task, self.index = self._task, wanted
-        columns, coef = task.X.gather(wanted), start[wanted]
+        task, coef = self._task, start[wanted]
+        goes_on = np.array_equal(start[self.index], self._coef)
+        goes_on &= np.count_nonzero(coef) == np.count_nonzero(self._coef)
+        self.index, columns = wanted, task.X.gather(wanted)
         stored = len(storage_of(columns).values)
         price = len(wanted) ** 3 / 6 + stored**2 / len(task.y)
         n_jobs, positive = task.X.source.n_jobs, task.penalty.positive
-        residual = task.y - combine(columns, coef, n_jobs)
-        descent = ColumnDescent(
-            columns, task.X.weight, residual, coef, task.fit_intercept, positive, n_jobs
-        )
+        residual = self._residual if goes_on else task.y - combine(columns, coef, n_jobs)
+        settings = task.fit_intercept, positive, n_jobs, task.spreads[:, wanted]
+        descent = ColumnDescent(columns, task.X.weight, residual, coef, *settings)
         coefs = np.empty((len(alphas), len(wanted)))
         residuals = np.empty((len(alphas), len(task.y)))
         for t, alpha in enumerate(alphas):
             self._converge(descent, alpha, tol, (price - FREE_WORK) / (4 * stored + 1e5))
             coefs[t], residuals[t] = descent.coef, task.y - combine(columns, descent.coef, n_jobs)
+        self._coef, self._residual = coefs[-1], residuals[-1].copy()
         if task.fit_intercept:
             residuals -= np.average(residuals, axis=1, weights=task.root**2, keepdims=True)
         return coefs, residuals * task.root
@@ -170,16 +176,18 @@ class SweptSet:
         task, size = self._task, len(self.index)
         l1, l2, _ = task.penalty_of(self.index, alpha)
         free, promising = np.flatnonzero(l1 + l2 == 0), np.inf
-        for done in range(0, task.max_iter, _SWEEPS):
+        done, runs = 0, count(_FIRST_SWEEPS)
+        while done < task.max_iter:
             if choose.gram_fits(size) and (
                 done >= min(patience, task.max_iter // 2) or len(free) == size
             ):
                 descent.finish(np.arange(size), l1, l2, tol, task.max_iter - done)
                 return
-            gain = descent.advance(l1, l2, min(_SWEEPS, task.max_iter - done))
+            sweeps = min(run := next(runs), _MOST_SWEEPS, task.max_iter - done)
+            gain, done = descent.advance(l1, l2, sweeps), done + sweeps
             if choose.gram_fits(len(used := free[descent.coef[free] != 0])):
                 descent.finish(used, l1, l2, tol, task.max_iter)
-            if gain > promising and done % (5 * _SWEEPS):
+            if gain > promising and run % 4:
                 continue
             gap, value, noise = task.gap(
                 self.index, descent.coef, descent.slope(), descent.loss, alpha
@@ -188,4 +196,4 @@ class SweptSet:
                 return
             if gap <= noise:  # it can no longer show the sweeps' progress
                 patience = 0
-            promising = gain * min(1.0, tol * value / gap)  # the gap falls no faster
+            promising = gain * min(1.0, tol * value / gap) ** 1.5  # the gap falls more slowly

@@ -1,10 +1,10 @@
 """The elastic net on wide or sparse data: X stays in its Source, read by `working_set`."""
 
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
-from fastreg.data.columns import ByColumns, spreads
+from fastreg.data.columns import ByColumns, products_with, spreads
 from fastreg.data.source import Source
 from fastreg.kernels.lasso.gram_descent import Trace
 from fastreg.kernels.lasso.penalty import PenaltyWeights
@@ -27,17 +27,24 @@ from fastreg.solvers.statistics.column_stats import (
 )
 
 
-def _stats(X: ByColumns) -> ColumnStats:
-    """The statistics of the columns, from one pass, which finds NaN in X."""
+def _stats(X: ByColumns, fit_intercept: bool) -> tuple[ColumnStats, np.ndarray | None]:
+    """The statistics of the columns, from one pass, which finds NaN in X.
+
+    A pass by strips also gives each column's product with each target.
+    """
     if X.has_strips and (total := X.targets.total_weight) > 0:
-        mean, variance, full = X.by_strips(partial(spreads, weight=X.targets.full_weight()))
+        of_y, weight = block_stats(X.targets), X.targets.full_weight()
+        vectors = (X.y - of_y.mean * fit_intercept).T * weight
+        with_y = products_with(vectors, X.n_dense_values)
+        found = X.by_strips(lambda strip: np.vstack([spreads(strip, weight), with_y(strip)]))
+        mean, variance, full = found[:3]
         size = np.abs(mean)
         if ((variance < HUGE**2 / total) & (size < HUGE) & ((size > TINY) | (size == 0))).all():
-            of_y = block_stats(X.targets)
+            slopes = found[3:] - vectors.sum(axis=1, keepdims=True) * mean * fit_intercept
             mean, variance = np.append(mean, of_y.mean), np.append(variance, of_y.variance)
-            full = np.append(full > 0, of_y.full)
-            return ColumnStats(X.n_rows, total, mean, resolved_variance(variance, mean), full)
-    return column_stats(X.source)  # it names a bad value
+            full, variance = np.append(full > 0, of_y.full), resolved_variance(variance, mean)
+            return ColumnStats(X.n_rows, total, mean, variance, full), slopes
+    return column_stats(X.source), None  # it names a bad value
 
 
 class Wide:
@@ -48,17 +55,18 @@ class Wide:
     def __init__(self, source: Source, objective: Objective) -> None:
         self._X = X = ByColumns(source)
         self._fit_intercept, p = objective.fit_intercept, source.n_features
-        weight, stats = X.targets.full_weight(), _stats(X)
+        weight, (stats, slopes) = X.targets.full_weight(), _stats(X, objective.fit_intercept)
         view, shift = without_offsets(X.source, stats, digits=4)
         # A far mean is rounded coarsely, and the variance with it, so both are measured again.
         if shift.any() and objective.fit_intercept:
             X.source, X.shift = view, shift
-            stats = _stats(X)
+            stats, slopes = _stats(X, objective.fit_intercept)
         elif shift.any() and objective.standardize:
             stats = stats._replace(variance=column_stats(view).variance)
         self.centring = centring = Centring.of(
             stats.weight, stats.mean, stats.variance, p, objective.fit_intercept
         )
+        self._spreads = np.array([stats.mean, stats.variance, stats.full])[:, :p]
         self.norms, self._root = np.sqrt(centring.squares), np.sqrt(weight)
         self._y = np.where(centring.y_squares > 0, X.y - centring.y_mean, 0.0).T
         self._mean, left = centring.mean, np.zeros(len(self._y))
@@ -70,6 +78,8 @@ class Wide:
         add_to(self.twofold_mean, parts[1])
         uncentred = self.norms + np.abs(self._mean) * np.sqrt(centring.weight)
         self.sizes = np.where(centring.live, uncentred, 0.0)
+        if slopes is not None:
+            self._slopes_at_zero = slopes * centring.live * (centring.y_squares[:, None] > 0)
 
     @property
     def n_passes(self) -> int:
@@ -83,7 +93,15 @@ class Wide:
         return self._slopes(self._y * self._root)
 
     def _task(self, target: int, penalty: PenaltyWeights, max_iter: int) -> Task:
-        data = self._X, self._y[target], self._root, self._mean, self.norms, self.sizes
+        data = (
+            self._X,
+            self._y[target],
+            self._root,
+            self._mean,
+            self._spreads,
+            self.norms,
+            self.sizes,
+        )
         at_zero = float(self.centring.y_squares[target]) / 2
         return Task(*data, at_zero, penalty, self._fit_intercept, max_iter)
 

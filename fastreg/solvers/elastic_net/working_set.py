@@ -16,8 +16,8 @@ from fastreg.solvers.elastic_net.subproblems import GramSet, SweptSet, Task
 
 _BATCH = 8  # alphas that one pass over dense data checks
 _MARGIN = 0.1  # a column is a candidate once its slope is within this share of its penalty
-_FORCING = 0.1  # a set is solved to this share of the last gap
-_NEARLY = 0.1  # a gap below which the next set is likely to be the last
+_FORCING = 0.3  # a set is solved to this share of the last gap
+_NEARLY = 0.05  # a gap below which the next set is likely to be the last
 _STALLS = 3  # rounds that had every column they needed, and still did not lower the gap
 
 
@@ -55,6 +55,8 @@ class Search:
         near = np.flatnonzero((self._slack <= margin * l1) & ~kept & (norms > 0))
         X = self._task.X
         most = choose.most_new_columns(X.source, X.n_rows, int(np.count_nonzero(kept)))
+        if len(self._alphas) > 1 and not X.is_sparse:  # each costs a row of the Gram matrix
+            most = max(most // 2, choose.LEAST_NEW_COLUMNS)
         if len(near) > most:
             near = near[np.argpartition(self._slack[near] / norms[near], most)[:most]]
         kept[near] = True
@@ -62,7 +64,7 @@ class Search:
 
     def _inner_tolerance(self) -> float:
         """A set that will change again is not worth solving well."""
-        final = self._tol / 3
+        final = self._tol / 2
         if self._done or self._polish or self._gap < _NEARLY:
             return final
         return max(final, self._gap * _FORCING)
@@ -88,17 +90,22 @@ class Search:
         rest = slice(min(self._done - batch.start, len(batch) - 1), None)
         self._coef, self._support = solved[rest][0].copy(), solved[rest].any(axis=0)
         self._slack, self._seen = np.min(slacks[rest], axis=0), alphas[-1]
+        if self._done == batch.stop and len(batch) > 2:
+            # Slopes are linear between kinks, so a trend tells which columns are the next to enter.
+            self._slack += _BATCH / 4 * (slacks[-1] - slacks[-3])
 
     def _settle(
         self, t: int, slope: np.ndarray, loss: float, slack: np.ndarray, solved: np.ndarray
     ) -> bool:
         """Whether this round on the columns `solved`, which is recorded, was alpha t's last."""
         task, trace = self._task, self._trace
-        gap, value, noise = task.gap(slice(None), trace.coef[t], slope, loss, self._alphas[t])
+        own = np.flatnonzero(~(slack >= 0) | (trace.coef[t] != 0))  # no others add to the gap
+        gap, value, noise = task.gap(own, trace.coef[t, own], slope[own], loss, self._alphas[t])
         trace.gap[t], trace.objective[t], trace.noise[t] = gap, value, noise
         trace.rounds[t] += 1
-        entering = slack < -np.sqrt(ROUNDING * noise) / 4 * task.sizes
-        complete = np.count_nonzero(entering) == np.count_nonzero(entering[solved])
+        rounding = np.sqrt(ROUNDING * noise) / 4
+        inside, anywhere = (slack[j] < -rounding * task.sizes[j] for j in (solved, own))
+        complete = np.count_nonzero(inside) == np.count_nonzero(anywhere)
         relative = float(relative_gap(gap, value))
         self._gap = min(1.0, relative)
         self._stalls += complete and gap > 0.9 * self._excess
