@@ -77,10 +77,12 @@ def products_with(vectors: np.ndarray, n_dense_values: int) -> Callable[[Rows], 
 
 def spreads(columns: Rows, weight: np.ndarray, n_jobs: int | None = 1) -> np.ndarray:
     """Three rows: each column's mean, its variance, and whether it has no gaps."""
-    measure = sparse_spreads if isinstance(columns, Csr) else dense_spreads
+    measure, total = sparse_spreads if isinstance(columns, Csr) else dense_spreads, weight.sum()
+    if isinstance(columns, Csr) and (weight == 1).all():
+        weight = weight[:0]
 
     def of_part(_: slice, part: Any) -> np.ndarray:
-        measure(part, frozen(weight), float(weight.sum()), out := np.ones((3, part.shape[0])))
+        measure(part, frozen(weight), float(total), out := np.ones((3, part.shape[0])))
         return out
 
     return np.hstack(list(in_parts(of_part, columns, n_jobs)))

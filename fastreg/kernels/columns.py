@@ -22,16 +22,22 @@ def dense_spreads(columns: np.ndarray, weight: np.ndarray, total: float, out: np
 
 @kernel
 def sparse_spreads(columns: Csr, weight: np.ndarray, total: float, out: np.ndarray) -> None:
-    """As `dense_spreads`. `out[2]` is 1 where every row with weight stores the column."""
-    counted = 0
+    """As `dense_spreads`. `out[2]` is 1 where every row with weight stores the column.
+
+    An empty `weight` stands for ones, which spares looking them up.
+    """
+    counted = 0 if len(weight) else columns.shape[1]
     for w in weight:
         counted += w > 0
     for j in range(columns.shape[0]):
-        shift = row_dot(columns, j, weight) / total
-        sums = squares = stored = 0.0
-        count = 0
-        for k in range(uint64(columns.indptr[j]), uint64(columns.indptr[j + 1])):
-            w, deviation = weight[columns.indices[k]], columns.data[k] - shift
+        first, last = uint64(columns.indptr[j]), uint64(columns.indptr[j + 1])
+        shift = sums = squares = stored = 0.0
+        for k in range(first, last):
+            shift += columns.data[k] * (weight[columns.indices[k]] if len(weight) else 1.0)
+        shift, count = shift / total, 0
+        for k in range(first, last):
+            w = weight[columns.indices[k]] if len(weight) else 1.0
+            deviation = columns.data[k] - shift
             sums += w * deviation
             squares += w * deviation * deviation
             stored += w

@@ -9,8 +9,8 @@ import numpy as np
 from numba import types, uint64
 from numba.extending import overload
 
-from fastreg.kernels.jit import REORDER, kernel
-from fastreg.kernels.vector.simd import LANES, load, multiply_add, splat, total
+from fastreg.kernels.jit import REORDER, inline, kernel
+from fastreg.kernels.vector.simd import LANES, load, multiply_add, prefetch, splat, total
 
 
 class Csr(NamedTuple):
@@ -25,6 +25,16 @@ class Csr(NamedTuple):
 Rows = np.ndarray | Csr  # dense rows are C-contiguous float32 or float64; all arrays are read-only
 
 INLINED = {"fastmath": REORDER, "forceinline": True, "error_model": "numpy"}
+
+_RUN = 8  # sparse entries between two prefetches: a cache line of values
+_AHEAD = 512  # entries
+
+
+@inline
+def _fetch_ahead(X: Csr, k: int) -> None:
+    """Scattered reads of a vector keep the processor from fetching the entries in time itself."""
+    prefetch(X.data, k + uint64(_AHEAD))
+    prefetch(X.indices, k + uint64(_AHEAD))
 
 
 def row_dot(X: Any, i: int, vector: np.ndarray) -> float:
@@ -62,9 +72,17 @@ def _row_dot(X: Any, i: Any, vector: Any) -> Any:
         return result
 
     def sparse(X: Any, i: int, vector: np.ndarray) -> float:
-        result = 0.0
-        for k in range(uint64(X.indptr[i]), uint64(X.indptr[i + 1])):
-            result += X.data[k] * vector[X.indices[k]]
+        result, first, last = 0.0, uint64(X.indptr[i]), uint64(X.indptr[i + 1])
+        _fetch_ahead(X, first)
+        while first + uint64(_RUN) <= last:
+            part = 0.0
+            for e in range(uint64(_RUN)):
+                part += X.data[first + e] * vector[X.indices[first + e]]
+            result, first = result + part, first + uint64(_RUN)
+            _fetch_ahead(X, first)
+        while first < last:
+            result += X.data[first] * vector[X.indices[first]]
+            first += uint64(1)
         return result
 
     return dense if isinstance(X, types.Array) else sparse
@@ -77,8 +95,16 @@ def _row_axpy(X: Any, i: Any, factor: Any, vector: Any) -> Any:
             vector[j] += factor * X[i, j]
 
     def sparse(X: Any, i: int, factor: float, vector: np.ndarray) -> None:
-        for k in range(uint64(X.indptr[i]), uint64(X.indptr[i + 1])):
-            vector[X.indices[k]] += factor * X.data[k]
+        first, last = uint64(X.indptr[i]), uint64(X.indptr[i + 1])
+        _fetch_ahead(X, first)
+        while first + uint64(_RUN) <= last:
+            for e in range(uint64(_RUN)):
+                vector[X.indices[first + e]] += factor * X.data[first + e]
+            first += uint64(_RUN)
+            _fetch_ahead(X, first)
+        while first < last:
+            vector[X.indices[first]] += factor * X.data[first]
+            first += uint64(1)
 
     return dense if isinstance(X, types.Array) else sparse
 

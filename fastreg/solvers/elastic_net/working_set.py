@@ -27,7 +27,8 @@ class Search:
     def __init__(
         self, task: Task, alphas: np.ndarray, tol: float, coef: np.ndarray, slope: np.ndarray | None
     ) -> None:
-        self._task, self._alphas, self._tol = task, alphas, tol
+        self._task, self._alphas = task, alphas
+        self._tol = 0.4 * tol  # `rounding.refine` may double a gap
         self._on_gram, self._swept = GramSet(task), SweptSet(task)
         self._trace = new_trace(len(alphas), len(coef))
         self._polish = task.X.n_rows * task.X.source.row_size <= choose.SMALL_LASSO
@@ -64,7 +65,7 @@ class Search:
 
     def _inner_tolerance(self) -> float:
         """A set that will change again is not worth solving well."""
-        final = self._tol / 2
+        final = 0.9 * self._tol
         if self._done or self._polish or self._gap < _NEARLY:
             return final
         return max(final, self._gap * _FORCING)
