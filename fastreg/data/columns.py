@@ -24,6 +24,7 @@ from fastreg.data.storage.sparse import make_csr
 from fastreg.data.tables.frame_matrix import FrameMatrix
 from fastreg.data.tables.matrices import DenseMatrix, Matrix, SparseMatrix
 from fastreg.data.threads import map_in_order, serial_blas
+from fastreg.data.views.labels import beneath_weights
 from fastreg.kernels.columns import (
     append_entries,
     count_entries,
@@ -171,7 +172,8 @@ class ByColumns:
 
     def __init__(self, source: Source) -> None:
         self.source, self.shift = source.counted(), np.zeros(source.n_features)
-        self._arrays, self._matrix = source, _column_major(source)
+        self._arrays = beneath_weights(source)
+        self._matrix = _column_major(self._arrays)
         self.is_sparse, self.has_strips = source.is_sparse, self._matrix is not None
         self._first_rows: dict[int, int] | None = None
         self.targets = targets = self._read_targets()
@@ -181,7 +183,7 @@ class ByColumns:
             raise ValueError("Working sets take fewer than 2**32 rows. Use solver='gram'.")
 
     def _read_targets(self) -> Block:
-        if self.source.resident and self.source.n_rows:
+        if self._arrays.resident and self.source.n_rows:
             return self.source.targets().read(slice(None))
         blocks = self.source.reduce(_without_features, operator.iadd)
         positions = np.cumsum([0] + [block.n_rows for block in blocks])
@@ -228,3 +230,13 @@ class ByColumns:
         slots[index] = np.arange(len(index))
         of_block = partial(_transposed, index, frozen(slots))
         return _joined(self.source.reduce(of_block, operator.iadd))
+
+    def copied(self, index: np.ndarray) -> Source:
+        """A Source that holds a copy of these dense columns, in the rows that have weight."""
+        columns, rows = np.asarray(self.gather(index)), self.targets
+        if not rows.weight.all():
+            kept = np.flatnonzero(rows.weight)
+            columns, rows = columns.take(kept, axis=1), rows.select(kept)
+        offset = {name: values for name, values in rows.extras.items() if name == "offset"}
+        source = ArraySource(columns.T, rows.y, rows.weight if len(rows.weight) else None, offset)
+        return source.configured(self.source.n_jobs).as_stored()

@@ -1,5 +1,6 @@
 """GeneralizedLinearRegressorCV."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -17,8 +18,7 @@ from fastreg.estimators.routing import RoutesMetadata
 from fastreg.estimators.scoring import plain_cv
 from fastreg.estimators.search import searched
 from fastreg.solvers.cross_validation.driver import Fits
-from fastreg.solvers.cross_validation.rows import cross_validate_rows
-from fastreg.solvers.glm.path import GlmPath, mean_losses
+from fastreg.solvers.glm.path import GlmPath, cross_validate_paths, mean_losses
 from fastreg.solvers.losses import Loss
 from fastreg.solvers.losses.families import family_named
 
@@ -130,16 +130,13 @@ class GeneralizedLinearRegressorCV(GlmModel, RoutesMetadata):
         splits = split_rows(source, plain_cv(self.cv, source.n_rows), groups)
         whole = GlmPath(source, objective)
         grid = self._grid(whole, ratios)
-
-        def fit(train: Source) -> Fits:
-            rows = GlmPath(train, objective)
-            paths = (rows.follow(*each, *settings) for each in zip(grid, ratios, strict=True))
-            return Fits.of([solution for path in paths for solution in path])
+        paths = [[whole.at(alpha, r) for alpha in row] for row, r in zip(grid, ratios, strict=True)]
 
         def score(split: Split, fits: Fits, test: Source) -> np.ndarray:
             return 2 * mean_losses(family, fits.solutions, test)
 
-        trials = cross_validate_rows(source, splits, fit, score)
+        rows_of = partial(GlmPath, objective=objective)
+        trials = cross_validate_paths(source, splits, rows_of, paths, settings, score)
         search = searched(self, source, trials, "alpha", "deviance", ratios, grid)
         r, a = search.best(
             "Each gives some test row a mean that is out of range. Use larger alphas, or a link "

@@ -175,7 +175,7 @@ class LogisticRegression(LogisticModel):
         if len(counts.classes) > 2:
             require_taken("A model of more than two classes", ["device"], source)
         rows = self._rows(source, counts.weights, objective)
-        solution = rows.fit(objective, *settings, self._warm_start(rows.shape))
+        [solution] = rows.follow([objective], *settings, self._warm_start(rows.shape))
         attributes = self._attributes(solution, objective, source, counts)
         n_iter = np.array([solution.n_iter], np.int32)
         return self._replace_fit(source, offset, **attributes, n_iter_=n_iter)

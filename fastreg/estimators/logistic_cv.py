@@ -27,7 +27,7 @@ from fastreg.estimators.scoring import BY_BLOCKS, Scorer, candidate
 from fastreg.estimators.search import SCORE, searched
 from fastreg.solvers.cross_validation.driver import Fits, Trials
 from fastreg.solvers.cross_validation.means import weighted_means
-from fastreg.solvers.cross_validation.rows import cross_validate_rows
+from fastreg.solvers.glm.path import cross_validate_paths
 from fastreg.solvers.linalg.twofold import EPS
 from fastreg.solvers.losses.probabilities import log_one_against_rest, log_softmax
 from fastreg.solvers.solution import Status, certify
@@ -123,7 +123,7 @@ class LogisticRegressionCV(LogisticModel, RoutesMetadata):
             if objective.is_unpenalised and source.coding is not None:
                 source, start = holding_first_levels(source, objective.fit_intercept), None
             rows = self._rows(source, counts.weights, objective)
-            solution = rows.fit(objective, *settings, start)
+            [solution] = rows.follow([objective], *settings, start)
         else:
             mean = {"coef": start[0], "intercept": start[1], "solver": "mean_of_folds"}
             mean["objectives"] = each("objectives")[chosen].mean(axis=0)
@@ -156,15 +156,8 @@ class LogisticRegressionCV(LogisticModel, RoutesMetadata):
         grid = [[self._objective(source, C, ratio) for C in Cs] for ratio in ratios]
         against_rest = self._is_against_rest(len(classes))
 
-        def fit(train: Source) -> Fits:
-            rows = self._rows(train, class_totals(train, len(classes)), grid[0][0])
-            solutions = []
-            for path in grid:
-                start = None
-                for objective in path:
-                    solutions.append(rows.fit(objective, *self._settings(), start))
-                    start = solutions[-1].coef, solutions[-1].intercept
-            return Fits.of(solutions)
+        def rows_of(train: Source) -> Any:
+            return self._rows(train, class_totals(train, len(classes)), grid[0][0])
 
         def score(split: Split, fits: Fits, test: Source) -> Any:
             if self.scoring in BY_BLOCKS:
@@ -181,10 +174,12 @@ class LogisticRegressionCV(LogisticModel, RoutesMetadata):
         n_folds = self.cv if isinstance(self.cv, int) else 5  # a guess, for a splitter
         n_margins = len(classes) if len(classes) > 2 else 1
         require_room_to_fit(source.n_features, n_margins, n_folds * len(ratios) * len(Cs))
-        return cross_validate_rows(
+        return cross_validate_paths(
             source,
             split_rows(judged, self.cv, groups, stratified=True),
-            fit,
+            rows_of,
+            grid,
+            self._settings(),
             score,
             judged=judged,
             n_margins=n_margins,

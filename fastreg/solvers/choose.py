@@ -150,6 +150,7 @@ MOST_INTERCEPTS = 256  # in a Hessian of their own, whose cost is the square of 
 LEAST_SAMPLE = 4096  # rows
 LARGEST_SAMPLE = 2**23  # values
 SAMPLED_ROWS_PER_FEATURE = 100  # fewer would give too rough a Hessian
+LEAST_SCREENED = 512  # features
 
 
 def hessian_fits(size: int) -> bool:
@@ -164,6 +165,24 @@ def sample_size(source: Source, n_rows: int) -> int:
     if n_rows * source.row_size <= SMALL_GLM or least > 2 * most:
         return 0
     return int(min(max(least, n_rows // 32), most))
+
+
+def most_screened_columns(source: Source, n_rows: int) -> int:
+    """The columns that a path may copy to fit on, or 0 where it reads them all."""
+    if source.is_sparse or source.device or not source.seekable:
+        return 0
+    is_large = source.n_features >= LEAST_SCREENED and n_rows * source.n_features > SMALL_GLM
+    return source.n_features // 4 if is_large else 0
+
+
+def weighs_rows_out(source: Source, n_kept: int) -> bool:
+    """Whether a fold reads all the rows, and gives the others no weight. Picking would copy X."""
+    n, is_array = source.n_rows or 0, source.resident and not (source.coding or source.device)
+    if not is_array or n * source.row_size <= SMALL_GLM or 2 * n_kept < n:
+        return False
+    return (
+        source.is_sparse or source.n_features >= LEAST_SCREENED or source.as_stored() is not source
+    )
 
 
 def pass_seconds(source: Source, n_rows: int, k: int) -> float:

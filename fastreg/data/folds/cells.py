@@ -14,6 +14,7 @@ from fastreg.data.block import Block
 from fastreg.data.device import uploaded
 from fastreg.data.source import Source
 from fastreg.data.views.basic import Filtered, Spliced, Subset
+from fastreg.data.views.labels import Reweighted
 
 EMPTY_FOLD = (
     "A training or test fold has no rows, or every `sample_weight` in it is zero. "
@@ -55,6 +56,8 @@ class Cells(ABC):
 
     def reweighted(self, source: Source, counts: np.ndarray) -> Source:
         """All `resident` rows, with no weight outside the set, for solvers that read by columns."""
+        if isinstance(source, Reweighted):
+            return source.changed(parent=self.reweighted(source.parent, counts))
         weight = source.targets().read(slice(None)).full_weight()
         weight = weight * counts[self.labels(0, len(weight))]
         if not weight.any():

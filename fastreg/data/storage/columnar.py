@@ -5,6 +5,7 @@ read it in place. For the other operations it is transposed, and is then `Dense`
 """
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from fastreg.kernels.layout import add_column_dots, add_columns
 
 
 class Columnar(Dense):
+    has_row_kernels = False
+
     def __init__(self, stored: ColumnMajor) -> None:
         self._stored = stored
 
@@ -54,5 +57,9 @@ class Columnar(Dense):
     ) -> np.ndarray:
         return sandwich_of_pieces(self._stored.pieces(), y, weight, shift, onto)
 
-    def rows(self, index: Index) -> np.ndarray:
-        return self._stored.rows(index)
+    def rows(self, index: Index) -> Any:
+        is_run = isinstance(index, slice) and index.step in (None, 1)
+        return self._stored.run(index) if is_run else self._stored.rows(index)  # type: ignore[arg-type]
+
+    def columns(self, index: np.ndarray) -> Any:
+        return self._stored.columns(index)

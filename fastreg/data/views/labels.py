@@ -153,10 +153,18 @@ def class_totals(source: Source, n_classes: int) -> np.ndarray:
 
 
 class Reweighted(Transformed):
-    """A view whose step changes the weights alone, and does not look at X."""
+    """A view whose step changes the weights or y alone, and does not look at X."""
 
     def targets(self) -> Source:
         return Reweighted(self.parent.targets(), self.step)
+
+    def as_stored(self) -> Source:
+        return self.changed(parent=self.parent.as_stored())
+
+
+def beneath_weights(source: Source) -> Source:
+    """The Source with the same X that lies below any Reweighted views."""
+    return beneath_weights(source.parent) if isinstance(source, Reweighted) else source
 
 
 def _weigh(class_weight: np.ndarray, block: Block) -> Block:

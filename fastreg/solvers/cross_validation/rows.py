@@ -11,6 +11,8 @@ from fastreg.data.folds.cells import EMPTY_FOLD, Cells
 from fastreg.data.folds.splits import Split
 from fastreg.data.memory import fits_in_memory
 from fastreg.data.source import Source
+from fastreg.data.threads import map_in_order
+from fastreg.data.views.labels import beneath_weights
 from fastreg.solvers import choose
 from fastreg.solvers.cross_validation.driver import Fits, Trials
 from fastreg.solvers.cross_validation.lockstep import in_lockstep
@@ -36,6 +38,8 @@ def _on_rows(
     rows = cells.view(source, counts)
     if rows.n_rows == 0:
         raise ValueError(EMPTY_FOLD)
+    if choose.weighs_rows_out(beneath_weights(source), rows.n_rows or 0):
+        rows = cells.reweighted(source, counts)
     return work(rows)
 
 
@@ -48,17 +52,24 @@ def cross_validate_rows(
     judged: Source | None = None,
     n_margins: int = 1,
     share_scores: bool = True,
+    n_jobs: int | None = 1,
 ) -> Trials:
     """The trials of `fit` on each split's training rows, by `score` on its test rows.
 
-    The test rows come from `judged`, where that weighs the same rows in another way.
+    The test rows come from `judged`, where that weighs the same rows in another way. Folds that
+    share no pass are fitted on `n_jobs` threads.
     """
     size, remaining = folds_at_once(source, n_margins), iter(splits)
-    judged = source if judged is None else judged
+    judged, batches = (
+        source if judged is None else judged,
+        iter(lambda: [*islice(remaining, size)], []),
+    )
+
+    def fitted(batch: list[Split]) -> tuple[list[Split], list[Fits]]:
+        return batch, in_lockstep(source, [partial(_on_rows, fit, s.cells, s.train) for s in batch])
 
     def scored() -> Iterator[tuple[Any, Sequence[Solution]]]:
-        while batch := list(islice(remaining, size)):
-            fits = in_lockstep(source, [partial(_on_rows, fit, s.cells, s.train) for s in batch])
+        for batch, fits in map_in_order(fitted, batches, n_jobs if size == 1 else 1):
             works = [
                 partial(_on_rows, partial(score, split, own), split.cells, split.test)
                 for split, own in zip(batch, fits, strict=True)

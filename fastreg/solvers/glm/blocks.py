@@ -234,17 +234,32 @@ class Correction(NamedTuple):
         return Correction(self.divergence + other.divergence, furthest, self.slope + other.slope)
 
 
+def _margins_and_response(
+    loss: Loss, model: Coefficients, anchor: Coefficients, step: Coefficients, block: Block
+) -> tuple[np.ndarray, np.ndarray]:
+    y, margins = _y_and_margins(model, block)
+    anchored = margins if anchor is model else _y_and_margins(anchor, block)[1]
+    change = block.storage.matvec(step) if step.coef.any() else step.intercept[:, None]
+    return margins, loss.response(y, anchored, change).reshape(margins.shape)
+
+
+@quiet
+def dual_variables(
+    loss: Loss, model: Coefficients, anchor: Coefficients, step: Coefficients, block: Block
+) -> np.ndarray:
+    """The weighted slopes plus their response, as (n, k)."""
+    margins, moved = _margins_and_response(loss, model, anchor, step, block)
+    return np.atleast_2d(weighted(loss.derivatives(block.y[:, 0], margins)[1] + moved, block)).T
+
+
 @quiet
 def correction(
     loss: Loss, model: Coefficients, anchor: Coefficients, step: Coefficients, block: Block
 ) -> Correction:
     """The Correction, with the response at `anchor`. A sampled row moves for all it stands for."""
-    y, margins = _y_and_margins(model, block)
-    anchored = margins if anchor is model else _y_and_margins(anchor, block)[1]
-    change = block.storage.matvec(step) if step.coef.any() else step.intercept[:, None]
-    moved = loss.response(y, anchored, change).reshape(margins.shape)
+    margins, moved = _margins_and_response(loss, model, anchor, step, block)
     stride = block.extras.get("stride", 1.0)
-    divergence, to_boundary = loss.divergence(y, margins, moved * stride)
+    divergence, to_boundary = loss.divergence(block.y[:, 0], margins, moved * stride)
     if len(block.weight):
         to_boundary = np.where(block.weight > 0, to_boundary, 0.0)
     return Correction(

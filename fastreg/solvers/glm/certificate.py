@@ -14,7 +14,7 @@ from fastreg.data.memory import fits_in_memory
 from fastreg.solvers import choose
 from fastreg.solvers.glm.curvature import Diagonal, Hessian
 from fastreg.solvers.glm.descent import Descent
-from fastreg.solvers.glm.passes import GlmPoint
+from fastreg.solvers.glm.passes import Dual, GlmPoint
 from fastreg.solvers.glm.problem import GlmProblem
 from fastreg.solvers.linalg.conjugate_gradients import ConjugateGradients, Reconjugated
 
@@ -35,6 +35,7 @@ class NewtonStep(NamedTuple):
 class Verdict(NamedTuple):
     gap: float  # objective - optimum, at most
     escape: np.ndarray | None  # the direction of separation
+    dual: Dual  # which proves the gap
 
 
 def _directions_to_keep(problem: GlmProblem) -> int:
@@ -78,10 +79,12 @@ def conjugate_gradients(
 
 def judge(problem: GlmProblem, point: GlmPoint, step: NewtonStep) -> Verdict:
     """What a Newton step on all rows, with the curvature at `point`, shows. It takes a pass."""
-    correction = problem.loss.correction(point.params, point.params, step.direction)
+    correction = problem.loss.correction(
+        *(dual := Dual(point.params, point.params, step.direction))
+    )
     endless = correction.leaves_domain and problem.may_separate(step.excess)
     gap = problem.gap(point, correction) if step.solved else np.inf
-    return Verdict(gap, step.direction if endless else None)
+    return Verdict(gap, step.direction if endless else None, dual)
 
 
 def newton_step(
@@ -103,7 +106,7 @@ def free_step(problem: GlmProblem, point: GlmPoint) -> NewtonStep:
 def judge_free(problem: GlmProblem, point: GlmPoint) -> Verdict:
     """The gap without a full Hessian. Only unpenalised columns can separate."""
     if not problem.free.any():
-        return Verdict(problem.gap(point), None)
+        return Verdict(problem.gap(point), None, Dual(point.params, point.params, 0 * point.params))
     return judge(problem, point, free_step(problem, point))
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastreg.solvers.glm.passes import GlmPoint
+from fastreg.solvers.glm.passes import Dual, GlmPoint
 from fastreg.solvers.glm.problem import GlmProblem
 from fastreg.solvers.solution import Status
 
@@ -24,6 +24,7 @@ class Descent:
         self.needs_proof = problem.loss.stride is None  # the optimum of a sample needs none
         self.solver, self.n_iter, self.shortfall = "newton", 0, Status.STALLED
         self.gap = np.inf
+        self.dual: Dual | None = None  # the proof of the gap, if the solver has kept it
         self.estimated = False  # whether the gap is no bound, though the problem allows one
         self.escape: np.ndarray | None = None  # a direction in which the loss never rises
         self.null_space: np.ndarray | None = None
@@ -48,9 +49,11 @@ class Descent:
         self.scale: float = self.problem.scale(point, value)
         self.noise: float = self.problem.value_noise(point)
 
-    def settle(self, gap: float, escape: np.ndarray | None = None) -> bool:
+    def settle(
+        self, gap: float, escape: np.ndarray | None = None, dual: Dual | None = None
+    ) -> bool:
         """Whether this verdict on the point ends the descent. It is recorded."""
-        self.gap, self.escape, self.estimated = gap / self.scale, escape, False
+        self.gap, self.escape, self.dual, self.estimated = gap / self.scale, escape, dual, False
         return self.is_over
 
     def stall(self, excess: float) -> None:

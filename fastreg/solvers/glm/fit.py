@@ -1,5 +1,6 @@
 """Fit a Loss: prepare the rows, find a start, run a solver, and certify the coefficients."""
 
+from copy import copy
 from dataclasses import replace
 from functools import partial
 
@@ -133,22 +134,37 @@ class GlmRows:
         self.rows, self._reported_passes = prepare(source, null, objective), 0
         self._prepare_shifted = partial(prepare, source, null, objective, _FEW_DIGITS)
         self._is_shifted = False
+        self._polish = self.rows.n_rows * self.rows.source.row_size * k <= choose.SMALL_GLM
 
-    def _problem(self, objective: Objective) -> GlmProblem:
+    def of_columns(self, columns: np.ndarray, source: Source) -> "GlmRows":
+        """The same rows with these columns alone, of which `source` is a copy."""
+        part, centring = copy(self), self.rows.centring
+        names = "variance", "mean", "shift", "squares"
+        centring = centring._replace(**{name: getattr(centring, name)[columns] for name in names})
+        part.rows = self.rows._replace(source=source, centring=centring, sample=None)
+        part._reported_passes = 0
+        return part
+
+    def problem(self, objective: Objective) -> GlmProblem:
         penalty = objective.penalty(self.rows.centring.variance, self.rows.null.weight)
         return GlmProblem(self.rows, self.rows.summed_loss(), penalty)
 
-    def _params(self, problem: GlmProblem, start: Start) -> np.ndarray:
+    def params(self, problem: GlmProblem, start: Start | None) -> np.ndarray:
+        """`start` as the solvers see it, or else the null model."""
+        if start is None:
+            return _null_params(problem)
         (coef, intercept), centring = start, self.rows.centring
         params = np.column_stack([coef, intercept + coef @ (centring.shift + centring.mean)])
         if len(params) > 1:
             params -= params.mean(axis=0) * ~problem.penalty.kinked
         return params * problem.live
 
-    def _descend(
-        self, problem: GlmProblem, tol: float, max_iter: int, guess: np.ndarray | None
+    def descend(
+        self, objective: Objective, tol: float, max_iter: int, start: Start | None
     ) -> Descent:
-        rows, k = self.rows, problem.loss.k
+        rows, problem = self.rows, self.problem(objective)
+        guess, k = start and self.params(problem, start), problem.loss.k
+        tol /= 1 + tol  # a descent's gap is relative to where it stands, and `tol` to the optimum
         if not problem.live.any() or rows.null.is_optimum:
             descent = Descent(problem, _first_point(problem, None, None), tol, max_iter)
             descent.gap, descent.n_iter = 0.0, 1
@@ -159,9 +175,8 @@ class GlmRows:
             descent.shortfall = Status.OUT_OF_ITERATIONS
             descent.settle(*judge_free(problem, point))
             return descent
-        polish = rows.n_rows * rows.source.row_size * k <= choose.SMALL_GLM
         point = _first_point(problem, rows.sample, guess)
-        descent = Descent(problem, point, _goal(problem, point, tol), max_iter, polish)
+        descent = Descent(problem, point, _goal(problem, point, tol), max_iter, self._polish)
         _minimise(descent, rows.sample)
         if not rows.null.loss.bounds_gap:
             restarts = Restarts(descent, partial(_minimise, sample=None))
@@ -173,26 +188,36 @@ class GlmRows:
             )
         return descent
 
+    def needs_shift(self, descent: Descent) -> bool:
+        """Whether columns far from zero have cost this descent digits that a shift would keep."""
+        centring = self.rows.centring
+        if self._is_shifted or descent.noise <= 1e-7 * descent.scale:
+            return False
+        return bool(
+            (far_from_zero(centring.mean, centring.variance, _FEW_DIGITS) & centring.live).any()
+        )
+
     @serial_blas
     @quiet
     def fit(
         self, objective: Objective, tol: float, max_iter: int, start: Start | None = None
     ) -> Solution:
-        rows, variance = self.rows, self.rows.centring.variance
+        descent = self.descend(objective, tol, max_iter, start)
+        if self.needs_shift(descent):
+            if descent.gap <= descent.tol:  # otherwise rounding may have led it astray
+                params, centring = descent.point.params, self.rows.centring
+                start = (
+                    params[:, :-1],
+                    params[:, -1] - params[:, :-1] @ (centring.shift + centring.mean),
+                )
+            self.rows, self._is_shifted, n_iter = self._prepare_shifted(), True, descent.n_iter
+            descent = self.descend(objective, tol, max_iter, start)
+            descent.n_iter = max(descent.n_iter, n_iter)
+        return self.solution(descent, objective, tol)
+
+    def solution(self, descent: Descent, objective: Objective, tol: float) -> Solution:
+        rows, problem, variance = self.rows, descent.problem, self.rows.centring.variance
         unit = objective.unit(rows.null.weight)
-        problem = self._problem(objective)
-        guess = None if start is None else self._params(problem, start)
-        # A descent's gap is relative to where it stands, and `tol` to the optimum.
-        descent = self._descend(problem, tol / (1 + tol), max_iter, guess)
-        far = far_from_zero(rows.centring.mean, variance, _FEW_DIGITS) & rows.centring.live
-        if descent.noise > 1e-7 * descent.scale and far.any() and not self._is_shifted:
-            self.rows, self._is_shifted = self._prepare_shifted(), True
-            if descent.gap > descent.tol:  # rounding may have led it astray
-                return self.fit(objective, tol, max_iter, start)
-            coef, level = descent.point.params[:, :-1], descent.point.params[:, -1]
-            start = coef, level - coef @ (rows.centring.shift + rows.centring.mean)
-            found = self.fit(objective, tol, max_iter, start)
-            return replace(found, n_iter=max(found.n_iter, descent.n_iter))
         point = _least_norm(descent, objective.scale(variance))
         intercept, point = _rounded_intercept(descent, point)
         value, shortfall = problem.value(point), descent.shortfall

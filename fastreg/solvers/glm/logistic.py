@@ -1,5 +1,6 @@
 """Logistic and softmax regression: what classes add to `fit`."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -7,10 +8,11 @@ import numpy as np
 
 from fastreg.data.block import Block, frozen
 from fastreg.data.device import beside
-from fastreg.data.source import Source, Transformed
-from fastreg.data.views.labels import class_totals
+from fastreg.data.source import Source
+from fastreg.data.views.labels import Reweighted, class_totals
 from fastreg.solvers.glm.fit import MAX_ITER, TOLERANCE, GlmRows, Start, check_request
 from fastreg.solvers.glm.null import NullModel, null_model
+from fastreg.solvers.glm.walk import Walk
 from fastreg.solvers.losses.classification import Logistic, Softmax
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.solution import Solution, certify, stack
@@ -49,7 +51,7 @@ class LogisticRows:
         # A class without rows would send its intercept to minus infinity. It sits the fit out.
         self._present = present = (totals > 0) | (not objective.fit_intercept)
         if not present.all():
-            source = Transformed(source, partial(_renumber, np.maximum(np.cumsum(present) - 1, 0)))
+            source = Reweighted(source, partial(_renumber, np.maximum(np.cumsum(present) - 1, 0)))
         self._rows = None
         if present.sum() > 1:
             null = _null_model(totals[present], binary, objective.fit_intercept)
@@ -57,26 +59,27 @@ class LogisticRows:
                 null = null_model(null.loss, source, objective.fit_intercept)._replace(n_classes=2)
             self._rows = GlmRows(source, null, objective)
 
-    def fit(
-        self, objective: Objective, tol: float, max_iter: int, start: Start | None = None
-    ) -> Solution:
+    def _of_all_classes(self, found: Solution) -> Solution:
+        if self._present.all():
+            return found
         coef, intercept = np.zeros(self.shape), np.where(self._present, 0.0, _NEVER)
         if self.shape[0] == 1:
             intercept = np.diff(intercept)
-        if self._rows is None:
-            return certify(
-                coef=coef,
-                intercept=intercept,
-                solver="newton",
-                objectives=np.zeros(1),
-                gap=0.0,
-                tol=tol,
-            )
-        kept = self._present[-self.shape[0] :]
-        start = None if start is None else (start[0][kept], start[1][kept])
-        found = self._rows.fit(objective, tol, max_iter, start)
-        coef[kept], intercept[kept] = found.coef, found.intercept
+        else:
+            coef[self._present], intercept[self._present] = found.coef, found.intercept
         return replace(found, coef=coef, intercept=intercept)
+
+    def follow(
+        self, objectives: Sequence[Objective], tol: float, max_iter: int, start: Start | None = None
+    ) -> list[Solution]:
+        """The Solution of each objective, from the one before it."""
+        if self._rows is None:
+            nothing = {"coef": np.zeros((1, self.shape[1])), "intercept": np.zeros(1)}
+            alone = certify(**nothing, solver="newton", objectives=np.zeros(1), gap=0.0, tol=tol)
+            return [self._of_all_classes(alone) for _ in objectives]
+        kept = self._present[-self.shape[0] :]
+        walk = Walk(self._rows, tol, max_iter, start and (start[0][kept], start[1][kept]))
+        return [self._of_all_classes(found) for found in walk.follow(objectives)]
 
 
 class AgainstRest:
@@ -86,17 +89,17 @@ class AgainstRest:
         self._source, self._totals = source, totals
         self.shape = (len(totals), source.n_features)
 
-    def fit(
-        self, objective: Objective, tol: float, max_iter: int, start: Start | None = None
-    ) -> Solution:
-        parts = []
+    def follow(
+        self, objectives: Sequence[Objective], tol: float, max_iter: int, start: Start | None = None
+    ) -> list[Solution]:
+        paths = []
         for c in range(len(self._totals)):
             chosen = (np.arange(len(self._totals)) == c).astype(np.intp)
-            source = Transformed(self._source, partial(_renumber, chosen))
-            rows = LogisticRows(source, np.bincount(chosen, self._totals), objective)
-            own = None if start is None else (start[0][c : c + 1], start[1][c : c + 1])
-            parts.append(rows.fit(objective, tol, max_iter, own))
-        return stack(parts)
+            source = Reweighted(self._source, partial(_renumber, chosen))
+            rows = LogisticRows(source, np.bincount(chosen, self._totals), objectives[0])
+            own = start and (start[0][c : c + 1], start[1][c : c + 1])
+            paths.append(rows.follow(objectives, tol, max_iter, own))
+        return [stack(parts) for parts in zip(*paths, strict=True)]
 
 
 def solve_logistic(
@@ -122,4 +125,4 @@ def solve_logistic(
     check_request(source, objective, 1 if n_classes == 2 else n_classes, tol, max_iter, start)
     source = source.counted()
     rows = LogisticRows(source, class_totals(source, n_classes), objective)
-    return replace(rows.fit(objective, tol, max_iter, start), n_passes=source.n_passes)
+    return replace(rows.follow([objective], tol, max_iter, start)[0], n_passes=source.n_passes)

@@ -112,7 +112,7 @@ class Newton:
         self.last_excess = step.excess
         descent.gap = np.inf
         if step.solved or problem.may_separate(step.excess):
-            gap, escape = judge(problem, point, step)
+            gap, escape, _ = judge(problem, point, step)
             if escape is not None and (problem.live & ~problem.free).any():
                 escape = judge_free(problem, point).escape  # the step moved penalised columns too
             if descent.settle(gap, escape):

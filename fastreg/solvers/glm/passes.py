@@ -32,6 +32,14 @@ class GlmPoint(NamedTuple):
     pearson: float
 
 
+class Dual(NamedTuple):
+    """Each row's slope at `params`, plus its linear response at `anchor` to a `step`."""
+
+    params: np.ndarray
+    anchor: np.ndarray
+    step: np.ndarray
+
+
 @dataclass(eq=False)
 class SummedLoss:
     of_row: Loss
@@ -119,6 +127,11 @@ class SummedLoss:
         models = model, model if anchor is params else self.model(anchor), self.model(step)
         found = self._sum(blocks.correction, *models, merge=Correction.merged)
         return found._replace(slope=self._centred(found.slope))
+
+    def dual_variables(self, dual: Dual) -> np.ndarray:
+        """The weighted variable of each margin and row, as (k, n)."""
+        of_block = partial(blocks.dual_variables, self.of_row, *map(self.model, dual))
+        return self.source.collect(of_block, self.source.long_block_rows).T
 
     def pass_seconds(self) -> float:
         return choose.pass_seconds(self.source, self.n_rows, self.k)

@@ -1,6 +1,6 @@
-"""Fits along a grid of penalties, each of which starts from the one before it."""
+"""Paths of a GLM: where their grid starts, and their cross-validation."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,12 +9,17 @@ import numpy as np
 
 from fastreg.data.block import Block
 from fastreg.data.folds.cells import EMPTY_FOLD
+from fastreg.data.folds.splits import Split
 from fastreg.data.source import Source
 from fastreg.data.storage import Coefficients
+from fastreg.solvers import choose
+from fastreg.solvers.cross_validation.driver import Fits, Trials
 from fastreg.solvers.cross_validation.means import weighted_means
+from fastreg.solvers.cross_validation.rows import cross_validate_rows
 from fastreg.solvers.glm import blocks
 from fastreg.solvers.glm.fit import MAX_ITER, TOLERANCE, GlmRows
 from fastreg.solvers.glm.null import null_loss, null_model
+from fastreg.solvers.glm.walk import Walk
 from fastreg.solvers.losses import Loss
 from fastreg.solvers.losses.rows import quiet
 from fastreg.solvers.objective import Objective
@@ -47,8 +52,8 @@ class GlmPath(GlmRows):
             lower, upper = objective.bounds_for(p)
             nearest = np.clip(0.0, lower, upper)
             lower, upper = np.where(free, lower, nearest), np.where(free, upper, nearest)
-            problem = self._problem(replace(objective, l1=0.0, l2=0.0, lower=lower, upper=upper))
-            return self._descend(problem, TOLERANCE, MAX_ITER, None).point.params
+            held = replace(objective, l1=0.0, l2=0.0, lower=lower, upper=upper)
+            return self.descend(held, TOLERANCE, MAX_ITER, None).point.params
         if rows.fit_intercept:
             params[0, -1] = null_loss(objective.smooth_loss, rows.source)[0]
         return params
@@ -71,18 +76,34 @@ class GlmPath(GlmRows):
     def at(self, alpha: float, l1_ratio: float) -> Objective:
         return replace(self._objective, l1=alpha * l1_ratio, l2=alpha * (1 - l1_ratio))
 
-    def follow(
-        self, alphas: np.ndarray, l1_ratio: float, tol: float, max_iter: int
-    ) -> list[Solution]:
-        """The Solution at each alpha. Its `history["loss"]` is the objective less the penalty."""
-        rows, solutions, start = self.rows, [], None
-        for alpha in alphas:
-            objective = self.at(alpha, l1_ratio)
-            solutions.append(found := self.fit(objective, tol, max_iter, start))
+    def follow(self, objectives: Sequence[Objective], tol: float, max_iter: int) -> list[Solution]:
+        """The Solution of each. Its `history["loss"]` is the objective less the penalty."""
+        rows, solutions = self.rows, Walk(self, tol, max_iter, None).follow(objectives)
+        for objective, found in zip(objectives, solutions, strict=True):
             l1, l2, unit = objective.strengths(rows.centring.variance, rows.null.weight)
             found.history["loss"] = found.objectives - unit * penalty_value(found.coef, l1, l2)
-            start = found.coef, found.intercept
         return solutions
+
+
+def cross_validate_paths(
+    source: Source,
+    splits: Iterable[Split],
+    rows_of: Callable[[Source], Any],
+    paths: Sequence[Sequence[Objective]],
+    settings: tuple[float, int],
+    score: Callable[[Split, Fits, Source], Any],
+    **options: Any,
+) -> Trials:
+    """As `cross_validate_rows`, where `rows_of` a fold can `follow` each path."""
+
+    def fit(train: Source) -> Fits:
+        rows = rows_of(train)
+        return Fits.of([found for path in paths for found in rows.follow(path, *settings)])
+
+    # A fit to a few copied columns has little work for a second thread.
+    screened = choose.most_screened_columns(source, source.n_rows or 0) and paths[-1][0].l1
+    n_jobs = source.n_jobs if screened and not source.verbose else 1
+    return cross_validate_rows(source, splits, fit, score, n_jobs=n_jobs, **options)
 
 
 def _summed_loss(loss: Loss, model: Coefficients, block: Block) -> Any:

@@ -50,6 +50,8 @@ def prepare(source: Source, null: NullModel, objective: Objective, digits: int =
             parts = source.reduce(lambda block: [block], list.__iadd__, rows)
             blocks = [concatenate([part]) for part in parts]
         source = InMemory(source, blocks)
+    elif null.loss.n_margins == 1:  # more margins repay turning a block of columns into rows
+        source = source.as_stored()
 
     size = choose.sample_size(source, n_rows)
     sample = draw_sample(source, n_rows, null.n_classes or 1, size) if size else None

@@ -17,7 +17,7 @@ from fastreg.solvers.glm.active_set import ActiveSet
 from fastreg.solvers.glm.certificate import free_step, judge, judge_free
 from fastreg.solvers.glm.descent import SLOW, Descent
 from fastreg.solvers.glm.inner_solvers import minimise_by_lbfgsb
-from fastreg.solvers.glm.passes import SummedLoss
+from fastreg.solvers.glm.passes import Dual, SummedLoss
 from fastreg.solvers.glm.subproblems import OnColumns, OnHessian
 from fastreg.solvers.penalties.elastic_net import ElasticNet
 from fastreg.solvers.solution import Status
@@ -126,14 +126,14 @@ class ProximalNewton:
             return self.active_set.judge()
         if hessian is None:
             return self.descent.settle(*judge_free(problem, point))
-        correction = hessian.loss.correction(point.params, hessian.anchor, step)
-        gap, escape = problem.gap(point, correction), None
+        dual = Dual(point.params, hessian.anchor, step)
+        gap, escape = problem.gap(point, hessian.loss.correction(*dual)), None
         if not problem.penalised:  # the subproblem's rounding can hide what free columns may gain
             free = free_step(problem, point)
             gap += 2 * free.excess
             if problem.may_separate(free.excess):
                 escape = judge(problem, point, free).escape
-        return self.descent.settle(gap, escape)
+        return self.descent.settle(gap, escape, dual)
 
     def _ends_before_polishing(self, step: np.ndarray, fall: float) -> bool:
         """Whether an early verdict ends the descent. Polishing would round separation away."""
