@@ -230,13 +230,3 @@ class ByColumns:
         slots[index] = np.arange(len(index))
         of_block = partial(_transposed, index, frozen(slots))
         return _joined(self.source.reduce(of_block, operator.iadd))
-
-    def copied(self, index: np.ndarray) -> Source:
-        """A Source that holds a copy of these dense columns, in the rows that have weight."""
-        columns, rows = np.asarray(self.gather(index)), self.targets
-        if not rows.weight.all():
-            kept = np.flatnonzero(rows.weight)
-            columns, rows = columns.take(kept, axis=1), rows.select(kept)
-        offset = {name: values for name, values in rows.extras.items() if name == "offset"}
-        source = ArraySource(columns.T, rows.y, rows.weight if len(rows.weight) else None, offset)
-        return source.configured(self.source.n_jobs).as_stored()

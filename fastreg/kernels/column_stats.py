@@ -3,6 +3,7 @@
 import numpy as np
 
 from fastreg.kernels.jit import kernel
+from fastreg.kernels.layout import Piece, cell
 from fastreg.kernels.rows import Csr, Rows, row_axpy, row_dot
 
 
@@ -16,6 +17,19 @@ def dense_deviations(X: np.ndarray, weight: np.ndarray, shift: np.ndarray, out: 
             deviation = X[i, j] - shift[j]
             sums[j] += w * deviation
             squares[j] += w * deviation * deviation
+
+
+@kernel
+def column_deviations(X: Piece, weight: np.ndarray, shift: np.ndarray, out: np.ndarray) -> None:
+    """As `dense_deviations`, for an X that is stored by columns. Every row has its `weight`."""
+    for j in range(X.shape[1]):
+        sums = squares = 0.0
+        for i in range(len(weight)):
+            deviation = cell(X, i, j) - shift[j]
+            sums += weight[i] * deviation
+            squares += weight[i] * deviation * deviation
+        out[0, j] += sums
+        out[1, j] += squares
 
 
 @kernel

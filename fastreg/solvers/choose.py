@@ -167,12 +167,14 @@ def sample_size(source: Source, n_rows: int) -> int:
     return int(min(max(least, n_rows // 32), most))
 
 
-def most_screened_columns(source: Source, n_rows: int) -> int:
-    """The columns that a path may copy to fit on, or 0 where it reads them all."""
+def screened_columns(source: Source, n_rows: int, support: int = 0) -> int:
+    """The columns that a path may copy beside its support, or 0 where it reads them all."""
+    p = source.n_features
     if source.is_sparse or source.device or not source.seekable:
         return 0
-    is_large = source.n_features >= LEAST_SCREENED and n_rows * source.n_features > SMALL_GLM
-    return source.n_features // 4 if is_large else 0
+    room = min(support + max(n_rows // 2, LEAST_SCREENED // 2), p // 4 - support)
+    pays = p >= LEAST_SCREENED and n_rows * p > SMALL_GLM and room > support / 2
+    return room if pays and fits_in_memory(48.0 * n_rows * (support + room)) else 0
 
 
 def weighs_rows_out(source: Source, n_kept: int) -> bool:

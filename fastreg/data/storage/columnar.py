@@ -12,6 +12,7 @@ import numpy as np
 from fastreg.data.storage.base import Coefficients, Index, frozen
 from fastreg.data.storage.column_major import ColumnMajor
 from fastreg.data.storage.dense import MANY_VECTORS, Dense, sandwich_of_pieces
+from fastreg.kernels.column_stats import column_deviations
 from fastreg.kernels.layout import add_column_dots, add_columns
 
 
@@ -39,7 +40,10 @@ class Columnar(Dense):
         out = np.empty((len(model.coef), self._stored.shape[0])) if out is None else out
         for coef, intercept, margins in zip(model.coef, model.intercept, out, strict=False):
             margins.fill(intercept)
-            for rows, piece in self._stored.pieces():
+            stored = self._stored
+            if model.reused and not coef.all():  # a solver, which has looked for NaN in X
+                stored, coef = stored.columns(used := np.flatnonzero(coef)), frozen(coef[used])
+            for rows, piece in stored.pieces():
                 add_columns(piece, coef, margins[rows])
         return out
 
@@ -56,6 +60,13 @@ class Columnar(Dense):
         self, y: np.ndarray, weight: np.ndarray, shift: np.ndarray, onto: np.ndarray | None = None
     ) -> np.ndarray:
         return sandwich_of_pieces(self._stored.pieces(), y, weight, shift, onto)
+
+    def deviations(self, shift: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, ...]:
+        out = np.zeros((2, len(shift)))
+        weight = weight if len(weight) else frozen(np.ones(self._stored.shape[0]))
+        for rows, piece in self._stored.pieces():
+            column_deviations(piece, weight[rows], shift, out)
+        return *out, np.ones(len(shift), bool)
 
     def rows(self, index: Index) -> Any:
         is_run = isinstance(index, slice) and index.step in (None, 1)

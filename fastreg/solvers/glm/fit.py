@@ -13,6 +13,7 @@ from fastreg.solvers import choose
 from fastreg.solvers.glm.certificate import judge_free, separating_columns
 from fastreg.solvers.glm.curvature import MEMORY
 from fastreg.solvers.glm.descent import Descent
+from fastreg.solvers.glm.held import HeldColumns
 from fastreg.solvers.glm.newton import Newton
 from fastreg.solvers.glm.null import NullModel, null_model
 from fastreg.solvers.glm.passes import GlmPoint
@@ -136,12 +137,14 @@ class GlmRows:
         self._is_shifted = False
         self._polish = self.rows.n_rows * self.rows.source.row_size * k <= choose.SMALL_GLM
 
-    def of_columns(self, columns: np.ndarray, source: Source) -> "GlmRows":
-        """The same rows with these columns alone, of which `source` is a copy."""
+    def of_columns(self, columns: np.ndarray, held: HeldColumns) -> "GlmRows":
+        """The same rows with these columns alone, of which `held` has a copy."""
         part, centring = copy(self), self.rows.centring
         names = "variance", "mean", "shift", "squares"
         centring = centring._replace(**{name: getattr(centring, name)[columns] for name in names})
-        part.rows = self.rows._replace(source=source, centring=centring, sample=None)
+        part.rows = self.rows._replace(
+            source=held.source, centring=centring, sample=None, held=held
+        )
         part._reported_passes = 0
         return part
 

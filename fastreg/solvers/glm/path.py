@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from fastreg.data.block import Block
 from fastreg.data.folds.cells import EMPTY_FOLD
 from fastreg.data.folds.splits import Split
-from fastreg.data.source import Source
+from fastreg.data.source import Source, Transformed
 from fastreg.data.storage import Coefficients
 from fastreg.solvers import choose
 from fastreg.solvers.cross_validation.driver import Fits, Trials
@@ -101,7 +101,7 @@ def cross_validate_paths(
         return Fits.of([found for path in paths for found in rows.follow(path, *settings)])
 
     # A fit to a few copied columns has little work for a second thread.
-    screened = choose.most_screened_columns(source, source.n_rows or 0) and paths[-1][0].l1
+    screened = choose.screened_columns(source, source.n_rows or 0) and paths[-1][0].l1
     n_jobs = source.n_jobs if screened and not source.verbose else 1
     return cross_validate_rows(source, splits, fit, score, n_jobs=n_jobs, **options)
 
@@ -110,8 +110,23 @@ def _summed_loss(loss: Loss, model: Coefficients, block: Block) -> Any:
     return blocks.sums(loss, model, block).value
 
 
+def _of_columns(columns: np.ndarray, block: Block) -> Block:
+    return block._replace(X=block.storage.columns(columns), names=None)
+
+
+def on_support(solutions: Sequence[Solution], test: Source) -> tuple[list[Coefficients], Source]:
+    """The models and the rows, without the columns that no model uses if those are most."""
+    used = np.flatnonzero(reduce(np.logical_or, (each.coef.any(axis=0) for each in solutions)))
+    if not (
+        choose.screened_columns(test, test.n_rows or 0) and 0 < len(used) < test.n_features / 4
+    ):
+        return [Coefficients(each.coef, each.intercept) for each in solutions], test
+    models = [Coefficients(each.coef[:, used], each.intercept) for each in solutions]
+    return models, Transformed(test, partial(_of_columns, used))
+
+
 def mean_losses(loss: Loss, solutions: Sequence[Solution], test: Source) -> np.ndarray:
     """The mean loss of each solution, in one pass. A margin outside the domain gives infinity."""
-    models = [Coefficients(solution.coef, solution.intercept) for solution in solutions]
+    models, test = on_support(solutions, test)
     means = weighted_means(test, partial(_summed_loss, loss), models, EMPTY_FOLD)
     return np.where(np.isnan(means), np.inf, means)

@@ -9,6 +9,7 @@ from fastreg.data.source import Source
 from fastreg.data.storage import Coefficients
 from fastreg.data.views.basic import InMemory
 from fastreg.solvers import choose
+from fastreg.solvers.glm.held import HeldColumns
 from fastreg.solvers.glm.null import NullModel, null_model_at
 from fastreg.solvers.glm.passes import SummedLoss
 from fastreg.solvers.glm.sample import Sample, draw_sample
@@ -24,6 +25,7 @@ class Prepared(NamedTuple):
     centring: Centring  # from the sample, unless that could change the result
     fit_intercept: bool
     sample: Sample | None
+    held: HeldColumns
 
     def summed_loss(self, sample: Sample | None = None) -> SummedLoss:
         loss, centre = self.null.loss, self.centring.mean
@@ -76,4 +78,6 @@ def prepare(source: Source, null: NullModel, objective: Objective, digits: int =
         model = Coefficients(nearest[None], np.array([-nearest @ centring.mean]))
         moved = null_model_at(model, objective.smooth_loss, source, objective.fit_intercept)
         null = moved._replace(loss=null.loss, is_optimum=False)
-    return Prepared(source, n_rows, null, centring, objective.fit_intercept, sample)
+    return Prepared(
+        source, n_rows, null, centring, objective.fit_intercept, sample, HeldColumns(source)
+    )

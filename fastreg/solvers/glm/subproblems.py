@@ -7,11 +7,10 @@ of the chosen columns, and serves sets that are too large for a matrix.
 
 import numpy as np
 
-from fastreg.data.columns import ByColumns
-from fastreg.data.storage import Stored, stack_rows, storage_of
 from fastreg.solvers.elastic_net.column_descent import ColumnDescent, combine
 from fastreg.solvers.elastic_net.quadratic import solve_quadratic
 from fastreg.solvers.glm.curvature import pin_common_shift
+from fastreg.solvers.glm.held import HeldColumns
 from fastreg.solvers.glm.inner_solvers import minimise_by_prox, minimise_in_box
 from fastreg.solvers.glm.passes import GlmPoint, SummedLoss
 from fastreg.solvers.glm.problem import GlmProblem
@@ -90,42 +89,26 @@ class OnColumns:
 
     def __init__(self, problem: GlmProblem, penalty: ElasticNet) -> None:
         problem.loss.source.require_host("An l1 fit with too many coefficients for a Hessian")
-        self.problem, self._penalty, self._X = problem, penalty, ByColumns(problem.loss.source)
-        self._kept = np.empty(0, np.intp)  # the number of each column
-        self._columns: Stored = np.empty((0, self._X.n_rows))
-        self._targets = self._X.targets
+        self.problem, self._penalty, self._held = problem, penalty, problem.rows.held
+        if self._held.source is not problem.loss.source:  # a sample
+            self._held = HeldColumns(problem.loss.source)
         null = problem.rows.null
         self._per_margin = min(1.0, np.sqrt(null.curvature.sum() / (abs(null.value) or 1.0)))
         self.sweeps = 0  # in the last step
-
-    def _keep(self, chosen: np.ndarray, likely: np.ndarray) -> None:
-        """Missing columns join those that are kept, unless most of these are no longer wanted."""
-        if not len(np.setdiff1d(np.flatnonzero(chosen), self._kept, assume_unique=True)):
-            return
-        wanted = np.flatnonzero(chosen | likely)
-        new = np.setdiff1d(wanted, self._kept, assume_unique=True)
-        if len(new) > len(wanted) / 2 or len(self._kept) > 2 * len(wanted):
-            self._kept, self._columns = wanted, self._X.gather(wanted)
-        else:
-            self._kept = np.append(self._kept, new)
-            self._columns = stack_rows([self._columns, self._X.gather(new)])
-
-    def _some(self, chosen: np.ndarray) -> tuple[np.ndarray, Stored]:
-        """The numbers of these columns, in the order in which they are kept, and the columns."""
-        places = np.flatnonzero(chosen[self._kept])
-        if len(places) == len(self._kept):
-            return self._kept, self._columns
-        return self._kept[places], storage_of(self._columns).rows(places)
 
     def step(
         self, point: GlmPoint, chosen: np.ndarray, likely: np.ndarray, most_sweeps: float
     ) -> np.ndarray:
         """The step. `likely` columns are gathered with the chosen ones, to spare a later pass."""
         problem, k, chosen = self.problem, len(chosen), chosen[:, :-1]
-        self._keep(np.asarray(chosen.any(axis=0)), likely[:-1])
-        numbers, columns = zip(*map(self._some, chosen), strict=True)
+        self._held.keep(np.asarray(chosen.any(axis=0)), likely[:-1])
+        numbers, columns = zip(*map(self._held.some, chosen), strict=True)
         n_jobs = problem.loss.source.n_jobs
-        model, loss, targets = problem.loss.model(point.params), problem.loss.of_row, self._targets
+        model, loss, targets = (
+            problem.loss.model(point.params),
+            problem.loss.of_row,
+            self._held.X.targets,
+        )
         raw = np.column_stack([model.coef, model.intercept])
         products = [combine(columns[c], raw[c, numbers[c]], n_jobs) + raw[c, -1] for c in range(k)]
         margins = with_offset(np.array(products), targets)

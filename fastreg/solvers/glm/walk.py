@@ -8,12 +8,10 @@ is tried again with the columns that it lacked, and at last on all of them.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from itertools import takewhile
 
 import numpy as np
 
-from fastreg.data.columns import ByColumns
-from fastreg.data.memory import fits_in_memory
 from fastreg.data.threads import serial_blas
 from fastreg.solvers import choose
 from fastreg.solvers.glm.fit import GlmRows, Start
@@ -25,6 +23,13 @@ from fastreg.solvers.solution import Solution
 _BATCH = 8  # fits that one read checks
 _LIKELY = 0.9  # a column is copied if its slope is beyond this share of what its kink withstands
 _MOST_TRIES = 2
+
+
+def _near_the_first(objectives: Sequence[Objective]) -> list[Objective]:
+    """The leading ones whose l1 penalty is so little weaker that the same columns may serve."""
+    strengths = [each.l1 / each.loss_weight for each in objectives[:_BATCH]]
+    near = takewhile(lambda strength: strengths[0] / 2 <= strength <= strengths[0], strengths)
+    return [*objectives[: len([*near])]]
 
 
 def _widened(found: Solution, columns: np.ndarray, n_features: int) -> Solution:
@@ -46,46 +51,36 @@ class Walk:
     def follow(self, objectives: Sequence[Objective]) -> list[Solution]:
         """The Solution of each objective."""
         solutions: list[Solution] = []
-        while ahead := objectives[len(solutions) :][:_BATCH]:
-            columns, count = self._screen(ahead) if len(objectives) > 1 else (None, 0)
-            if columns is not None:
-                solutions += self._checked(columns, ahead[:count])
+        while batch := _near_the_first(objectives[len(solutions) :]):
+            screens = len(objectives) > 1 and self._screens(batch[0])
+            if screens and (columns := self._likely(batch[-1])) is not None:
+                solutions += self._checked(columns, batch)
                 continue
-            solutions.append(found := self._whole.fit(ahead[0], *self._settings, self._start))
+            solutions.append(found := self._whole.fit(batch[0], *self._settings, self._start))
             self._start, self._slope, self._failures = (found.coef, found.intercept), None, 0
         return solutions
 
-    @cached_property
-    def _X(self) -> ByColumns:
-        return ByColumns(self._whole.rows.source)
+    def _screens(self, objective: Objective) -> bool:
+        """Whether a fit to some of the columns can be checked, and is still worth trying."""
+        rows, max_iter = self._whole.rows, self._settings[1]
+        is_plain = rows.null.loss.bounds_gap and not (objective.is_bounded or rows.sample)
+        return bool(objective.l1 and max_iter and is_plain and self._failures < _MOST_TRIES)
 
-    def _screen(self, ahead: Sequence[Objective]) -> tuple[np.ndarray | None, int]:
-        """The columns to copy, if that pays, and how many objectives they are likely to serve."""
-        whole, rows = self._whole, self._whole.rows
-        if not (ahead[0].l1 and self._settings[1]) or self._failures >= _MOST_TRIES:
-            return None, 0
-        if ahead[0].is_bounded or rows.sample or not rows.null.loss.bounds_gap:
-            return None, 0
-        if not (most := choose.most_screened_columns(rows.source, rows.n_rows)):
-            return None, 0
-        problem = whole.problem(ahead[0])
-        params = whole.params(problem, self._start)
-        wanted = (problem.penalty.support(params) & problem.live).any(axis=0)
-        if (support := int(wanted.sum())) > most:
-            return None, 0
+    def _likely(self, objective: Objective) -> np.ndarray | None:
+        """The support and the columns nearest to joining it, if they are few enough to copy."""
+        rows, problem = self._whole.rows, self._whole.problem(objective)
+        params, penalty = self._whole.params(problem, self._start), problem.penalty
+        wanted = (penalty.support(params) & problem.live).any(axis=0)[:-1]
+        room = choose.screened_columns(rows.source, rows.n_rows, int(wanted.sum()))
+        if not room:
+            return None
         if self._slope is None:
             self._slope = problem.at(params).slope
-        columns, count = None, 0
-        for objective in ahead:
-            penalty = whole.problem(objective).penalty
-            near = (penalty.violation(0 * params, self._slope / _LIKELY) > 0) | ~penalty.sparse
-            wanted |= near.any(axis=0) & problem.live
-            if wanted.sum() > most or not fits_in_memory(48.0 * rows.n_rows * wanted.sum()):
-                break
-            columns, count = np.flatnonzero(wanted[:-1]), count + 1
-            most = min(most, max(rows.n_rows // 2, 3 * support))
-        # A fit needs a column, even if that stays at 0.
-        return np.zeros(1, np.intp) if count and not np.size(columns) else columns, count
+        urgency = penalty.violation(0 * params, self._slope / _LIKELY).max(axis=0)[:-1]
+        urgency /= np.sqrt(np.where(problem.live[:-1] & ~wanted, problem.spread[:-1], np.inf))
+        room = max(1, min(room, np.count_nonzero(urgency)))  # a fit needs a column
+        wanted[np.argpartition(-urgency, room - 1)[:room]] = True
+        return np.flatnonzero(wanted)
 
     def _fits(
         self, part: GlmRows, columns: np.ndarray, objectives: Sequence[Objective]
@@ -106,8 +101,8 @@ class Walk:
 
     def _checked(self, columns: np.ndarray, objectives: Sequence[Objective]) -> list[Solution]:
         """The Solutions on these columns, up to the first that needs another."""
-        whole, X = self._whole, self._X
-        part = whole.of_columns(columns, X.copied(columns))
+        whole, X = self._whole, self._whole.rows.held.X
+        part = whole.of_columns(columns, whole.rows.held.copied(columns))
         if not (fits := list(self._fits(part, columns, objectives))):
             self._failures = _MOST_TRIES
             return []

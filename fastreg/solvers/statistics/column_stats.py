@@ -129,7 +129,7 @@ def block_stats(block: Block) -> ColumnStats:
 def column_stats(source: Source) -> ColumnStats:
     """The statistics, from one pass that also finds NaN. A constant column has variance 0."""
     require_room_to_fit(source.n_features)
-    stats = source.reduce(block_stats, ColumnStats.merged)
+    stats = source.reduce(block_stats, ColumnStats.merged, source.long_block_rows)
     if stats.weight == 0:
         raise ValueError(NO_WEIGHT)
     tiny = (stats.variance < TINY**2) & (stats.mean != 0) & (np.abs(stats.mean) < TINY)
