@@ -144,6 +144,7 @@ def most_new_columns(source: Source, n_rows: int, size: int) -> int:
 
 SMALL_GLM = 2**21  # values of X that are held between passes, and whose fit is polished
 LARGEST_HESSIAN = 4096  # coordinates
+QUICK_HESSIAN = 1024  # dense columns, up to which it beats coordinate descent on them
 CHEAP_HESSIAN_PASSES = 12  # a Hessian that costs no more is formed without trying its diagonal
 FREE_HESSIAN_SECONDS = 2e-3  # and so is one that takes no longer
 MOST_INTERCEPTS = 256  # in a Hessian of their own, whose cost is the square of the classes

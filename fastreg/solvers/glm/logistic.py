@@ -78,8 +78,10 @@ class LogisticRows:
             alone = certify(**nothing, solver="newton", objectives=np.zeros(1), gap=0.0, tol=tol)
             return [self._of_all_classes(alone) for _ in objectives]
         kept = self._present[-self.shape[0] :]
-        walk = Walk(self._rows, tol, max_iter, start and (start[0][kept], start[1][kept]))
-        return [self._of_all_classes(found) for found in walk.follow(objectives)]
+        walk = Walk(
+            self._rows, objectives, tol, max_iter, start and (start[0][kept], start[1][kept])
+        )
+        return [self._of_all_classes(found) for found in walk.run()]
 
 
 class AgainstRest:

@@ -78,7 +78,7 @@ class GlmPath(GlmRows):
 
     def follow(self, objectives: Sequence[Objective], tol: float, max_iter: int) -> list[Solution]:
         """The Solution of each. Its `history["loss"]` is the objective less the penalty."""
-        rows, solutions = self.rows, Walk(self, tol, max_iter, None).follow(objectives)
+        rows, solutions = self.rows, Walk(self, objectives, tol, max_iter).run()
         for objective, found in zip(objectives, solutions, strict=True):
             l1, l2, unit = objective.strengths(rows.centring.variance, rows.null.weight)
             found.history["loss"] = found.objectives - unit * penalty_value(found.coef, l1, l2)

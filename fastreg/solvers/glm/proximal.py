@@ -73,6 +73,8 @@ class ProximalNewton:
             return 0.0
         if source.coding and loss.k == 1 and loss.n_rows > 20 * size:
             return 0.0  # levels add up to the intercept, which makes for many sweeps
+        if not source.is_sparse and loss.k == 1 and size <= min(loss.n_rows, choose.QUICK_HESSIAN):
+            return 0.0
         stored = loss.n_rows * min(size, source.row_size * loss.k)
         if not (source.is_sparse or loss.n_rows <= 4 * size) or not fits_in_memory(48 * stored):
             return 0.0

@@ -8,7 +8,13 @@ of the chosen columns, and serves sets that are too large for a matrix.
 import numpy as np
 
 from fastreg.solvers.elastic_net.column_descent import ColumnDescent, combine
-from fastreg.solvers.elastic_net.quadratic import solve_quadratic
+from fastreg.solvers.elastic_net.quadratic import (
+    MAX_ITER,
+    follow,
+    make_penalty,
+    make_quadratic,
+    new_state,
+)
 from fastreg.solvers.glm.curvature import pin_common_shift
 from fastreg.solvers.glm.held import HeldColumns
 from fastreg.solvers.glm.inner_solvers import minimise_by_prox, minimise_in_box
@@ -37,7 +43,9 @@ class OnHessian:
         self.complete = bool(matrix.diagonal().all())  # a sample may miss a rare column
         self._compiled = type(problem.penalty) is ElasticNet  # which adds its own l2
         pin_common_shift(matrix, chosen, problem.live & ~problem.penalty.kinked)
-        if not self._compiled:
+        if self._compiled:
+            self._state = new_state(len(matrix))  # whose factor serves every step
+        else:
             least = 1e-6 * (problem.rows.null.curvature[:, None] * problem.spread)[chosen]
             matrix.flat[:: len(matrix) + 1] += damping * np.maximum(matrix.diagonal(), least)
             problem.penalty.add_to_hessian(matrix, chosen)
@@ -62,7 +70,11 @@ class OnHessian:
             slope, l1, l2 = map(picked, (point.slope, penalty.l1, penalty.l2))
             linear = self._matrix @ start - slope
             constant = point.loss + start @ (linear - slope) / 2
-            best = solve_quadratic(self._matrix, linear, constant, l1, l2, start=start, tol=tol)
+            model, weights = (
+                make_quadratic(self._matrix, linear, constant),
+                make_penalty(l1, l2, False),
+            )
+            best = follow(model, weights, np.ones(1), start, tol, MAX_ITER, self._state).coef[0]
         else:
             gradient, noise = problem.gradient(point)[chosen], picked(problem.noise(point))
             box = Box(*map(picked, penalty.box))

@@ -1,4 +1,4 @@
-"""Fits along a grid of penalties, each of which starts from the one before it.
+"""Fits along a grid of penalties, each of which starts where those before it point.
 
 Where most columns stay at 0, the fits run on a copy of the few that may not (as with the strong
 rules of Tibshirani et al. 2012). One read of X then checks several fits at once: if no other column
@@ -8,7 +8,6 @@ is tried again with the columns that it lacked, and at last on all of them.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import takewhile
 
 import numpy as np
 
@@ -25,54 +24,70 @@ _LIKELY = 0.9  # a column is copied if its slope is beyond this share of what it
 _MOST_TRIES = 2
 
 
-def _near_the_first(objectives: Sequence[Objective]) -> list[Objective]:
-    """The leading ones whose l1 penalty is so little weaker that the same columns may serve."""
-    strengths = [each.l1 / each.loss_weight for each in objectives[:_BATCH]]
-    near = takewhile(lambda strength: strengths[0] / 2 <= strength <= strengths[0], strengths)
-    return [*objectives[: len([*near])]]
-
-
-def _widened(found: Solution, columns: np.ndarray, n_features: int) -> Solution:
-    coef = np.zeros((len(found.coef), n_features))
-    coef[:, columns] = found.coef
-    return replace(found, coef=coef)
-
-
 class Walk:
-    """Its objectives differ in the strength of their penalty alone."""
+    """The `objectives` differ in the strength of their penalty alone."""
 
-    def __init__(self, whole: GlmRows, tol: float, max_iter: int, start: Start | None) -> None:
-        self._whole, self._settings, self._start = whole, (tol, max_iter), start
-        self._slope: np.ndarray | None = None  # of every column, at the start
+    def __init__(
+        self,
+        whole: GlmRows,
+        objectives: Sequence[Objective],
+        tol: float,
+        max_iter: int,
+        start: Start | None = None,
+    ) -> None:
+        self._whole, self._objectives, self._settings = whole, objectives, (tol, max_iter)
+        self._strengths = [(each.l1 + each.l2) / each.loss_weight for each in objectives]
+        self._first, self._solutions = start, list[Solution]()
+        self._slope: np.ndarray | None = None  # of every column, at the latest fit
         self._failures = 0  # of the next objective
 
     @serial_blas
     @quiet
-    def follow(self, objectives: Sequence[Objective]) -> list[Solution]:
+    def run(self) -> list[Solution]:
         """The Solution of each objective."""
-        solutions: list[Solution] = []
-        while batch := _near_the_first(objectives[len(solutions) :]):
-            screens = len(objectives) > 1 and self._screens(batch[0])
-            if screens and (columns := self._likely(batch[-1])) is not None:
-                solutions += self._checked(columns, batch)
-                continue
-            solutions.append(found := self._whole.fit(batch[0], *self._settings, self._start))
-            self._start, self._slope, self._failures = (found.coef, found.intercept), None, 0
-        return solutions
+        while (t := len(self._solutions)) < len(self._objectives):
+            if self._screens(t) and (columns := self._likely(batch := self._batch(t))) is not None:
+                self._check(columns, batch)
+            else:
+                fit = self._whole.fit(self._objectives[t], *self._settings, self._start())
+                self._solutions.append(fit)
+                self._slope, self._failures = None, 0
+        return self._solutions
 
-    def _screens(self, objective: Objective) -> bool:
+    def _start(self) -> Start | None:
+        """The line through the last two fits, as far as the next strength or a change of sign."""
+        if not (t := len(self._solutions)):
+            return self._first
+        last, before = self._solutions[-1], self._solutions[max(0, t - 2)]
+        earlier, step = np.diff([self._strengths[max(0, t - back)] for back in (2, 1, 0)])
+        if not (0 < step / earlier <= 1.5 and last.converged and before.converged):
+            return last.coef, last.intercept
+        coef = last.coef + step / earlier * (last.coef - before.coef)
+        coef = np.where(coef * last.coef > 0, coef, 0.0)
+        centring = self._whole.rows.centring
+        centre = centring.shift + centring.mean
+        level, lower = (fit.intercept + fit.coef @ centre for fit in (last, before))
+        return coef, level + step / earlier * (level - lower) - coef @ centre
+
+    def _screens(self, t: int) -> bool:
         """Whether a fit to some of the columns can be checked, and is still worth trying."""
-        rows, max_iter = self._whole.rows, self._settings[1]
+        rows, objective, max_iter = self._whole.rows, self._objectives[t], self._settings[1]
         is_plain = rows.null.loss.bounds_gap and not (objective.is_bounded or rows.sample)
-        return bool(objective.l1 and max_iter and is_plain and self._failures < _MOST_TRIES)
+        pays = len(self._objectives) > 1 and self._failures < _MOST_TRIES
+        return bool(objective.l1 and max_iter and is_plain and pays)
 
-    def _likely(self, objective: Objective) -> np.ndarray | None:
+    def _batch(self, t: int) -> Sequence[Objective]:
+        """The objectives from t on whose penalty is so little weaker that one copy may serve."""
+        first, *later = self._strengths[t : t + _BATCH]
+        near = [first / 2 <= strength <= first for strength in later]
+        return self._objectives[t : t + 1 + [*near, False].index(False)]
+
+    def _likely(self, batch: Sequence[Objective]) -> np.ndarray | None:
         """The support and the columns nearest to joining it, if they are few enough to copy."""
-        rows, problem = self._whole.rows, self._whole.problem(objective)
-        params, penalty = self._whole.params(problem, self._start), problem.penalty
+        rows, problem = self._whole.rows, self._whole.problem(batch[-1])
+        params, penalty = self._whole.params(problem, self._start()), problem.penalty
         wanted = (penalty.support(params) & problem.live).any(axis=0)[:-1]
-        room = choose.screened_columns(rows.source, rows.n_rows, int(wanted.sum()))
-        if not room:
+        if not (room := choose.screened_columns(rows.source, rows.n_rows, int(wanted.sum()))):
             return None
         if self._slope is None:
             self._slope = problem.at(params).slope
@@ -82,47 +97,43 @@ class Walk:
         wanted[np.argpartition(-urgency, room - 1)[:room]] = True
         return np.flatnonzero(wanted)
 
-    def _fits(
-        self, part: GlmRows, columns: np.ndarray, objectives: Sequence[Objective]
-    ) -> Iterator[tuple[Solution, Dual]]:
-        """Each Solution on these columns and the proof of its gap, until one has none."""
-        start = self._start and (self._start[0][:, columns], self._start[1])
-        for objective in objectives:
-            if objective.factors is not None:
-                objective = replace(objective, factors=objective.factors[columns])
+    def _fit_to(
+        self, part: GlmRows, columns: np.ndarray, batch: Sequence[Objective]
+    ) -> Iterator[Dual]:
+        """The proof of each fit to these columns, until one has none. The fits are recorded."""
+        for objective in batch:
+            factors = None if objective.factors is None else objective.factors[columns]
+            objective, start = (
+                replace(objective, factors=factors, lower=None, upper=None),
+                self._start(),
+            )
             descent = part.descend(
-                replace(objective, lower=None, upper=None), *self._settings, start
+                objective, *self._settings, start and (start[0][:, columns], start[1])
             )
             found = part.solution(descent, objective, self._settings[0])
             if descent.dual is None or not found.converged or part.needs_shift(descent):
                 return
-            start = found.coef, found.intercept
-            yield found, descent.dual
+            coef = np.zeros((len(found.coef), self._whole.rows.source.n_features))
+            coef[:, columns] = found.coef
+            self._solutions.append(replace(found, coef=coef))
+            yield descent.dual
 
-    def _checked(self, columns: np.ndarray, objectives: Sequence[Objective]) -> list[Solution]:
-        """The Solutions on these columns, up to the first that needs another."""
-        whole, X = self._whole, self._whole.rows.held.X
+    def _check(self, columns: np.ndarray, batch: Sequence[Objective]) -> None:
+        """Fit to these columns, and keep the fits up to the first that needs another."""
+        whole, done, X = self._whole, len(self._solutions), self._whole.rows.held.X
         part = whole.of_columns(columns, whole.rows.held.copied(columns))
-        if not (fits := list(self._fits(part, columns, objectives))):
+        loss = part.rows.summed_loss()
+        if not (duals := [loss.dual_variables(d) for d in self._fit_to(part, columns, batch)]):
             self._failures = _MOST_TRIES
-            return []
-        loss, p = part.rows.summed_loss(), X.source.n_features
-        duals = np.zeros((len(fits), loss.k, X.n_rows))
-        duals[..., X.targets.full_weight() > 0] = [loss.dual_variables(dual) for _, dual in fits]
-        slopes = X.slopes(duals.reshape(-1, X.n_rows), whole.rows.centring.mean)
-        solutions = []
-        for (found, _), objective, slope in zip(
-            fits, objectives, np.split(slopes, len(fits)), strict=False
-        ):
-            problem, found = whole.problem(objective), _widened(found, columns, p)
-            self._start, self._slope = (
-                (found.coef, found.intercept),
-                np.pad(slope, [(0, 0), (0, 1)]),
-            )
+            return
+        vectors = np.zeros((len(duals) * loss.k, X.n_rows))
+        vectors[:, X.targets.full_weight() > 0] = np.vstack(duals)
+        slopes = np.pad(X.slopes(vectors, whole.rows.centring.mean), [(0, 0), (0, 1)])
+        for t, self._slope in enumerate(np.split(slopes, len(duals)), done):
+            problem = whole.problem(self._objectives[t])
             violation = problem.penalty.violation(0 * self._slope, self._slope) * problem.live
             if np.delete(violation, columns, axis=1).any():
                 self._failures += 1
-                break
-            solutions.append(found)
+                del self._solutions[t:]
+                return
             self._failures = 0
-        return solutions
