@@ -1,7 +1,7 @@
 """Dense X that is stored by columns, as in Fortran order or a DataFrame.
 
-Only a Source that was asked `as_stored` yields it. The Gram matrix and products with a few vectors
-read it in place. For the other operations it is transposed, and is then `Dense`.
+Only a Source that was asked `as_stored` yields it. The Gram matrix, column sums and products with a
+few vectors read it in place. For the other operations it is transposed, and is then `Dense`.
 """
 
 from functools import cached_property

@@ -1,6 +1,7 @@
 """HeldColumns: a copy of the columns that the fits to some rows work on, kept from fit to fit."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -50,7 +51,8 @@ class HeldColumns:
         if not rows.weight.all():
             kept = np.flatnonzero(rows.weight)
             columns, rows = frozen(columns.take(kept, axis=1)), rows.select(kept)
-        rows, n = rows._replace(X=ColumnMajor.of_array(columns.T), names=None), rows.n_rows
+        X: Any = ColumnMajor.of_array(columns.T)
+        rows, n = rows._replace(X=X, names=None), rows.n_rows
         step = -(-n // max(1, n // _LEAST_ROWS // 2 * 2))
         blocks = [rows.select(slice(first, first + step)) for first in range(0, n, step)]
         shape = {"n_features": len(numbers), "row_size": len(numbers), "feature_names": None}

@@ -130,7 +130,8 @@ class SummedLoss:
 
     def dual_variables(self, dual: Dual) -> np.ndarray:
         """The weighted variable of each margin and row, as (k, n)."""
-        of_block = partial(blocks.dual_variables, self.of_row, *map(self.model, dual))
+        model, anchor, step = map(self.model, dual)
+        of_block = partial(blocks.dual_variables, self.of_row, model, anchor, step)
         return self.source.collect(of_block, self.source.long_block_rows).T
 
     def pass_seconds(self) -> float:

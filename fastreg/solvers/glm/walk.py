@@ -93,7 +93,7 @@ class Walk:
             self._slope = problem.at(params).slope
         urgency = penalty.violation(0 * params, self._slope / _LIKELY).max(axis=0)[:-1]
         urgency /= np.sqrt(np.where(problem.live[:-1] & ~wanted, problem.spread[:-1], np.inf))
-        room = max(1, min(room, np.count_nonzero(urgency)))  # a fit needs a column
+        room = max(1, min(room, int(np.count_nonzero(urgency))))  # a fit needs a column
         wanted[np.argpartition(-urgency, room - 1)[:room]] = True
         return np.flatnonzero(wanted)
 
