@@ -69,6 +69,86 @@ def test_they_agree_with_the_kernels(rng, monkeypatch, model, dependent):
     assert_allclose(X @ found.coef_.T, X @ expected.coef_.T, atol=1e-5)
 
 
+def easy_table(rng, n=100, p=5):
+    Z = rng.normal(size=(n, p)) + rng.normal(size=(n, 1))
+    return (Z + rng.uniform(-1, 1, p)) * np.geomspace(1e-3, 1e3, p), Z.mean(axis=1)
+
+
+def exact_ridge(X, y, weight, alpha, fit_intercept):
+    """The coefficients and the intercept, by elimination in fractions."""
+    A = np.vectorize(Fraction, [object])(np.column_stack([X, np.ones(len(X)), y]))
+    A = A if fit_intercept else np.delete(A, -2, axis=1)
+    system = A[:, :-1].T * np.vectorize(Fraction, [object])(weight) @ A
+    system[np.diag_indices(X.shape[1])] += alpha
+    for j in range(len(system)):
+        row = system[j] / system[j, j]
+        system -= np.outer(system[:, j], row)
+        system[j] = row
+    return np.append(system[:, -1].astype(float), [] if fit_intercept else 0.0)
+
+
+@pytest.mark.parametrize("alpha", [0, 2])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_an_easy_table_keeps_thirteen_digits(rng, monkeypatch, alpha, fit_intercept, weighted):
+    monkeypatch.delattr("fastreg.solvers.least_squares.fit._fit_any")
+    X, signal = easy_table(rng)
+    y, weight = signal[:, None] + 3 + rng.normal(size=(100, 2)), rng.integers(0, 4, 100) ** weighted
+    model = fr.Ridge(alpha, fit_intercept=fit_intercept).fit(X, y, weight if weighted else None)
+    found = np.column_stack([model.coef_, model.solution_.intercept])
+    expected = np.array([exact_ridge(X, own, 1.0 * weight, alpha, fit_intercept) for own in y.T])
+    assert_allclose(found, expected, rtol=1e-13)
+    objective = weight @ (y - model.predict(X)) ** 2 + alpha * (model.coef_**2).sum(axis=1)
+    assert_allclose(model.solution_.objectives, objective, rtol=1e-13)
+    assert model.solution_.converged and model.solution_.gap < 1e-24
+    twice = [exact_ridge(X, own, weight + 1.0, alpha, fit_intercept)[:-1] for own in y.T]
+    monkeypatch.undo()
+    assert_allclose(model.partial_fit(X, y).coef_, twice, rtol=1e-12)
+
+
+@pytest.mark.parametrize("flaw", ["dependent", "far", "cancelling", "perfect"])
+def test_a_table_that_is_not_easy_gets_its_exact_answer(rng, flaw):
+    X, signal = easy_table(rng)
+    y = signal + 3 + rng.normal(size=100)
+    if flaw == "dependent":
+        X[:, 0] = X[:, 1] + 1e-3 * X[:, 0]
+    elif flaw == "far":
+        X[:, 2] += 1e9
+    elif flaw == "cancelling":
+        X[:, 2] += 3000
+        y = X[:, 2] + rng.normal(size=100) / 100
+    else:
+        y = X @ X.std(axis=0) ** -1 + 3
+    model = fr.LinearRegression().fit(X, y)
+    expected = exact_ridge(X, y, np.ones(100), 0, True)
+    assert_allclose(np.append(model.coef_, model.intercept_), expected, rtol=5e-16)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        fr.LogisticRegression(),
+        fr.LogisticRegression(C=np.inf),
+        fr.LogisticRegression(fit_intercept=False, penalty_factor=[0, 1, 2, 3, 4]),
+        fr.PoissonRegressor(standardize=True),
+    ],
+    ids=str,
+)
+def test_plain_newton_steps_reach_the_general_solvers_optimum(rng, monkeypatch, model):
+    X, signal = easy_table(rng)
+    y, weight = (signal + rng.logistic(size=100) > 0) * 1, rng.integers(0, 4, 100)
+    beside = {"sample_weight": weight, "offset": rng.normal(size=100) / 4}
+    with monkeypatch.context() as patch:
+        patch.delattr("fastreg.solvers.glm.fit.prepare")
+        found = clone(model).fit(X, y, **beside).solution_
+    monkeypatch.setattr(choose, "FEW_FEATURES", 0)
+    expected = clone(model).fit(X, y, **beside).solution_
+    assert found.converged and found.gap < 1e-20 and found.gap_is_bound == expected.gap_is_bound
+    assert found.objective == pytest.approx(expected.objective, rel=1e-13)
+    assert_allclose(found.coef, expected.coef, rtol=1e-8)
+    assert_allclose(found.intercept, expected.intercept, rtol=1e-8)
+
+
 def test_a_solve_in_doubles_keeps_the_digits_of_a_timestamp(rng):
     X = rng.integers(-99, 99, (2000, 8)) + np.array([0, 0, 0, 0, 0, 0, 0, 1.7e12])
     coef = np.arange(1, 9) / 4

@@ -12,6 +12,11 @@ from fastreg.data.storage.base import Codes, Index, frozen
 UNWEIGHTED = frozen(np.empty(0))
 
 
+def all_finite(values: np.ndarray) -> bool:
+    """On a few values, counting takes a third of the time of `all`."""
+    return bool(np.count_nonzero(np.isfinite(values)) == values.size)
+
+
 def pick(numbers: range | np.ndarray, positions: np.ndarray) -> np.ndarray:
     """`numbers[positions]`, without spelling out a range."""
     if isinstance(numbers, range):

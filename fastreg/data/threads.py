@@ -84,9 +84,10 @@ class _SerialBlas(ContextDecorator):
     def __enter__(self) -> None:
         with self._lock:
             if not self._holders:
-                self._before = [(library, library.num_threads) for library in _blas_libraries()]
-                for library, _ in self._before:
-                    library.set_num_threads(1)
+                for library in _blas_libraries():
+                    if (threads := library.num_threads) != 1:
+                        self._before.append((library, threads))
+                        library.set_num_threads(1)
             self._holders += 1
 
     def __exit__(self, *error: object) -> None:

@@ -100,7 +100,7 @@ class Estimator(BaseEstimator):
         results, fields = parted(attributes | inputs.column_attributes(data, offset))
         results["_fitted_"] = Fitted(**fields)
         state = self.__dict__
-        for name in [name for name in state if name.endswith("_") and not name.startswith("__")]:
+        for name in [name for name in state if name[-1] == "_" and name[:2] != "__"]:
             del state[name]
         state.update(results)
         return self

@@ -1,5 +1,6 @@
 """Fitted: all that a model keeps from its fit, beside public attributes such as `coef_`."""
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,6 +57,7 @@ def _from_fields(fields: dict[str, Any]) -> Fitted:
     return Fitted(**fields)
 
 
+@cache
 def is_result(name: str) -> bool:
     """Whether it names a public attribute that a fit sets, such as `coef_`."""
     return name.endswith("_") and not name.startswith("_")

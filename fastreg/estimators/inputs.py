@@ -87,7 +87,8 @@ def source_from(
     """The Source of these arguments, with no categories found and no columns checked."""
     if isinstance(X, Moments):
         raise TypeError(f"{type(model).__name__} needs rows here, not Moments. Pass X itself.")
-    count_threads(model.n_jobs)
+    if model.n_jobs is not None:
+        count_threads(model.n_jobs)
     extras = {} if group is None else {"group": group}
     source = as_source(X, y, sample_weight, **_as_arguments(offset), extras=extras)
     require_taken(type(model).__name__, getattr(model, "_takes", ["device"]), source)
@@ -125,7 +126,7 @@ def with_known_columns(model: Any, source: Source) -> Source:
 
 def _reader(model: Any) -> Any:
     """Whoever has the parameters for categories: a meta-estimator leaves them to its estimator."""
-    return getattr(model, "estimator", model)
+    return vars(model).get("estimator", model)
 
 
 def _require_target(model: Any, source: Source) -> None:

@@ -76,18 +76,18 @@ class _LeastSquares(MomentsRegressor):
             positive=check.flag(self, "positive"),
             **shared_terms(self, data),
         )
-        objective.factors_for(data.n_features)
+        objective.require_width(data.n_features)
         return objective
 
     def _solver(self, data: Source | Moments) -> Callable[[Source | Moments, bool], Solved]:
         alphas = self._alphas(data.n_targets)
-        objective = self._objective(data, alphas[0])
+        objective = self._objective(data, float(alphas[0]))
         method = _SOLVERS[check.choice(self, "solver", _SOLVERS)]
         tol = check.number(self, "tol")
         max_iter = None if self.max_iter is None else check.count(self, "max_iter")
 
         def solve(data: Source | Moments, flat_target: bool) -> Solved:
-            if len(set(alphas)) == 1:
+            if len(set(alphas.tolist())) == 1:
                 fit = _fit(data, objective, *settings)
             else:
                 fit = _fit_each_target(data, objective, alphas, settings, self.n_jobs)
@@ -303,5 +303,5 @@ class Ridge(_LeastSquares):
             attributes["coef_"] = attributes["coef_"].ravel()
         if not self.fit_intercept:
             attributes["intercept_"] = 0.0
-        n_iter = np.full(len(solution.coef), solution.n_iter)
+        n_iter = np.array([solution.n_iter] * len(solution.coef))
         return attributes | {"solver_": solution.solver, "n_iter_": n_iter}

@@ -1,4 +1,7 @@
-"""Checks of an estimator's parameters. Each returns the value, or raises with its name."""
+"""Checks of an estimator's parameters. Each returns the value, or raises with its name.
+
+The built-in types come before the abstract ones, which are ten times slower to test for.
+"""
 
 from collections.abc import Collection
 from numbers import Integral, Real
@@ -21,7 +24,7 @@ def number(
 ) -> float:
     """A finite number from `low` (or `above` it) to `high`."""
     value = getattr(owner, name)
-    found = float(value) if isinstance(value, Real) else np.nan
+    found = float(value) if isinstance(value, (float, Real)) else np.nan
     if (low < found if above else low <= found) and found <= high and found < np.inf:
         return found
     upper = f" and at most {high:g}" if high < np.inf else ""
@@ -32,21 +35,21 @@ def number(
 
 def count(owner: object, name: str, low: int = 1) -> int:
     value = getattr(owner, name)
-    if not isinstance(value, Integral) or int(value) < low:
+    if not isinstance(value, (int, Integral)) or int(value) < low:
         raise _refuse(owner, name, f"a whole number of at least {low}")
     return int(value)
 
 
 def flag(owner: object, name: str) -> bool:
     value = getattr(owner, name)
-    if not isinstance(value, Integral | np.bool_) or value not in (0, 1):
+    if not isinstance(value, (int, Integral, np.bool_)) or value not in (0, 1):
         raise _refuse(owner, name, "True or False")
     return bool(value)
 
 
 def choice(owner: object, name: str, options: Collection[Any]) -> Any:
     value = getattr(owner, name)
-    if not (value is None or np.isscalar(value)) or value not in options:
+    if not (value is None or isinstance(value, str) or np.isscalar(value)) or value not in options:
         raise _refuse(owner, name, "one of " + ", ".join(map(repr, options)))
     return value
 
@@ -60,6 +63,8 @@ def numbers(
     """
     given = getattr(owner, name) if of is None else of
     values = np.array(given, ndmin=1)
+    if type(given) is float and 0 < given < high:
+        return values
     upper = f" and at most {high:g}" if high < np.inf else ""
     wanted = f"one or more finite numbers {'above' if above else 'of at least'} 0{upper}"
     if values.ndim != 1 or not len(values):

@@ -22,6 +22,18 @@ def is_small(source: Source) -> bool:
     return source.n_rows * (source.n_features + source.n_targets) <= LARGEST_UNCOMPILED
 
 
+def is_small_and_narrow(source: Source) -> bool:
+    """Whether to try a solver that holds all the rows, and gives up on anything hard."""
+    narrow = 0 < source.n_features <= FEW_FEATURES and source.n_targets <= MANY_TARGETS
+    return narrow and bool(source.n_rows) and is_small(source)
+
+
+def is_tiny(source: Source) -> bool:
+    """Whether no BLAS would start threads for it. Forbidding them would be a tenth of the fit."""
+    width = source.n_features + source.n_targets
+    return width <= 16 and 0 < (source.n_rows or 0) * width <= 4096
+
+
 def uncompiled_if_small(source: Source) -> Source:
     return uncompiled(source) if is_small(source) else source
 

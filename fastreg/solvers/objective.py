@@ -123,17 +123,18 @@ class Objective:
             )
         return lower, upper
 
-    def factors_for(self, n_features: int) -> np.ndarray:
-        """The penalty factors. Call it before a pass, so that a wrong length fails at once."""
+    def require_width(self, n_features: int) -> None:
+        """Call it before a pass, so that factors of a wrong length fail at once."""
         require_room_to_fit(n_features)  # every solver starts here
-        if self.factors is None:
-            return np.ones(n_features)
-        if len(self.factors) != n_features:
+        if self.factors is not None and len(self.factors) != n_features:
             raise ValueError(
                 f"penalty_factor has {len(self.factors)} entries, but X has {n_features} features. "
                 "Give one for each."
             )
-        return self.factors
+
+    def factors_for(self, n_features: int) -> np.ndarray:
+        self.require_width(n_features)
+        return np.ones(n_features) if self.factors is None else self.factors
 
     def scale(self, variance: np.ndarray) -> np.ndarray:
         """The unit in which each coefficient is penalised. A constant column keeps its own."""
@@ -147,7 +148,7 @@ class Objective:
 
     def strengths(self, variance: np.ndarray, total_weight: float) -> Strengths:
         """The penalty on each coefficient in its own units, relative to the summed loss."""
-        unit, scale = self.unit(total_weight), self.scale(variance)
+        unit, scale = self.unit(total_weight), self.scale(variance) if self.standardize else 1.0
         per_unit = self.factors_for(len(variance)) * scale / unit
         return Strengths(self.l1 * per_unit, self.l2 * per_unit * scale, unit)
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from fastreg.data.block import all_finite
 from fastreg.messages import some
 
 # A gap is relative to the optimum, which for a perfect fit is 0. So no optimum counts as less than
@@ -156,7 +157,7 @@ def certify(
     case that was too soon. A separated problem has no optimum to converge to.
     """
     solution = Solution(gap=math.inf if math.isnan(gap) else float(gap), **fields)
-    if not (np.isfinite(solution.coef).all() and np.isfinite(solution.intercept).all()):
+    if not (all_finite(solution.coef) and all_finite(solution.intercept)):
         raise ValueError(
             f"The {solution.solver} solver overflowed. Rescale X, y and the weights to moderate "
             "sizes, or raise the penalty."
@@ -165,7 +166,7 @@ def certify(
         solution.gap, shortfall = math.inf, Status.LIMITED_BY_ROUNDING
     proved = math.isfinite(solution.gap) and solution.gap <= tol
     solution.converged = bool(proved and shortfall is not Status.SEPARATED)
-    solution.shortfall = shortfall.value
+    solution.shortfall = str(shortfall)
     return solution
 
 

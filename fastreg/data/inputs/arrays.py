@@ -6,7 +6,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastreg.data.block import UNWEIGHTED, Block, Index, column_label, frozen, refuse_value
+from fastreg.data.block import (
+    UNWEIGHTED,
+    Block,
+    Index,
+    all_finite,
+    column_label,
+    frozen,
+    refuse_value,
+)
 from fastreg.data.source import Source
 from fastreg.data.tables.columns import Header
 from fastreg.data.tables.labels import blanks
@@ -168,9 +176,8 @@ def checked_weights(values: Any, origin: range | np.ndarray) -> np.ndarray:
 def require_finite_rows(
     name: str, values: np.ndarray, origin: range | np.ndarray, names: Any = None
 ) -> None:
-    finite = np.isfinite(values)
-    if not finite.all():
-        row, column = np.argwhere(~finite)[0]
+    if not all_finite(values):
+        row, column = np.argwhere(~np.isfinite(values))[0]
         label = column_label(column, names) if values.shape[1] > 1 else None
         refuse_value(name, values[row, column], origin[row], label)
 

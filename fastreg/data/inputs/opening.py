@@ -6,6 +6,7 @@ from typing import Any
 from fastreg.data.block import Block
 from fastreg.data.design.design import Design
 from fastreg.data.inputs.arrays import NO_EXTRAS, Extras, extra_name
+from fastreg.data.inputs.bare_source import BareSource, are_bare
 from fastreg.data.inputs.designed import is_by_name, parted
 from fastreg.data.inputs.device_source import array_source
 from fastreg.data.inputs.held_source import HeldSource
@@ -31,6 +32,8 @@ def as_source(
     a value for each row, or is the name of a column of X, which is then no feature. An exposure is
     an offset of its logarithm. Offsets and extras follow the rows as `Block.extras`.
     """
+    if offset is None and exposure is None and not extras and are_bare(X, y, sample_weight):
+        return BareSource(X, y, sample_weight)
     given = roles_of(y, sample_weight, offset, exposure, extras)
     if isinstance(X, Block):
         own = {"y": X.y, "sample_weight": X.weight if len(X.weight) else None, **X.extras}

@@ -22,6 +22,7 @@ from fastreg.solvers.glm.prepare import prepare
 from fastreg.solvers.glm.problem import GlmProblem
 from fastreg.solvers.glm.proximal import ProximalNewton
 from fastreg.solvers.glm.sample import Sample
+from fastreg.solvers.glm.small import fit_small
 from fastreg.solvers.linalg.intercept import rounded_intercepts
 from fastreg.solvers.linalg.pivoting import to_least_norm
 from fastreg.solvers.linalg.twofold import two_sum
@@ -280,4 +281,6 @@ def solve_glm(
     check_request(source, objective, 1, tol, max_iter, start)
     source = source.counted()
     null = null_model(loss, source, objective.fit_intercept)
+    if start is None and (found := fit_small(source, null, objective, tol, max_iter)):
+        return found
     return GlmRows(source, null, objective).fit(objective, tol, max_iter, start)

@@ -13,6 +13,7 @@ from fastreg.data.source import Source
 from fastreg.data.views.labels import Reweighted, class_totals
 from fastreg.solvers.glm.fit import MAX_ITER, TOLERANCE, GlmRows, Start, check_request
 from fastreg.solvers.glm.null import NullModel, null_model
+from fastreg.solvers.glm.small import fit_small
 from fastreg.solvers.glm.walk import Walk
 from fastreg.solvers.losses.classification import Logistic, Softmax
 from fastreg.solvers.objective import Objective
@@ -53,12 +54,13 @@ class LogisticRows:
         self._present = present = (totals > 0) | (not objective.fit_intercept)
         if not present.all():
             source = Reweighted(source, partial(_renumber, np.maximum(np.cumsum(present) - 1, 0)))
-        self._rows = None
+        self._source, self._objective, self._null = source, objective, None
+        self._rows: GlmRows | None = None  # until a fit needs them
         if present.sum() > 1:
             null = _null_model(totals[present], binary, objective.fit_intercept)
             if "offset" in source.extra_names:
                 null = null_model(null.loss, source, objective.fit_intercept)._replace(n_classes=2)
-            self._rows = GlmRows(source, null, objective)
+            self._null = null
 
     def _of_all_classes(self, found: Solution) -> Solution:
         if self._present.all():
@@ -74,13 +76,19 @@ class LogisticRows:
         self, objectives: Sequence[Objective], tol: float, max_iter: int, start: Start | None = None
     ) -> list[Solution]:
         """The Solution of each objective, from the one before it."""
-        if self._rows is None:
+        if self._null is None:
             nothing: dict[str, Any] = {
                 "coef": np.zeros((1, self.shape[1])),
                 "intercept": np.zeros(1),
             }
             alone = certify(**nothing, solver="newton", objectives=np.zeros(1), gap=0.0, tol=tol)
             return [self._of_all_classes(alone) for _ in objectives]
+        is_single = len(objectives) == 1 and start is None and self.shape[0] == 1
+        if is_single and (
+            small := fit_small(self._source, self._null, objectives[0], tol, max_iter)
+        ):
+            return [small]
+        self._rows = self._rows or GlmRows(self._source, self._null, self._objective)
         kept = self._present[-self.shape[0] :]
         walk = Walk(
             self._rows, objectives, tol, max_iter, start and (start[0][kept], start[1][kept])

@@ -1,5 +1,6 @@
 """Least squares and ridge: choose among the normal equations, the dual and conjugate gradients."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from fastreg.solvers.least_squares.normal_equations import (
     measure_and_factorise,
     solve_moments,
 )
+from fastreg.solvers.least_squares.small import solve_small
 from fastreg.solvers.linalg.factor import Factor
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.solution import Solution
@@ -90,13 +92,13 @@ def _fit_wide(source: Source, objective: Objective, tol: float) -> Fit:
     return best._replace(solution=replace(best.solution, n_passes=source.n_passes))
 
 
-@serial_blas
 def fit_least_squares(
     data: Source | Moments,
     objective: Objective,
     method: str = "auto",
     tol: float = TOLERANCE,
     max_iter: int | None = None,
+    wants_moments: bool = True,
 ) -> Fit:
     takes = "factors", "standardize", "device"
     require_taken("Least squares", takes, data, objective, ["squared_error"])
@@ -104,7 +106,19 @@ def fit_least_squares(
         raise ValueError(f"The method must be one of {METHODS}, not {method!r}.")
     if not data.n_targets:
         raise ValueError("The data has no y. Give it one to fit to.")
-    objective.factors_for(data.n_features)
+    objective.require_width(data.n_features)
+    direct = method in ("auto", "cholesky")
+    if direct and isinstance(data, Source) and choose.is_small_and_narrow(data):
+        with nullcontext() if choose.is_tiny(data) else serial_blas:
+            if small := solve_small(data, objective):
+                return Fit(small[0], small[1]() if wants_moments else None)
+    return _fit_any(data, objective, method, tol, max_iter)
+
+
+@serial_blas
+def _fit_any(
+    data: Source | Moments, objective: Objective, method: str, tol: float, max_iter: int | None
+) -> Fit:
     if isinstance(data, Moments):
         if method in ("dual", "cg"):
             raise ValueError(f"solver={method!r} needs the rows, not Moments. Use solver='auto'.")
@@ -143,4 +157,4 @@ def solve_least_squares(
     `method` is "cholesky" or "svd" (from Moments), "dual" (wide arrays), "cg" (any size) or "auto".
     `tol` and `max_iter` concern "cg" alone: the others solve to rounding error.
     """
-    return fit_least_squares(data, objective, method, tol, max_iter).solution
+    return fit_least_squares(data, objective, method, tol, max_iter, wants_moments=False).solution

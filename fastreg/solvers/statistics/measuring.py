@@ -52,18 +52,6 @@ _MOST_CROSSED_TARGETS = 2048  # by default, in `from_data`
 _MOST_TARGET_VALUES = 2**23  # in a block, unless it would have too few rows
 
 
-def _centre_in_doubles(
-    gram: np.ndarray, shift: np.ndarray, mean: np.ndarray, cross: np.ndarray
-) -> tuple[float, float]:
-    """The weight. It fills `mean` and `cross` as `centre` does, from a full Gram matrix."""
-    weight = float(gram[0, -1, -1])
-    miss = gram[0, -1, :-1] / weight
-    mean[:] = two_sum(shift, miss)
-    miss *= weight**0.5
-    np.subtract(gram[0, :-1, :-1], miss[:, None] * miss, out=cross[0])
-    return weight, 0.0
-
-
 def _weighted_rows(block: Block) -> tuple[Any, Any]:
     """How many rows have weight, and the sum of the logs of those weights."""
     weight, n = block.weight, block.n_weighted
@@ -78,8 +66,25 @@ def _weighted_rows(block: Block) -> tuple[Any, Any]:
     return n, np.log(weight).sum()
 
 
-def _moments(n_rows: int, counts: tuple[Any, Any], *sums: Any) -> Moments:
-    return Moments(n_rows, *sums, n_weighted=int(counts[0]), log_weight=float(counts[1]))  # type: ignore[misc]
+def _counts(block: Block) -> tuple[Any, Any]:
+    counts = _weighted_rows(block)
+    return fetched(counts) if on_device(block.weight) else counts
+
+
+def _moments(n_rows: int, counts: Any, *sums: Any, **fields: Any) -> Moments:
+    fields.update(n_weighted=int(counts[0]), log_weight=float(counts[1]))
+    return Moments(n_rows, *sums, **fields)
+
+
+def moments_of_gram(block: Block, gram: np.ndarray, shift: np.ndarray, **fields: Any) -> Moments:
+    """The block's Moments in plain doubles, from the full Gram matrix of `[X y] - shift` and 1."""
+    weight = float(gram[-1, -1])
+    miss = gram[-1, :-1] / weight
+    mean, cross = np.array(two_sum(shift, miss)), np.zeros((2, len(shift), len(shift)))
+    miss *= weight**0.5
+    np.subtract(gram[:-1, :-1], miss[:, None] * miss, out=cross[0])
+    p = block.X.shape[1]
+    return _moments(block.n_rows, _counts(block), p, (weight, 0.0), mean, cross, **fields)
 
 
 def first_moments(block: Block, exact: bool, between_targets: bool = False) -> Moments:
@@ -91,7 +96,8 @@ def first_moments(block: Block, exact: bool, between_targets: bool = False) -> M
     if len(block.weight) and not block.weight.any():
         block.require_finite()
     elif square and block.storage.is_plain and not exact:
-        weight = _centre_in_doubles(*shifted_gram(block, exact), mean, cross)
+        gram, shift = shifted_gram(block, exact)
+        return moments_of_gram(block, gram[0], shift, refined=False)
     elif square and block.storage.is_plain and not on_device(block.X):
         weight = sliced_moments(block, mean, cross)
     elif square:
@@ -107,9 +113,7 @@ def first_moments(block: Block, exact: bool, between_targets: bool = False) -> M
             weight, mean[:, columns] = part.twofold_weight, part.twofold_mean
             cross[:, :p, columns] = part.twofold_cross[:, :p]
             cross[:, p, columns[p:]] = target_squares(part.twofold_cross, p)
-    counts = _weighted_rows(block)
-    counts = fetched(counts) if on_device(block.weight) else counts
-    return _moments(block.n_rows, counts, p, weight, mean, cross, exact)
+    return _moments(block.n_rows, _counts(block), p, weight, mean, cross, exact)
 
 
 def _centred(n_rows: int, counts: Any, p: int, gram: np.ndarray, shift: np.ndarray) -> Moments:
