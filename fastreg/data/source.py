@@ -267,6 +267,15 @@ class Source(Columns):
             merged = merge(merged, result)
         return merged
 
+    def reduce_parts(
+        self, work: Callable[["Source"], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        """`work` of this source, for a pass whose sums are too large to have one for each block.
+
+        A cluster runs it on each partition, and merges as `reduce` does.
+        """
+        return work(self)
+
     def collect(
         self, function: Callable[[Block], np.ndarray], block_rows: int | None = None
     ) -> Any:
@@ -351,11 +360,11 @@ class Source(Columns):
         return changed
 
 
-_INHERITED = (
-    *("n_rows", "n_features", "n_targets", "row_size", "feature_names", "extra_names", "coding"),
-    *("is_sparse", "flat_target", "seekable", "n_jobs", "verbose", "counters", "device"),
-    *("missing", "first_index"),
+_COLUMNS = (
+    *("n_features", "n_targets", "row_size", "feature_names", "extra_names", "coding"),
+    *("is_sparse", "flat_target", "missing", "first_index"),
 )
+_INHERITED = *_COLUMNS, "n_rows", "seekable", "n_jobs", "verbose", "counters", "device"
 
 
 class View(Source):
@@ -420,6 +429,14 @@ class Transformed(View):
         step = self.bound_step()
         return self.parent.reduce(
             lambda block: function(step(block)), merge, block_rows or self.block_rows
+        )
+
+    def reduce_parts(
+        self, work: Callable[[Source], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        step, columns = self.bound_step(), {name: getattr(self, name) for name in _COLUMNS}
+        return self.parent.reduce_parts(
+            lambda part: work(Transformed(part, step).changed(**columns)), merge
         )
 
     @property

@@ -6,6 +6,7 @@ any others. Only their coefficients are kept apart, in `Fitted.effects`.
 
 import warnings
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -101,11 +102,11 @@ def _holding_first_levels(source: Source, absorbed: tuple[int, ...]) -> Source:
 
 def _warn_of_separation(model: Any, fit: AbsorbedFit) -> None:
     panel, solution = Panel(fit.coding, fit.effects.columns), fit.solution
-    levels = fit.coding.feature_names[panel.dummies[~fit.demeaning.counted]]
-    if len(levels):
+    if len(levels := panel.dummies[~fit.demeaning.counted]):
+        names = replace(fit.coding, unnamed=None).feature_names[levels]
         warnings.warn(
             f"{type(model).__name__} found the outcomes separated by the levels "
-            f"{some(levels.tolist(), 10)}: their y are all 0. They predict 0, "
+            f"{some(names.tolist(), 10)}: their y are all 0. They predict 0, "
             "and the rest is the fit without their rows. Drop those rows to silence this.",
             ConvergenceWarning,
             stacklevel=4,

@@ -5,6 +5,7 @@ to read: `n_jobs`, `verbose`, `categorical`, `missing` and `handle_unknown`.
 """
 
 import warnings
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -199,7 +200,10 @@ def panel_source(
             "list the absorbed columns in its `categorical` too."
         )
     named = [*columns, *named_columns(model.categorical, *table)]
-    return source.categorised(AutoAnd(named) if is_auto(model.categorical) else named), [*columns]
+    categorical = AutoAnd(named) if is_auto(model.categorical) else named
+    if source.coding is None and (coding := source.find_coding(categorical)):
+        source = source.with_coding(replace(coding, unnamed=tuple(columns)))  # names are dear
+    return source.categorised(categorical), [*columns]
 
 
 def further_data(

@@ -4,14 +4,14 @@ Its coefficients, residuals and covariance are those of a fit to the within rows
 Only the counts of its observations and parameters differ.
 """
 
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
-from typing import Any
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.data.block import Block, frozen
+from fastreg.data.block import UNWEIGHTED, Block, frozen
 from fastreg.data.source import Source, Transformed
 from fastreg.data.views.clusters import CLUSTERS
 from fastreg.inference.bread import Bread
@@ -26,11 +26,13 @@ from fastreg.inference.least_squares import explained, normal_figures
 from fastreg.inference.likelihood import likelihood_figures
 from fastreg.kernels.vector.simd import aligned_zeros, padded
 from fastreg.solvers.absorb.effects import Demeaning
-from fastreg.solvers.absorb.panel import Panel
+from fastreg.solvers.absorb.panel import Panel, marked
 from fastreg.solvers.absorb.samples import Sample, measure_samples
 from fastreg.solvers.absorb.within import factor_of
 from fastreg.solvers.losses.families import Family
 from fastreg.solvers.solution import Solution, Status
+
+_FEW_ROWS = 2**14  # in a block, for a pass that usually ends after the first
 
 
 def absorbed_fit(
@@ -114,31 +116,77 @@ def _sample(
     return Sample(demeaning.counted, 0, *figures), notes
 
 
-def _within(
-    panel: Panel, demeaning: Demeaning, sample: Sample, is_glm: bool, block: Block
-) -> Block:
-    """The block without its effects. A GLM keeps its y, and has them in its offset."""
-    rows = panel.part(block)
-    within = rows.less(demeaning.shift, demeaning.effects).block
-    counts = block.extras.get(COUNTS, 1.0) * rows.within(sample.counted)
-    extras = {**block.extras, COUNTS: frozen(counts)}
-    if not is_glm:
-        return within._replace(extras=extras)
-    effects = demeaning.effects[rows.levels, len(panel.features)].sum(axis=1)
-    extras["offset"] = frozen(extras.get("offset", 0.0) + effects)
-    weight = frozen(block.full_weight() * rows.within(demeaning.counted))
-    return within._replace(y=block.y, weight=weight, extras=extras)
+class _Demeaner(NamedTuple):
+    panel: Panel
+    shift: np.ndarray
+    effects: np.ndarray  # padded
+    of_margin: np.ndarray | None  # a GLM's effects, beside its within features
+    uncounted: np.ndarray | None  # this and the next are `marked` levels
+    separated: np.ndarray | None
+
+    def within(self, block: Block) -> Block:
+        """The block without its effects. A GLM keeps its y, and has them in its offset."""
+        rows, extras = self.panel.part(block), dict(block.extras)
+        within = rows.less(self.shift, self.effects).block
+        if self.uncounted is not None:
+            extras[COUNTS] = rows.only(extras.get(COUNTS, UNWEIGHTED), self.uncounted)
+        if self.of_margin is None:
+            return within._replace(extras=extras)
+        extras["offset"] = frozen(extras.get("offset", 0.0) + rows.total(self.of_margin))
+        weight = rows.only(block.weight, self.separated)
+        return within._replace(y=block.y, weight=weight, extras=extras)
 
 
 def _within_rows(
     source: Source, panel: Panel, demeaning: Demeaning, sample: Sample, is_glm: bool
 ) -> Source:
-    effects = aligned_zeros(panel.n_levels + 1, padded(q := len(demeaning.shift)))
+    p, q = len(panel.features), len(demeaning.shift)
+    effects = aligned_zeros(panel.n_levels + 1, padded(q))
     effects[:, :q] = demeaning.effects
-    step = partial(_within, panel, replace(demeaning, effects=effects), sample, is_glm)
-    p = len(panel.features)
+    of_margin = effects[:, p].copy() if is_glm else None
+    # Where a level is unknown, these are not the rows of the fit, which their loss will show.
+    levels = marked(sample.counted), marked(demeaning.counted)
+    step = _Demeaner(panel, demeaning.shift, effects, of_margin, *levels).within
     columns = {"n_features": p, "row_size": p + len(panel.spans), "feature_names": panel.names}
     return Transformed(source, step).changed(**columns, coding=None, is_sparse=False)
+
+
+class _Homes:
+    """For each factor and clustering: the cluster of each level, until one is found in two."""
+
+    def __init__(self, cases: Iterable[tuple[int, str]], n_levels: int) -> None:
+        self.met = np.zeros(n_levels + 1, bool)
+        self.open: dict[tuple[int, str], Any] = dict.fromkeys(cases)
+
+    def add(self, case: tuple[int, str], levels: np.ndarray, labels: np.ndarray) -> None:
+        home = np.zeros(len(self.met), labels.dtype) if self.open[case] is None else self.open[case]
+        home = self.open[case] = home.astype(np.result_type(home, labels), copy=False)
+        new = ~self.met[levels]
+        home[levels[new]] = labels[new]
+        if (home[levels] != labels).any():
+            del self.open[case]
+
+    def merged(self, spans: list[slice], other: "_Homes") -> "_Homes":
+        self.open = {case: own for case, own in self.open.items() if case in other.open}
+        for case in [*self.open]:
+            span = spans[case[0]]
+            levels = span.start + np.flatnonzero(other.met[span])
+            self.add(case, levels, other.open[case][levels])
+        self.met |= other.met
+        return self
+
+
+def _homes(panel: Panel, counted: np.ndarray, cases: list[tuple[int, str]], rows: Source) -> _Homes:
+    homes = _Homes(cases, panel.n_levels)
+    for block in rows.blocks(_FEW_ROWS if rows.seekable else None):
+        levels = panel.levels(block)
+        kept = np.flatnonzero((block.full_weight() > 0) & counted[levels].all(axis=1))
+        for factor, role in [*homes.open]:
+            homes.add((factor, role), levels[kept, factor], block.extras[role][kept])
+        homes.met[levels[kept]] = True
+        if not homes.open:
+            break
+    return homes
 
 
 def _nested(
@@ -150,20 +198,8 @@ def _nested(
     """
     roles = [role for role in CLUSTERS if role in source.extra_names]
     factors = [factor for factor in range(len(panel.spans)) if factor not in known]
-    met = np.zeros(panel.n_levels + 1, bool)
-    homes: dict[str, np.ndarray] = {}  # the cluster of each level's first row
-    open_cases, counted = {(f, role) for f in factors for role in roles}, np.append(counted, False)
-    for block in source.blocks() if open_cases else ():
-        levels = panel.levels(block)
-        rows = np.flatnonzero((block.full_weight() > 0) & counted[levels].all(axis=1))
-        for factor, role in sorted(open_cases):
-            own, labels = levels[rows, factor], block.extras[role][rows]
-            home = homes.get(role, np.zeros(len(met), labels.dtype))
-            home = homes[role] = home.astype(np.result_type(home, labels), copy=False)
-            home[own[~met[own]]] = labels[~met[own]]
-            if (home[own] != labels).any():
-                open_cases.remove((factor, role))
-        met[levels[rows]] = True
-        if not open_cases:
-            break
-    return frozenset([*known, *(factor for factor, _ in open_cases)])
+    if not (cases := list(product(factors, roles))):
+        return frozenset(known)
+    work = partial(_homes, panel, np.append(counted, False), cases)
+    homes = source.reduce_parts(work, lambda ours, theirs: ours.merged(panel.spans, theirs))
+    return frozenset([*known, *(factor for factor, _ in homes.open)])

@@ -93,7 +93,7 @@ RECORDS = {
     ),
     "Inputs": Record(Inputs, "coding fill_values offset roles first_index"),
     "Coding": Record(
-        Coding, "n_columns column_names levels held ignore_unknown absent refuses_absent"
+        Coding, "n_columns column_names levels held ignore_unknown absent refuses_absent unnamed"
     ),
     "Levels": Record(Levels, "labels declared blank"),
     "Effects": Record(Effects, "columns", values=array("k", "levels")),

@@ -61,6 +61,8 @@ class CodedMatrix(Matrix):
         self.coding, self.first_row = lookups.coding, first_row
         self.values, self.shape = frame.values, (frame.shape[0], self.coding.n_features)
         self.feature_names = self.coding.feature_names
+        for j, term in lookups.categories.items():
+            frame.expect(term.column, self.coding.levels[j].labels)
 
     @property
     def row_size(self) -> float:

@@ -25,6 +25,7 @@ class Coding:
     ignore_unknown: bool = False  # whether a label that is no level reads as none, or is an error
     absent: tuple[int, ...] = ()  # levels of which an unpenalised fit saw no row
     refuses_absent: bool = False  # whether those are unknown, as they are to a prediction
+    unnamed: tuple[int, ...] | None = None  # categories whose levels all go by the column's name
 
     @cached_property
     def sizes(self) -> np.ndarray:
@@ -59,6 +60,8 @@ class Coding:
             name = f"x{j}" if self.column_names is None else self.column_names[j]
             if (levels := self.levels.get(j)) is None:
                 names.append(name)
+            elif j in (self.unnamed or ()):
+                names += [name] * len(levels)
             else:
                 text = levels.labels.dtype == object
                 labels = levels.labels.tolist() if text else map(plain, levels.labels)

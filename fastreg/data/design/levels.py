@@ -98,6 +98,11 @@ class Levels:
         """The level of each label and, last, of a blank; or `UNKNOWN`. Index it with codes."""
         found = np.full(len(labels) + 1, UNKNOWN)
         found[-1] = len(self.labels) if self.blank else UNKNOWN
+        if labels.dtype == self.labels.dtype and (
+            labels is self.labels or np.array_equal(labels, self.labels)
+        ):
+            found[:-1] = np.arange(len(labels))  # which spares the hashing
+            return found
         if not self.blank and self.labels.dtype == object:  # a stored model may have this level
             found[-1] = self._by_label.get("", UNKNOWN)
         if not (len(labels) and len(self.labels)):
@@ -106,9 +111,7 @@ class Levels:
             found[:-1] = [self._by_label.get(value_of(label), UNKNOWN) for label in labels]
             return found
         _require_one_sort(name, self.labels, labels)
-        if labels is self.labels or np.array_equal(labels, self.labels):  # it spares the hashing
-            found[:-1] = np.arange(len(labels))
-        elif labels.dtype == object:
+        if labels.dtype == object:
             found[:-1] = list(map(self._by_label.get, labels.tolist(), repeat(UNKNOWN)))
             for i in np.flatnonzero(found[:-1] == UNKNOWN):
                 found[i] = self._by_label.get(tidy(labels[i]), UNKNOWN)

@@ -6,7 +6,8 @@ from the whole, so the outcome does not depend on batches, threads or workers.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -139,11 +140,11 @@ class Category(Term):
     is_guess: bool = False  # whether "auto" took it, and it may yet prove to be something else
     keeps_words: bool = False  # whether untyped text such as NA is a label, even if it is no level
     blank_is_level: bool = False
-    _words: set[str] = field(init=False, default_factory=set)
 
-    def __post_init__(self) -> None:
+    @cached_property
+    def _words(self) -> frozenset[str]:
         known = [] if self.levels is None else self.levels.labels.tolist()
-        self._words.update(() if self.keeps_words else BLANK_WORDS.difference(known))
+        return frozenset() if self.keeps_words else BLANK_WORDS.difference(known)
 
     @property
     def wanted(self) -> Wanted:

@@ -192,9 +192,14 @@ class DaskSource(Designed):
         merge: Callable[[Result, Result], Result] = operator.add,
         block_rows: int | None = None,
     ) -> Result:
+        work = operator.methodcaller("reduce", function, merge, block_rows or self.block_rows)
+        return self.reduce_parts(work, merge)
+
+    def reduce_parts(
+        self, work: Callable[[Source], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
         design = self.completed()
         self.count_pass()
-        work = operator.methodcaller("reduce", function, merge, block_rows or self.block_rows)
         return self._merge(self._tasks(design, work, self._kept()), merge)
 
     def _merge(self, tasks: list[Delayed], merge: Callable[[Result, Result], Result]) -> Result:

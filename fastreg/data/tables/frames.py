@@ -74,6 +74,9 @@ class Frame:
     def labels(self, column: int, rows: Index = slice(None)) -> Encoded:
         return encode(self.cells(column, rows), f"Column {self.name(column)!r} of {self.title}")
 
+    def expect(self, column: int, labels: np.ndarray) -> None:
+        """A hint that the column may declare just these labels, as it did in a fit."""
+
     def numbers(self, column: int, rows: Index) -> np.ndarray:
         """These cells as float64, with NaN for a blank."""
         values = self.cells(column, rows)
@@ -186,6 +189,16 @@ class _Pandas(_Typed):
 
     def _column(self, column: int) -> Any:
         return self.values.iloc[:, self.positions[column]]
+
+    def expect(self, column: int, labels: np.ndarray) -> None:
+        """Comparing many labels of text costs a fraction of reading them anew."""
+        own, is_text = self.positions[column], labels.dtype == object
+        if len(labels) < 1000 or own in self._encoded or not is_text:
+            return
+        declared = getattr(self._dtypes[own], "categories", ())
+        is_alike = len(declared) == len(labels) and declared.inferred_type == "string"
+        if is_alike and declared.equals(type(declared)(labels, declared.dtype)):
+            self._encoded[own] = Encoded(self._column(column).array.codes, labels, True)
 
     def kind(self, column: int) -> Kind:
         dtype = self._dtypes[self.positions[column]]

@@ -96,7 +96,7 @@ class AbsorbedFit(NamedTuple):
             samples = by_rows, by_weight
         return AbsorbedFit(
             solution,
-            Coding(coding.n_columns, coding.column_names, levels, held),
+            Coding(coding.n_columns, coding.column_names, levels, held, unnamed=coding.unnamed),
             Effects(columns, np.ascontiguousarray(values[:, kept])),
             replace(demeaning, effects=effects, counted=counted, samples=samples),
         )

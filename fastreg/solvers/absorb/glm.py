@@ -19,9 +19,10 @@ from fastreg.data.source import Source
 from fastreg.data.storage import Coefficients
 from fastreg.data.threads import serial_blas
 from fastreg.solvers.absorb.effects import AbsorbedFit, Demeaning, Effects, centre, intercepts
-from fastreg.solvers.absorb.panel import Panel, Rows
+from fastreg.solvers.absorb.gathering import gather
+from fastreg.solvers.absorb.panel import Panel, Rows, marked
 from fastreg.solvers.absorb.samples import measure_samples
-from fastreg.solvers.absorb.within import Within, demean, factor_of, gather
+from fastreg.solvers.absorb.within import Within, demean, factor_of
 from fastreg.solvers.glm.null import null_model
 from fastreg.solvers.losses.base import Loss
 from fastreg.solvers.losses.families import Family
@@ -65,15 +66,14 @@ class _Model(NamedTuple):
     panel: Panel
     loss: Loss
     shift: np.ndarray
-    separated: np.ndarray  # 1 for a level with an infinite effect
+    separated: np.ndarray | None  # 1 for a level with an infinite effect
     most_response: float
 
     def opened(self, block: Block, point: Parameters) -> tuple[Rows, np.ndarray]:
         """The rows, with no weight in a separated level, and their margins."""
         rows = self.panel.part(block)
-        margin = (rows.X - self.shift) @ point.coef + rows.total(point.effects)
-        weight = block.full_weight() * (rows.total(self.separated) == 0)
-        return rows.with_targets(block.y, weight), margin + block.extras.get("offset", 0.0)
+        margin = rows.margins(self.shift, *point) + block.extras.get("offset", 0.0)
+        return rows.with_targets(block.y, rows.only(block.full_weight(), self.separated)), margin
 
     def derivatives(self, rows: Rows, margin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The slope and a positive curvature of each row. Both are 0 without weight."""
@@ -112,7 +112,7 @@ class _Model(NamedTuple):
         rows, margin = self.opened(block, point)
         curvature = rows.block.weight * self.derivatives(rows, margin)[1]
         of_effects = rows.total(step.effects)
-        move = (rows.X - self.shift) @ step.coef + of_effects
+        move = rows.margins(self.shift, *step)
         side, counted = self.loss.escape_side(block.y[:, 0]), curvature > 0
         onwards = side * of_effects
         counts = side * move > _FAR, onwards > _FAR, (np.abs(of_effects) > _STILL) & (onwards <= 0)
@@ -162,7 +162,7 @@ def absorb_glm(
     assert coding is not None and loss.n_margins == 1
     panel = Panel(coding, columns)
     p, first, block_rows = len(panel.features), panel.spans[0], panel.block_rows(source)
-    total, sums, _ = gather(source, panel, partial(_survey_rows, panel, loss), np.zeros(p + 4))
+    total, sums, *_ = gather(source, panel, partial(_survey_rows, panel, loss), np.zeros(p + 4))
     y_sums, above, below, offsets, weight = sums[:, p : p + 5].T.copy()
     del sums
     if not (total.squares[p] or (above.any() and below.any())):
@@ -179,7 +179,9 @@ def absorb_glm(
         margins = (_linked(loss, level_mean) - offsets / weight)[first]
         np.copyto(point.effects[first], margins, where=np.isfinite(margins))
     size, shift = max(1.0, np.abs(point.effects).max()), np.append(total.mean[:p], 0.0)
-    model = _Model(panel, null.damped or null.loss, shift[:p], np.abs(sides), _MOST_RESPONSE * size)
+    model = _Model(
+        panel, null.damped or null.loss, shift[:p], marked(sides[:-1] == 0), _MOST_RESPONSE * size
+    )
     least_value = 1e-10 * null.value + 1e-16 * null.curvature[0] * size**2  # an exact fit has none
 
     def attempt(step: Parameters, length: float) -> Trial:

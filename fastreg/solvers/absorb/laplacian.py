@@ -2,17 +2,26 @@
 
 With the sign of one factor's effects turned, those equations are the Laplacian of the graph that
 joins levels which meet. Its approximate Cholesky factor is exact on the first factor.
+Vectors are rows.
 """
 
 import numpy as np
 import scipy.sparse as sp
 
 from fastreg.kernels.absorb.laplacian import Columns, Graph, Star, eliminate, substitute
+from fastreg.kernels.vector.simd import aligned_zeros, padded
 
 
 def reciprocal(values: np.ndarray) -> np.ndarray:
     """1 / x, or 0 where there is none."""
     return np.divide(1.0, values, out=np.zeros(len(values)), where=values > 0)
+
+
+def level_table(vectors: np.ndarray) -> np.ndarray:
+    """Vectors in rows, as the padded columns that kernels take."""
+    table = aligned_zeros(vectors.shape[1], padded(len(vectors)))
+    table[:, : len(vectors)] = vectors.T
+    return table
 
 
 class Laplacian:
@@ -39,9 +48,9 @@ class Laplacian:
 
     def solve(self, sums: np.ndarray) -> np.ndarray:
         """The second factor's effects, where the sums of the first factor's levels are 0."""
-        values = sums.take(self._order, axis=0)
+        values = level_table(sums.take(self._order, axis=1))
         substitute(self._factor, values)
-        return values.take(self._rank, axis=0)
+        return values.take(self._rank, axis=0).T[: len(sums)]
 
 
 class TwoFactors:
@@ -49,11 +58,11 @@ class TwoFactors:
 
     def __init__(self, table: sp.csr_array) -> None:
         self._table, self._laplacian = table, Laplacian(table)
-        self._inverse = reciprocal(table.sum(axis=1))[:, None]
+        self._inverse = reciprocal(table.sum(axis=1))
 
     def solve(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        of_second = self._laplacian.solve(second - self._table.T @ (first * self._inverse))
-        return (first - self._table @ of_second) * self._inverse, of_second
+        of_second = self._laplacian.solve(second - (first * self._inverse) @ self._table)
+        return (first - of_second @ self._table.T) * self._inverse, of_second
 
 
 def _graph(table: sp.csr_array, vertices: np.ndarray) -> Graph:

@@ -1,7 +1,7 @@
 """Least squares with fixed effects: minimise `|y - X coef - effects[levels].sum(axis=1)|^2`.
 
 The coefficients are those of the within columns, from their Moments. The gap adds to that solve's
-own what the within transformation has missed, as measured on the rows.
+own what the within transformation has missed.
 """
 
 import numpy as np
@@ -10,8 +10,7 @@ from fastreg.data.source import Source
 from fastreg.data.threads import serial_blas
 from fastreg.solvers.absorb.effects import AbsorbedFit, Demeaning, Effects, centre, intercepts
 from fastreg.solvers.absorb.panel import Panel
-from fastreg.solvers.absorb.samples import samples_of_squares
-from fastreg.solvers.absorb.singletons import Census
+from fastreg.solvers.absorb.samples import measure_samples, whole_samples
 from fastreg.solvers.absorb.system import MOST_STEPS
 from fastreg.solvers.absorb.within import demean, factor_of
 from fastreg.solvers.least_squares.certificate import ROUNDING_TOL, relative_gaps
@@ -35,8 +34,7 @@ def absorb_least_squares(
     source, coding = source.counted(), source.coding
     assert coding is not None
     panel = Panel(coding, columns)
-    census = Census(panel, source.n_targets)
-    within = demean(source, panel, panel.part, None, max_iter or MOST_STEPS, census)
+    within = demean(source, panel, panel.part, None, max_iter or MOST_STEPS)
     factor = factor_of(within.moments, within.noise)
     objective = Objective(loss_weight=2.0, fit_intercept=False)
     inner = solve_moments(within.moments, objective, factor, "cholesky", 0)
@@ -50,6 +48,11 @@ def absorb_least_squares(
     rounded = (EPS / 2 * values) ** 2 @ within.weight
     centring, value = within.total.centring(True), inner.objectives + rounded
     gaps = relative_gaps(missed**2 + rounded + inner.gap * inner.objectives, value, centring)
+    counted = within.weight > 0
+    if within.has_singletons:
+        samples = measure_samples(source, panel, counted, None)[1]
+    else:
+        samples = whole_samples(within.total, counted)
     solution = certify(
         coef=coef,
         intercept=intercept,
@@ -62,6 +65,5 @@ def absorb_least_squares(
         n_passes=source.n_passes,
         rank=factor.rank,
     )
-    counted, samples = within.weight > 0, samples_of_squares(census, within.total)
     demeaning = Demeaning.of(within, counted, within.total.weight, value, samples)
     return AbsorbedFit(solution, coding, Effects(columns, values), demeaning).of_levels(counted)

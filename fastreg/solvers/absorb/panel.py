@@ -1,6 +1,6 @@
 """Panel: a coded table seen as dense features beside the levels of its absorbed factors."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -9,12 +9,18 @@ from fastreg.data.block import Block, frozen
 from fastreg.data.design.coding import Coding
 from fastreg.data.source import BLOCK_SIZE, Source
 from fastreg.data.storage.base import Codes
-from fastreg.kernels.absorb.levels import AHEAD, add_rows, number_levels, subtract_effects
+from fastreg.kernels.absorb.levels import (
+    AHEAD,
+    add_rows,
+    find_margins,
+    number_levels,
+    subtract_effects,
+)
 from fastreg.kernels.vector.simd import aligned_zeros
 
 
 class Rows(NamedTuple):
-    """Tables of levels have a column for each of [X y], and one for the weight, then padding."""
+    """Tables of levels have a column for each of [X y], the weight and the rows, then padding."""
 
     block: Block  # its X is dense, and has the features alone
     levels: np.ndarray  # (n, factors) uint32
@@ -29,22 +35,39 @@ class Rows(NamedTuple):
     def less(self, shift: np.ndarray, effects: np.ndarray) -> "Rows":
         """The rows without a `shift` and the `effects` of their levels."""
         X, y = np.empty(self.X.shape), np.empty(self.block.y.shape)
-        scratch = aligned_zeros(AHEAD, effects.shape[1])
-        subtract_effects(self.X, self.block.y, self.levels, shift, frozen(effects), scratch, X, y)
+        given, scratch = map(frozen, (shift, effects)), aligned_zeros(AHEAD, effects.shape[1])
+        subtract_effects(self.X, self.block.y, self.levels, *given, scratch, X, y)
         return Rows(self.block._replace(X=frozen(X), y=frozen(y)), self.levels)
 
     def add_to(self, sums: np.ndarray, shift: np.ndarray) -> None:
         """Add each row, shifted and weighted, to the `sums` of its levels."""
         packed = aligned_zeros(AHEAD, sums.shape[1])
-        add_rows(self.X, self.block.y, self.levels, self.block.weight, shift, packed, sums)
+        add_rows(self.X, self.block.y, self.levels, self.block.weight, frozen(shift), packed, sums)
+
+    def margins(self, shift: np.ndarray, coef: np.ndarray, effects: np.ndarray) -> np.ndarray:
+        """`(X - shift) @ coef`, plus the `effects` of each row's levels."""
+        out, given = np.empty(len(self.levels)), map(frozen, (shift, coef, effects))
+        find_margins(self.X, self.levels, *given, out)
+        return out
 
     def total(self, values: np.ndarray) -> np.ndarray:
         """For each row, the sum of the `values` of its levels."""
-        return sum((values.take(own) for own in self.levels.T), np.zeros(len(self.levels)))
+        return self.margins(values[:0], values[:0], values)
 
-    def within(self, chosen: np.ndarray) -> np.ndarray:
-        """For each row, whether all its levels are `chosen`. None is no level."""
-        return self.total(np.append(~chosen, True)) == 0
+    def only(self, values: np.ndarray, left_out: np.ndarray | None) -> np.ndarray:
+        """A value for each row, or one for all if empty, made 0 in the `marked` levels."""
+        if left_out is None:
+            return values
+        kept = self.total(left_out) == 0
+        return frozen(values * kept if len(values) else kept, np.float64)
+
+
+Reader = Callable[[Block], Rows]  # such as `Panel.part`
+
+
+def marked(chosen: np.ndarray) -> np.ndarray | None:
+    """1 for each level that is not `chosen`, and last for none. None if all are chosen."""
+    return None if chosen.all() else np.append(~chosen, 1.0)
 
 
 def largest_first(coding: Coding, columns: Iterable[int]) -> tuple[int, ...]:
@@ -83,16 +106,21 @@ class Panel:
         Small whole numbers are exact.
         """
         if self._float32 is None:
-            fits, rounded = np.ones(len(self.features), bool), np.zeros(len(self.features), bool)
-            for block in source.blocks():
-                X = self.part(block).X[block.full_weight() > 0]
-                with np.errstate(over="ignore"):
-                    fits &= (X.astype(np.float32) == X).all(axis=0)
-                rounded |= ((np.rint(X) != X) | (np.abs(X) > 2**24)).any(axis=0)
-                if not fits.any():
-                    break
-            self._float32 = fits & rounded
+            fits, whole = source.reduce_parts(self._fits_float32, np.logical_and)
+            self._float32 = fits & ~whole
         return self._float32
+
+    def _fits_float32(self, source: Source) -> np.ndarray:
+        """For each feature, whether float32 holds its values, and if so whether they are whole."""
+        fits, whole = found = np.ones((2, len(self.features)), bool)
+        for block in source.blocks():
+            X = self.part(block).X[block.full_weight() > 0]
+            with np.errstate(over="ignore"):
+                fits &= (X.astype(np.float32) == X).all(axis=0)
+            whole &= ((np.rint(X) == X) & (np.abs(X) <= 2**24)).all(axis=0)
+            if not fits.any():
+                break
+        return found
 
     def levels(self, block: Block) -> np.ndarray:
         assert isinstance(block.X, Codes)

@@ -8,9 +8,8 @@ import numpy as np
 from fastreg.data.block import Block
 from fastreg.data.source import Source
 from fastreg.data.views.basic import Transformed
-from fastreg.solvers.absorb.panel import Panel, Rows
+from fastreg.solvers.absorb.panel import Panel, Rows, marked
 from fastreg.solvers.absorb.singletons import Census, Singletons
-from fastreg.solvers.absorb.within import gather
 from fastreg.solvers.glm.null import null_loss
 from fastreg.solvers.losses.families import Family
 from fastreg.solvers.statistics.moments import Moments
@@ -29,29 +28,27 @@ Samples = tuple[Sample, Sample]  # where weights are precisions, and where they 
 
 def _sample_of_squares(total: Moments, singletons: Singletons, counts: bool) -> Sample:
     """The sums of all the rows, less those of the singletons."""
-    (block, counted), p = singletons, total.n_features
-    apart = block.y - total.twofold_mean[0, p:] - total.twofold_mean[1, p:]
-    weight, squares = total.weight - block.weight.sum(), total.centring(True).y_squares
-    moved = (block.weight @ apart) * (block.weight @ apart / weight) if weight > 0 else 0.0
-    null_value = np.maximum(squares - block.weight @ apart**2 - moved, 0.0)
+    (y, own, counted), p = singletons, total.n_features
+    apart = y - total.twofold_mean[0, p:] - total.twofold_mean[1, p:]
+    weight, squares = total.weight - own.sum(), total.centring(True).y_squares
+    moved = (own @ apart) * (own @ apart / weight) if weight > 0 else 0.0
+    null_value = np.maximum(squares - own @ apart**2 - moved, 0.0)
     if counts:
-        return Sample(counted, block.n_rows, float(weight), null_value, 0.0)
-    n, logs = (total.n_weighted or 0) - block.n_rows, total.log_weight - np.log(block.weight).sum()
-    return Sample(counted, block.n_rows, n, null_value, float(logs) / 2)
+        return Sample(counted, len(y), float(weight), null_value, 0.0)
+    n, logs = (total.n_weighted or 0) - len(y), total.log_weight - np.log(own).sum()
+    return Sample(counted, len(y), n, null_value, float(logs) / 2)
 
 
-def samples_of_squares(census: Census, total: Moments) -> Samples:
-    """The samples of a least-squares fit to rows with these moments. It reads no row."""
-    return (
-        _sample_of_squares(total, census.singletons(np.inf), counts=False),
-        _sample_of_squares(total, census.singletons(1.0), counts=True),
-    )
+def whole_samples(total: Moments, counted: np.ndarray) -> Samples:
+    """The samples of a least-squares fit to rows with these moments, and without singletons."""
+    none = Singletons(np.empty((0, total.n_targets)), np.empty(0), counted)
+    return _sample_of_squares(total, none, False), _sample_of_squares(total, none, True)
 
 
-def _counted_rows(panel: Panel, counted: np.ndarray, block: Block) -> Rows:
-    """The rows without their features, and with no weight outside the `counted` levels."""
+def _counted_rows(panel: Panel, left_out: np.ndarray | None, block: Block) -> Rows:
+    """The rows without their features, and with no weight in the levels that are `left_out`."""
     rows = Rows(block.without_features(), panel.levels(block))
-    return rows.with_targets(block.y, block.full_weight() * rows.within(counted))
+    return rows.with_targets(block.y, rows.only(block.weight, left_out))
 
 
 def _likelihood_sums(family: Family, block: Block) -> np.ndarray:
@@ -66,27 +63,27 @@ def measure_samples(
     source: Source, panel: Panel, finite: np.ndarray, family: Family | None
 ) -> tuple[float, Samples]:
     """The weight of the rows whose levels have `finite` effects, and the samples among them."""
-    census, read = Census(panel, source.n_targets), partial(_counted_rows, panel, finite)
-    total = gather(source, panel, read, census=census).moments
-    if family is None:
-        return total.weight, samples_of_squares(census, total)
-
-    samples: list[Sample] = []
+    read = partial(_counted_rows, panel, marked(finite))
+    census = source.reduce_parts(partial(Census, panel, read), Census.merged)
+    total, samples = census.moments, list[Sample]()
     for counts in False, True:
-        block, counted = census.singletons(1.0 if counts else np.inf)
+        y, _, counted = singletons = census.singletons(1.0 if counts else np.inf)
+        if family is None:
+            samples.append(_sample_of_squares(total, singletons, counts))
+            continue
         if not counted.any():  # which leaves no degrees of freedom
             n_rows, weight, null, saturated = 0, 0.0, 0.0, 0.0
-        elif not samples or block.n_rows != samples[0].n_singletons:
+        elif not samples or len(y) != samples[0].n_singletons:
             rows = source.targets()
             if not counted.all():
-                view = Transformed(source, partial(_counted_block, panel, counted))
+                view = Transformed(source, partial(_counted_block, panel, marked(counted)))
                 rows = view.changed(n_features=0, feature_names=None, coding=None, is_sparse=False)
             n_rows, weight, saturated = rows.reduce(partial(_likelihood_sums, family))
             null = null_loss(family, rows)[1]
         n = float(weight if counts else n_rows)
-        samples.append(Sample(counted, block.n_rows, n, np.array([null]), float(saturated)))
+        samples.append(Sample(counted, len(y), n, np.array([null]), float(saturated)))
     return total.weight, (samples[0], samples[1])
 
 
-def _counted_block(panel: Panel, counted: np.ndarray, block: Block) -> Block:
-    return _counted_rows(panel, counted, block).block
+def _counted_block(panel: Panel, left_out: np.ndarray | None, block: Block) -> Block:
+    return _counted_rows(panel, left_out, block).block

@@ -1,12 +1,12 @@
 """The within transformation: each column of [X y], less its best fit by the effects.
 
 What is left has the coefficients and the residuals of the fit on dummy variables (Frisch, Waugh and
-Lovell). One pass gathers the levels' sums and pairs, from which the effects follow. A second
-measures the rows without them, so that nothing cancels, and shows what the effects missed. That is
-iterative refinement; it goes on only for columns that the effects or each other nearly explain.
+Lovell). One pass gathers the levels' sums and pairs. The effects follow from those, and so do the
+products that they explain. Where taking these away would cancel digits, a second pass measures the
+rows without their effects, and shows what the effects missed. That is iterative refinement; it goes
+on only for columns that the effects or each other nearly explain.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,24 +14,23 @@ import numpy as np
 
 from fastreg.data.block import Block
 from fastreg.data.memory import require_memory
-from fastreg.data.source import NO_ROWS, Source
-from fastreg.kernels.vector.simd import aligned_zeros, padded
-from fastreg.solvers.absorb.pairs import Pairs
-from fastreg.solvers.absorb.panel import Panel, Rows
-from fastreg.solvers.absorb.singletons import Census
-from fastreg.solvers.absorb.system import MOST_STEPS, System
+from fastreg.data.source import Source
+from fastreg.kernels.vector.simd import padded
+from fastreg.solvers.absorb.gathering import gather
+from fastreg.solvers.absorb.panel import Panel, Reader, Rows
+from fastreg.solvers.absorb.system import MOST_STEPS, Outcome, System
 from fastreg.solvers.linalg.factor import Factor, rounding_noise
 from fastreg.solvers.linalg.pivoting import WEAK
-from fastreg.solvers.linalg.twofold import EPS
-from fastreg.solvers.statistics.measuring import block_moments
+from fastreg.solvers.linalg.twofold import EPS, widened
 from fastreg.solvers.statistics.moments import Moments
 
 _SOLVED = 1e-20  # of a column's sum of squares: what one solve may leave to gain
 _PRECISE = 1e-17  # of what is left of a column: an error that needs no further pass
 _MOST_PASSES = 7
+# One pass serves if what is left of every column is at least this share of its sum of squares,
+# and so many times the most that rounding may have changed it.
+_LEAST_SHARE, _LEAST_MARGIN = 1e-3, 1e9
 _EPS_32 = float(np.finfo(np.float32).eps)
-
-Reader = Callable[[Block], Rows]
 
 
 class Within(NamedTuple):
@@ -45,57 +44,14 @@ class Within(NamedTuple):
     total: Moments  # of the columns as they came
     weight: np.ndarray  # of each level
     sets: np.ndarray  # for the levels of the first two factors, a label of their connected set
+    has_singletons: bool  # whether a level has just one row with weight
     n_steps: int
     finished: bool  # whether the steps sufficed
 
 
-def factor_of(moments: Moments, noise: np.ndarray, ridge: float = 0.0) -> Factor:
+def factor_of(moments: Moments, noise: np.ndarray, ridge: float | np.ndarray = 0.0) -> Factor:
     p = moments.n_features
     return Factor(moments.gram(False), np.full(p, ridge), moments.squares[:p] > 0, noise)
-
-
-class Gathered(NamedTuple):
-    moments: Moments
-    sums: np.ndarray  # for each level, of the shifted columns and then of the weight
-    shift: np.ndarray
-
-
-def gather(
-    source: Source,
-    panel: Panel,
-    read: Reader,
-    shift: np.ndarray | None = None,
-    pairs: Pairs | None = None,
-    census: Census | None = None,
-) -> Gathered:
-    """The sums of one pass. Threads read and measure the blocks, which go into one set of tables.
-
-    The `shift` is by default the mean of the first rows.
-    """
-
-    def measure(block: Block) -> tuple[Rows, Moments]:
-        rows = read(block)
-        return rows, block_moments(rows.block)
-
-    moments = sums = None
-    for rows, own in source.map(measure, panel.block_rows(source)):
-        moments = own if moments is None else moments + own
-        if own.weight:
-            shift = own.mean if shift is None else shift
-            if sums is None:
-                sums = aligned_zeros(panel.n_levels + 1, padded(len(shift) + 1))
-            rows.add_to(sums, shift := np.array(shift))
-            if census is not None:
-                census.add(rows)
-            if pairs is not None:
-                if rows.levels.max() == panel.n_levels:
-                    raise ValueError("A row has no level of an absorbed column. Pass the table.")
-                pairs.add(rows.block, rows.levels)
-    if moments is None:
-        raise ValueError(NO_ROWS)
-    moments.centring(True)  # it raises on a total weight of 0, and on magnitudes out of range
-    assert sums is not None and shift is not None
-    return Gathered(moments, sums, shift)
 
 
 def _without(moments: Moments, absorbed: np.ndarray) -> Moments:
@@ -114,13 +70,26 @@ def _may_be_rounding(moments: Moments, noise: np.ndarray, more: np.ndarray) -> b
     return not noisier.well_conditioned and noisier.rank < factor_of(moments, noise).rank
 
 
-def _is_clear(moments: Moments, noise: np.ndarray) -> bool:
-    """Whether no column is close to a combination of the features."""
-    factor, products = factor_of(moments, noise), moments.products(False)
+def _is_clear(moments: Moments, noise: np.ndarray, margin: np.ndarray) -> bool:
+    """Whether no column is close to a combination of the features, even without its `margin`."""
+    p, squares = len(noise), moments.squares
+    if (squares < margin).any():
+        return False
+    factor, products = factor_of(moments, noise, -margin[:p]), moments.products(False)
     if not factor.well_conditioned:
         return False
     explained = (factor.solve(products.xy[0]) * products.xy[0]).sum(axis=1)
-    return bool((explained <= (1 - WEAK) * products.yy[0]).all())
+    return bool((explained <= (1 - WEAK) * products.yy[0] - margin[p:]).all())
+
+
+def _unexplained(total: Moments, shift: np.ndarray, sums: np.ndarray, solved: Outcome) -> Moments:
+    """The moments less what the effects explain. Their error is the square of the effects'."""
+    q, effects, missed = len(shift), solved.effects[:-1], solved.missed
+    explained = (sums[:-1].T @ effects)[:q] + missed @ effects[len(effects) - missed.shape[1] :]
+    apart = (total.twofold_mean[0] - shift) + total.twofold_mean[1]
+    cross = total.cross + total.weight * np.outer(apart, apart) - explained[:, :q]
+    cross = widened((cross + cross.T) / 2)
+    return replace(total, twofold_mean=np.zeros((2, q)), twofold_cross=cross)
 
 
 def demean(
@@ -129,48 +98,60 @@ def demean(
     read: Reader,
     shift: np.ndarray | None = None,
     most_steps: int = MOST_STEPS,
-    census: Census | None = None,
 ) -> Within:
     """The columns without their effects. `read` makes a block's rows, as `panel.part` does."""
     p = len(panel.features)
     q = p + source.n_targets
     require_memory(
-        24.0 * padded(q + 1) * (4 * panel.n_levels - 3 * panel.spans[0].stop) + 160.0 * p * q,
+        24.0 * padded(q + 2) * (4 * panel.n_levels - 3 * panel.spans[0].stop) + 160.0 * p * q,
         f"The effects of {panel.n_levels:,} levels on {q:,} columns",
         "Use fewer features: absorb any category among them that has many levels.",
     )
-    pairs = Pairs(panel.spans)
-    total, effects, shift = gather(source, panel, read, shift, pairs, census)
-    pairs.settle()
-    weight = effects[:-1, q].copy()
+    total, sums, shift, pairs = gather(source, panel, read, shift, with_pairs=True)
+    assert pairs is not None
+    weight, has_singletons = sums[:-1, q].copy(), bool((sums[:-1, q + 1] == 1).any())
     system = System(pairs, weight, total.n_rows, source.n_jobs)
     squares = total.squares + total.weight * (total.mean - shift) ** 2
-    _, n_steps, finished = system.solve(effects[:-1], _SOLVED * squares, most_steps)
+    solved = system.solve(sums, _SOLVED * squares, most_steps)
+    effects, error, n_steps = solved.effects, solved.left, solved.n_steps
+    rest = total, weight, pairs.connected_sets(), has_singletons
 
-    subtracted = np.einsum("l,lj,lj->j", weight, effects[:-1, :q], effects[:-1, :q])
-    floor = (4 * EPS) ** 2 * (squares + subtracted)  # the rounding of the subtraction itself
+    by_factor = np.array([(weight[span] @ effects[span] ** 2)[:q] for span in panel.spans])
+    subtracted = squares + by_factor.sum(axis=0)
+    floor = (4 * EPS) ** 2 * subtracted  # the rounding of the subtraction itself
     rounding = rounding_noise(total.squares, total.weight * total.mean**2, True) + 16 * floor
     coarse = _EPS_32**2 * (total.squares + total.weight * total.mean**2)[:p]
+
+    constant = (total.squares == 0) & (np.arange(q) < p)
+    if solved.finished and total.is_square:
+        moments = _without(_unexplained(total, shift, sums, solved), constant)
+        margin = _LEAST_SHARE * subtracted + _LEAST_MARGIN * system.rounding @ by_factor
+        margin += error / _PRECISE + rounding + np.pad(coarse, (0, q - p))
+        noise, error = (rounding + 4 * q * error)[:p], error * ~constant
+        if _is_clear(moments, noise, margin * ~constant):
+            return Within(shift, effects, moments, error, noise, *rest, n_steps, True)
+    del sums
 
     def read_within(block: Block) -> Rows:
         return read(block).less(shift, effects)
 
     for passes_left in reversed(range(_MOST_PASSES - 1)):
-        moments, missed, _ = gather(source, panel, read_within, np.zeros(q))
+        moments, missed, *_ = gather(source, panel, read_within, np.zeros(q))
         left = moments.squares + moments.weight * moments.mean**2
-        solved = system.solve(missed[:-1], _SOLVED * left, most_steps - n_steps)
-        error, n_steps, finished = solved.gain, n_steps + solved.n_steps, solved.finished
-        moments = _without(moments, absorbed := ((left <= rounding) | (total.squares == 0))[:p])
+        solved = system.solve(missed, _SOLVED * left, most_steps - n_steps)
+        gain = np.einsum("lj,lj->j", missed[:, :q], solved.effects[:, :q])
+        error, n_steps = np.abs(gain) + solved.left, n_steps + solved.n_steps
+        moments = _without(moments, absorbed := ((left <= rounding) | constant)[:p])
         noise = rounding[:p].copy()
         if _may_be_rounding(moments, noise, coarse):
             noise += coarse * panel.in_float32(source)
             moments = _without(moments, absorbed := absorbed | (left[:p] <= noise))
         error[:p][absorbed] = 0.0
         noise += 4 * q * error[:p]
-        if not (passes_left and finished) or (error <= floor).all():
+        if not (passes_left and solved.finished) or (error <= floor).all():
             break
-        if (error <= np.maximum(_PRECISE * left, floor)).all() and _is_clear(moments, noise):
+        is_precise = (error <= np.maximum(_PRECISE * left, floor)).all()
+        if is_precise and _is_clear(moments, noise, np.zeros(q)):
             break
-        effects += missed
-    sets = pairs.connected_sets()
-    return Within(shift, effects, moments, error, noise, total, weight, sets, n_steps, finished)
+        effects += solved.effects
+    return Within(shift, effects, moments, error, noise, *rest, n_steps, solved.finished)
