@@ -13,7 +13,8 @@ from panels import FACTORS, draw_panel, dummy_fit
 from sklearn.exceptions import ConvergenceWarning
 
 import fastreg as fr
-from fastreg.solvers.absorb import pairs, system
+from fastreg.data.block import frozen
+from fastreg.solvers.absorb import pairs, schur, within
 
 
 @pytest.fixture
@@ -54,16 +55,62 @@ def assert_effects_are_optimal(model, frame, y, factors):
 @pytest.mark.kernels
 @pytest.mark.parametrize("n_factors", [1, 2, 3])
 @pytest.mark.parametrize("weighted", [False, True])
-def test_it_equals_the_dummy_fit(panel, rng, small_blocks, monkeypatch, n_factors, weighted):
+@pytest.mark.parametrize(("n_passes", "fill"), [(1, 0), (1, 10), (2, 0.5)])
+def test_it_equals_the_dummy_fit(
+    panel, rng, small_blocks, monkeypatch, n_factors, weighted, n_passes, fill
+):
     monkeypatch.setattr(pairs, "_LEAST_BATCH", 50)
-    monkeypatch.setattr(system, "_PART", 50)
+    monkeypatch.setattr(pairs, "_PART", 50)
+    monkeypatch.setattr(schur, "_MOST_FILL", fill)
+    if n_passes == 2:
+        monkeypatch.setattr(within, "_LEAST_SHARE", 1.0)
     (frame, y), factors = panel, FACTORS[:n_factors]
     weight = rng.integers(4, size=len(y)) * rng.lognormal(size=len(y)) if weighted else None
     model = fr.LinearRegression(absorb=factors).fit(frame, y, weight)
     assert_dummy_fit(model, frame, y, weight, factors)
-    assert model.solution_.n_passes == 2
+    has_singletons = weighted and (frame.worker[weight > 0].value_counts() == 1).any()
+    assert model.solution_.n_passes == n_passes + has_singletons
     alone = fr.LinearRegression(absorb=factors, n_jobs=1).fit(frame, y, weight)
     assert_array_equal(alone.coef_, model.coef_)
+
+
+@pytest.mark.parametrize("most_dense", [0, 4, 11, 64])
+def test_the_formed_complement_is_that_of_the_dummies(rng, monkeypatch, most_dense):
+    monkeypatch.setattr(schur, "_MOST_DENSE", most_dense)
+    monkeypatch.setattr(schur, "_MOST_FILL", 20)
+    sizes, weight = [50, 30, 7, 4], rng.lognormal(size=400)
+    ends = np.cumsum(sizes)
+    levels = (rng.integers(sizes, size=(400, 4)) + ends - sizes).astype(np.uint32)
+    table = pairs.Pairs(list(map(slice, ends - sizes, ends)), 1)
+    table.add(frozen(levels), frozen(weight))
+    table.settle()
+    dummies = np.eye(91)[levels].sum(axis=1)
+    gram = (dummies.T * weight) @ dummies
+    expected = gram[50:, 50:] - gram[50:, :50] / gram.diagonal()[:50] @ gram[:50, 50:]
+    complement = schur.Schur(table, gram.diagonal().copy(), 1)
+    monkeypatch.delattr(schur.Schur, "collected")  # which would apply it through the table
+    assert_allclose(complement.times(np.eye(41)), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize(("share", "n_passes"), [(0.2, 1), (1e-2, 2), (1e-6, 3)])
+def test_only_a_nearly_explained_column_takes_more_passes(panel, rng, share, n_passes):
+    frame, y = panel
+    small = frame.assign(x0=share * frame.x0)
+    born = rng.normal(size=60)[frame.worker.factorize()[0]]
+    model = fr.LinearRegression(absorb=FACTORS).fit(small.assign(x0=small.x0 + born), y)
+    assert model.solution_.n_passes == n_passes
+    assert_allclose(model.coef_, dummy_fit(small, FACTORS, y)[0], rtol=1e-13 / share + 1e-11)
+
+
+def test_many_declared_labels_are_matched_by_name(rng):
+    labels, codes = np.array([f"w{i}" for i in range(1200)]), np.arange(3600) % 1200
+    frame = pd.DataFrame(
+        {"x": rng.normal(size=3600), "w": pd.Categorical.from_codes(codes, labels)}
+    )
+    model = fr.LinearRegression(absorb="w").fit(frame, y := frame.x + codes)
+    for order in labels, labels[::-1]:
+        other = frame.assign(w=frame.w.cat.reorder_categories(order))
+        assert_allclose(model.predict(other), y, atol=1e-8)
 
 
 @pytest.mark.parametrize("fit_intercept", [True, False])
@@ -135,7 +182,7 @@ def test_effects_alone(panel):
 def test_a_long_chain_of_firms_takes_few_steps_and_passes(rng, factorised):
     frame, y = draw_panel(rng, workers=6000, firms=1000, reach=1)
     model = fr.LinearRegression(absorb=FACTORS).fit(frame, y)
-    assert factorised == [(6000, 1000)] and model.n_iter_ < 60 and model.solution_.n_passes == 2
+    assert factorised == [(6000, 1000)] and model.n_iter_ < 60 and model.solution_.n_passes == 1
     assert_effects_are_optimal(model, frame, y, FACTORS)
 
 

@@ -65,6 +65,7 @@ class Source(Columns):
     flat_target = True  # whether y came as a vector
     seekable = False  # whether `read` works
     resident = False  # whether X is an array at hand, so that whole columns can be read too
+    is_distributed = False  # whether `reduce` runs where the partitions of a cluster lie
     device: Device | None = None  # where its blocks lie, if not on the host
     n_jobs: int | None = None
     verbose = False
@@ -364,7 +365,7 @@ _COLUMNS = (
     *("n_features", "n_targets", "row_size", "feature_names", "extra_names", "coding"),
     *("is_sparse", "flat_target", "missing", "first_index"),
 )
-_INHERITED = *_COLUMNS, "n_rows", "seekable", "n_jobs", "verbose", "counters", "device"
+_INHERITED = *_COLUMNS, "n_rows", "seekable", "n_jobs", "verbose", "counters", "device", "is_distributed"
 
 
 class View(Source):

@@ -23,6 +23,7 @@ from fastreg.estimators.group_predictions import (
     NOT_FITTED,
     SeparateModels,
     by_label,
+    for_every_row,
     linear_predictions,
     score_stats,
     with_known_levels,
@@ -260,7 +261,7 @@ class ByGroup(MetaEstimatorMixin, Estimator):
     ) -> Any:
         """Each row's prediction by its group's model. `groups` defaults to the column of `fit`."""
         source, predict = self._predictor(X, UNUSED, None, groups, offset_from(offset, exposure))
-        return Source.for_every_row(source, predict)  # not lazy on Dask, which would probe a label
+        return for_every_row(source, predict)
 
     @available_if(lambda self: hasattr(self.estimator, "predict_proba"))
     def predict_proba(
@@ -270,7 +271,7 @@ class ByGroup(MetaEstimatorMixin, Estimator):
         source, predict = self._predictor(
             X, UNUSED, None, groups, offset_from(offset, exposure), probabilities=True
         )
-        return Source.for_every_row(source, predict)
+        return for_every_row(source, predict)
 
     def score(
         self,

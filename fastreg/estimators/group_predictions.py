@@ -143,3 +143,12 @@ def score_stats(predict: Any, classifies: bool, left_out: Levels, block: Block) 
         hits = frozen(predicted == comparable(np.unique(predicted), block.y), np.float64)
         return block_stats(block._replace(X=hits, y=hits))
     return block_stats(block._replace(X=frozen(block.y - predict(block).reshape(block.y.shape))))
+
+
+def for_every_row(source: Source, predict: Callable[[Block], np.ndarray]) -> np.ndarray:
+    """The predictions as a NumPy array. A lazy one would have to probe `predict` with a label."""
+    if not source.is_distributed:
+        return Source.for_every_row(source, predict)
+    source.require_order()
+    parts = source.reduce(lambda block: [(block.origin, predict(block))], operator.iadd)
+    return spread(parts, 0, source.n_given or sum(len(own) for _, own in parts))

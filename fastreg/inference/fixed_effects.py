@@ -27,7 +27,7 @@ from fastreg.inference.likelihood import likelihood_figures
 from fastreg.kernels.vector.simd import aligned_zeros, padded
 from fastreg.solvers.absorb.effects import Demeaning
 from fastreg.solvers.absorb.panel import Panel, marked
-from fastreg.solvers.absorb.samples import Sample, measure_samples
+from fastreg.solvers.absorb.samples import Sample, measure_samples, without_separated
 from fastreg.solvers.absorb.within import factor_of
 from fastreg.solvers.losses.families import Family
 from fastreg.solvers.solution import Solution, Status
@@ -50,6 +50,10 @@ def absorbed_fit(
 
     `factors` names the factors. `clusters` numbers those by which the rows are clustered.
     """
+    if rows is not None and family is not None:
+        (coef,), p = solution.coef, len(panel.features)
+        model = demeaning.shift[:p], coef, demeaning.effects @ np.append(-coef, 1.0)
+        rows = without_separated(rows, panel, family, demeaning.least_slope, *model)
     sample, notes = _sample(demeaning, panel, family, counts, rows)
     bread = Bread(demeaning.moments, False, factor_of(demeaning.moments, demeaning.noise))
     n, n_effects = sample.n_observations, demeaning.n_parameters(panel, sample)
@@ -75,7 +79,9 @@ def absorbed_fit(
         notes.append(f"Left out: {sample.n_singletons:,} singletons, each alone in a level.")
     if n_separated := np.sum(~demeaning.counted):
         notes.append(f"Left out: the rows of {n_separated:,} levels whose y are all 0.")
-    elif solution.status is Status.SEPARATED:
+    if demeaning.least_slope is not None:
+        notes.append("Left out: the rows whose y are 0 and that features or effects separate.")
+    elif solution.status is Status.SEPARATED and (solution.separating or not n_separated):
         notes.append("Some rows are separated. They have no score, but count as observations.")
     if rows is not None:
         rows = _within_rows(rows, panel, demeaning, sample, family is not None)
@@ -144,7 +150,6 @@ def _within_rows(
     effects = aligned_zeros(panel.n_levels + 1, padded(q))
     effects[:, :q] = demeaning.effects
     of_margin = effects[:, p].copy() if is_glm else None
-    # Where a level is unknown, these are not the rows of the fit, which their loss will show.
     levels = marked(sample.counted), marked(demeaning.counted)
     step = _Demeaner(panel, demeaning.shift, effects, of_margin, *levels).within
     columns = {"n_features": p, "row_size": p + len(panel.spans), "feature_names": panel.names}

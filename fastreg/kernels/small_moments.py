@@ -193,3 +193,20 @@ def add_groups(
         for j in range(p + 1):
             poison += 0.0 * table[p + 1, 0, j] + 0.0 * table[j, 0, j]
     return poison == 0.0
+
+
+@strict_kernel
+def merge_groups(
+    more: np.ndarray,
+    groups: np.ndarray,
+    packed: np.ndarray,
+    table: np.ndarray,
+    other: np.ndarray,
+    step: np.ndarray,
+) -> None:
+    """`packed[groups] += more`. The other arrays are scratch."""
+    for g in range(len(groups)):
+        unpack(packed[groups[g]], table)
+        unpack(more[g], other)
+        merge_tables(table, other, step)
+        pack(table, packed[groups[g]])

@@ -100,6 +100,7 @@ RECORDS = {
     "Demeaning": Record(
         Demeaning,
         "saturated",
+        least_slope=float,
         weight=Field(stored="n_observations"),
         samples=_samples,
         shift=array("p+k"),

@@ -31,7 +31,7 @@ def draw_levels(rng, n):
 
 def draw(seed, monkeypatch):
     rng = np.random.default_rng(seed)
-    for module, name in (pairs, "_LEAST_BATCH"), (system, "_PART"), (system, "_FEW_LEVELS"):
+    for module, name in (pairs, "_LEAST_BATCH"), (pairs, "_PART"), (system, "_FEW_LEVELS"):
         if rng.random() < 0.7:
             monkeypatch.setattr(module, name, 1)
     d = draw_design(rng, shapes=("tall",), storages=("C", "F", "frame", "stream"))

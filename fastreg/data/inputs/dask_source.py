@@ -97,6 +97,8 @@ def _once(value: Any) -> Delayed:
 
 
 class DaskSource(Designed):
+    is_distributed = True
+
     def __init__(self, design: Design) -> None:
         self._counts, self._learned = Counts(), {}
         self.adopt(design)

@@ -32,11 +32,12 @@ class Demeaning:
     noise: np.ndarray
     counted: np.ndarray  # (levels,): whether it has rows with weight, and a finite optimum
     n_sets: int  # connected sets of the first two factors
-    weight: float  # of the rows in those levels
+    weight: float  # of the rows in those levels that are not separated
     value: np.ndarray  # each target's summed loss
     samples: Samples | None = None  # None if the fit has no errors, or comes from version 0.2
     null_value: np.ndarray | None = None  # which kept these two of all the rows, as in a Sample
     saturated: float = 0.0
+    least_slope: float | None = None  # of a row that counts, if features or effects separate some
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Pickles of version 0.2 call `weight` by another name."""
@@ -52,12 +53,13 @@ class Demeaning:
         weight: float,
         value: np.ndarray,
         samples: Samples | None,
+        least_slope: float | None = None,
     ) -> "Demeaning":
         effects = np.ascontiguousarray(within.effects[:, : len(within.shift)])
         is_root = within.sets == np.arange(len(within.sets))
         n_sets = int((is_root & counted[: len(is_root)]).sum())
         kept = within.shift, effects, within.moments, within.noise
-        return cls(*kept, counted, n_sets, weight, value, samples)
+        return cls(*kept, counted, n_sets, weight, value, samples, least_slope=least_slope)
 
     def n_parameters(
         self, panel: Panel, sample: Sample, nested: frozenset[int] = frozenset()

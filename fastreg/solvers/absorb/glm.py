@@ -6,7 +6,8 @@ Newton decrement at the point that is returned.
 
 A level whose y all lie at one end of their range, as counts of 0 do, has an infinite effect. Its
 rows are left out, and it is reported. Any other separation shows in steps that go on moving some
-rows towards their end, and leave the other rows where they are.
+rows towards their end, and leave the other rows where they are. The fit then leaps along that ray,
+and goes on without the rows that it has left with no slope.
 """
 
 from functools import partial
@@ -21,7 +22,7 @@ from fastreg.data.threads import serial_blas
 from fastreg.solvers.absorb.effects import AbsorbedFit, Demeaning, Effects, centre, intercepts
 from fastreg.solvers.absorb.gathering import gather
 from fastreg.solvers.absorb.panel import Panel, Rows, marked
-from fastreg.solvers.absorb.samples import measure_samples
+from fastreg.solvers.absorb.samples import is_separated, measure_samples, without_separated
 from fastreg.solvers.absorb.within import Within, demean, factor_of
 from fastreg.solvers.glm.null import null_model
 from fastreg.solvers.losses.base import Loss
@@ -34,8 +35,10 @@ SEPARATED_EFFECT = 100.0  # for infinity: the mean is at its end beside any othe
 _SOLVED = 1e-15  # a gap at which standard errors have their digits too
 _SUSPECT = 1e-9  # below this gap, steps that still move rows far are a sign of separation
 _FAR, _STILL = 0.5, 1e-6  # moves of a margin: a separated row's is about 1
+_NO_SLOPE = 1e-18  # of an average row's curvature: a leap leaves less to the rows that it moves far
 _MOST_RESPONSE = 1e8  # times the size of a margin; it bounds that of a row with no curvature
 _MOST_HALVINGS = 40
+_MOST_UNFINISHED = 2  # Newton steps whose effects ran out of steps of their own
 _NO_FEATURES = Coefficients(np.zeros((1, 0)), np.zeros(1))
 
 
@@ -56,8 +59,15 @@ class Trial(NamedTuple):
     reached: float  # and after the step
     curvature: float  # along the step
     n_escaping: int  # rows that it moves far towards the end where their y lies
-    n_led: int  # rows that its effects alone move so
-    n_resisting: int  # rows that its effects move in any other way
+    n_stirred: int  # rows that it moves in any other way
+    n_led: int  # as those two, for its effects alone
+    n_stirred_by_effects: int
+
+    def ray(self, step: Parameters, penalised: bool) -> Parameters | None:
+        """The step or its effects, if the objective falls for ever along that."""
+        if self.n_led and not self.n_stirred_by_effects:
+            return Parameters(0 * step.coef, step.effects)
+        return step if self.n_escaping and not (self.n_stirred or penalised) else None
 
 
 class _Model(NamedTuple):
@@ -68,6 +78,7 @@ class _Model(NamedTuple):
     shift: np.ndarray
     separated: np.ndarray | None  # 1 for a level with an infinite effect
     most_response: float
+    least_slope: float | None = None  # of a row that is not separated, once some are
 
     def opened(self, block: Block, point: Parameters) -> tuple[Rows, np.ndarray]:
         """The rows, with no weight in a separated level, and their margins."""
@@ -76,9 +87,12 @@ class _Model(NamedTuple):
         return rows.with_targets(block.y, rows.only(block.full_weight(), self.separated)), margin
 
     def derivatives(self, rows: Rows, margin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The slope and a positive curvature of each row. Both are 0 without weight."""
-        slope, curvature = self.loss.slope_and_curvature(rows.block.y[:, 0], margin)
-        if not (counted := rows.block.weight > 0).all():
+        """The slope and a positive curvature of each row. Both are 0 if it does not count."""
+        y, counted = rows.block.y[:, 0], rows.block.weight > 0
+        slope, curvature = self.loss.slope_and_curvature(y, margin)
+        if self.least_slope is not None:
+            counted &= ~is_separated(self.loss, y, slope, self.least_slope)
+        if not counted.all():
             slope, curvature = np.where(counted, slope, 0.0), np.where(counted, curvature, 0.0)
         return slope, np.maximum(curvature, np.abs(slope) / self.most_response)
 
@@ -111,14 +125,13 @@ class _Model(NamedTuple):
     def trial(self, point: Parameters, step: Parameters, block: Block) -> np.ndarray:
         rows, margin = self.opened(block, point)
         curvature = rows.block.weight * self.derivatives(rows, margin)[1]
-        of_effects = rows.total(step.effects)
-        move = rows.margins(self.shift, *step)
-        side, counted = self.loss.escape_side(block.y[:, 0]), curvature > 0
-        onwards = side * of_effects
-        counts = side * move > _FAR, onwards > _FAR, (np.abs(of_effects) > _STILL) & (onwards <= 0)
+        move, counted = rows.margins(self.shift, *step), curvature > 0
+        side, counts = self.loss.escape_side(block.y[:, 0]), []
+        for own in move, rows.total(step.effects):
+            far, moved = (side * own > _FAR) & counted, (np.abs(own) > _STILL) & counted
+            counts += [np.count_nonzero(far), np.count_nonzero(moved & ~far)]
         values = (self.value(rows, at) for at in (margin, margin + move))
-        bend = curvature @ np.where(counted, move, 0.0) ** 2
-        return np.array([*values, bend, *(np.count_nonzero(each & counted) for each in counts)])
+        return np.array([*values, curvature @ np.where(counted, move, 0.0) ** 2, *counts])
 
 
 def _linked(family: Family, mean: np.ndarray) -> np.ndarray:
@@ -195,16 +208,28 @@ def absorb_glm(
         return Trial(*sums)
 
     gap, escape, effects_escape, shortfall = np.inf, None, False, Status.OUT_OF_ITERATIONS
+    leaps, n_unfinished = Parameters(np.zeros(p), np.zeros(len(weight))), 0
     for n_iter in range(max_iter + 2):  # the first finds a start, and the last only measures
         read = partial(model.newton_rows, point, level_mean if guesses and not n_iter else None)
         within = demean(source, panel, read, shift)
         step, rank = _newton_step(within, point.coef, ridge)
+        if not n_iter:  # while all rows count
+            sets, full_rank = within.sets, rank
         trial, length = attempt(step, 1.0), 1.0
         if not np.isfinite(trial.value):
             raise ValueError("The loss overflows. Rescale y, and give an exposure as a logarithm.")
         scale = max(trial.value, least_value)
-        # Such effects prove separation at any gap. Long before rounding hides them, all else rests.
-        effects_escape |= trial.n_led > 0 and not trial.n_resisting
+        highest = trial.value + _SUSPECT * scale  # a gain below that may be lost in rounding
+        if ray := trial.ray(step, ridge > 0):
+            effects_escape |= not ray.coef.any()
+            leap = leaps.moved(ray, SEPARATED_EFFECT)  # the earlier leaps keep their rows away
+            if n_iter <= max_iter and attempt(leap, 1.0).reached <= highest:
+                point, leaps = point.moved(leap, 1.0), leaps.moved(leap, 1.0)
+                model = model._replace(least_slope=_NO_SLOPE * null.curvature[0] / null.weight)
+                gap, escape = np.inf, None
+                continue
+        if (n_unfinished := n_unfinished + (not within.finished)) > _MOST_UNFINISHED:
+            break
         if n_iter:
             previous, gap = gap, (trial.curvature + within.error[p]) / 2 / scale
             if gap > previous:
@@ -216,7 +241,6 @@ def absorb_glm(
             if previous <= gap < _SUSPECT and not trial.n_escaping:
                 shortfall = Status.LIMITED_BY_ROUNDING
                 break
-        highest = trial.value + _SUSPECT * scale  # a gain below that may be lost in rounding
         while not trial.reached <= highest and length > 0.5 ** (_MOST_HALVINGS if n_iter else 3):
             trial = attempt(step, length := length / 2)
         if trial.reached <= highest:
@@ -226,17 +250,25 @@ def absorb_glm(
             break
 
     values, sides = point.effects[None, :-1].copy(), sides[:-1]
-    taken = centre(values, panel, (weight * finite)[:-1], within.sets)
+    taken = centre(values, panel, (weight * finite)[:-1], sets)
     intercept = intercepts(point.coef[None], shift, taken, values[:, first], fit_intercept)
-    values[0] = np.where(sides, sides * (SEPARATED_EFFECT + np.abs(values).max()), values[0])
-    separating = np.zeros(p, bool)
-    if escape is not None:  # such a step moves each separated row by about 1, and the others not
-        separating = np.abs(escape) * np.sqrt(total.squares[:p] / total.weight * total.n_rows) > 0.1
+    spread = np.sqrt(total.squares[:p] / total.weight * total.n_rows)  # no value lies farther out
+    beyond = SEPARATED_EFFECT + len(columns) * np.abs(values).max() + np.abs(leaps.coef) @ spread
+    values[0] = np.where(sides, sides * beyond, values[0])
+
+    # A far row looks separated for a while, but the other rows still determine its feature.
+    by_features = rank < full_rank and leaps.coef.any()
+    if by_features:
+        escape = leaps.coef / SEPARATED_EFFECT
+    least_slope = model.least_slope if by_features or effects_escape else None
+    # Such a step moves each separated row by about 1, and the others not.
+    separating = np.zeros(p, bool) if escape is None else np.abs(escape) * spread > 0.1
     if gap <= max(tol, _SOLVED) and (escape is not None or effects_escape or sides.any()):
         shortfall = Status.SEPARATED
     counted_weight, samples = total.weight, None
     if isinstance(loss, Family) and not (alpha or loss.has_dispersion):
-        counted_weight, samples = measure_samples(source, panel, finite[:-1], loss)
+        rows = without_separated(source, panel, loss, least_slope, shift[:p], *point)
+        counted_weight, samples = measure_samples(rows, panel, finite[:-1], loss)
     solution = certify(
         coef=point.coef[None],
         intercept=intercept,
@@ -253,6 +285,6 @@ def absorb_glm(
     # In place of y's effects: what the within X leaves of the margin.
     within.effects[:, p] = point.effects + within.effects[:, :p] @ point.coef
     value = solution.objectives * total.weight
-    demeaning = Demeaning.of(within, finite[:-1], counted_weight, value, samples)
+    demeaning = Demeaning.of(within, finite[:-1], counted_weight, value, samples, least_slope)
     fit = AbsorbedFit(solution, coding, Effects(columns, values), demeaning)
     return fit.of_levels(weight[:-1] > 0)

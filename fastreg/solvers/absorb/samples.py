@@ -1,17 +1,19 @@
-"""The rows that count in the errors of an absorbed fit: all but singletons and separated levels."""
+"""The rows that count in the errors of an absorbed fit: all but singletons and separated ones."""
 
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from fastreg.data.block import Block
+from fastreg.data.block import Block, frozen
 from fastreg.data.source import Source
 from fastreg.data.views.basic import Transformed
 from fastreg.solvers.absorb.panel import Panel, Rows, marked
 from fastreg.solvers.absorb.singletons import Census, Singletons
 from fastreg.solvers.glm.null import null_loss
+from fastreg.solvers.losses.base import Loss
 from fastreg.solvers.losses.families import Family
+from fastreg.solvers.losses.rows import quiet
 from fastreg.solvers.statistics.moments import Moments
 
 
@@ -43,6 +45,28 @@ def whole_samples(total: Moments, counted: np.ndarray) -> Samples:
     """The samples of a least-squares fit to rows with these moments, and without singletons."""
     none = Singletons(np.empty((0, total.n_targets)), np.empty(0), counted)
     return _sample_of_squares(total, none, False), _sample_of_squares(total, none, True)
+
+
+def is_separated(loss: Loss, y: np.ndarray, slope: np.ndarray, least_slope: float) -> np.ndarray:
+    """For each row, whether a separated fit has as good as met its y."""
+    return (np.abs(slope) < least_slope) & (loss.escape_side(y) != 0)
+
+
+def without_separated(
+    source: Source, panel: Panel, loss: Loss, least_slope: float | None, *model: np.ndarray
+) -> Source:
+    """The rows, with no weight on those that are separated at the `Rows.margins` of `model`."""
+    if least_slope is None:
+        return source
+
+    @quiet
+    def step(block: Block) -> Block:
+        y, margin = block.y[:, 0], panel.part(block).margins(*model)
+        slope = loss.slope_and_curvature(y, margin + block.extras.get("offset", 0.0))[0]
+        kept = ~is_separated(loss, y, slope, least_slope)
+        return block._replace(weight=frozen(block.full_weight() * kept))
+
+    return Transformed(source, step)
 
 
 def _counted_rows(panel: Panel, left_out: np.ndarray | None, block: Block) -> Rows:

@@ -70,6 +70,6 @@ class Census:
                 suspects = [np.append(own, lone[:, 1 + j]) for j, own in enumerate(suspects)]
                 suspects[factor] = suspects[factor][:0]
         counted, records = table[:-1, 0] > 0, np.concatenate(found)
-        self.add(records)  # the table is as it was
+        add_records(records, last, 1, table)  # the table is as it was
         values = self._values(records)
         return Singletons(values[:, 1:], values[:, 0], counted)

@@ -3,14 +3,17 @@
 The largest factor's block is diagonal, so it is eliminated exactly. Conjugate gradients solve for
 the rest, and never read the rows. Scaling by the diagonal serves where levels mix well. If that
 proves slow, an approximate factor for each pair of large factors takes over, and their corrections
-are added up (additive Schwarz).
+are added up (additive Schwarz). Three factors with hardly more rows than levels can defeat that
+too, and then get a dense Cholesky factor if they are small enough.
 """
 
+from contextlib import suppress
 from functools import partial
 from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import cho_factor, cho_solve
 
 from fastreg.kernels.vector.simd import aligned_zeros, padded
 from fastreg.solvers.absorb.laplacian import Laplacian, TwoFactors, reciprocal
@@ -21,6 +24,8 @@ from fastreg.solvers.linalg.twofold import EPS
 
 MOST_STEPS = 10_000
 _FEW_LEVELS = 64  # so few cost at most as many more steps, and need no factor
+_MOST_DENSE = 4096  # levels after the first factor's
+_PANEL = 256
 
 
 class Outcome(NamedTuple):
@@ -50,7 +55,8 @@ class System:
         self._scale = reciprocal(np.maximum(self._schur.diagonal, 1e-3 * weight[first:]))
         self._factors: list[tuple[slice, Laplacian]] = []
         self._links: list[tuple[slice, slice, TwoFactors]] = []
-        self.factorised = False
+        self._dense: tuple[np.ndarray, bool] | None = None
+        self.factorised, self._weight = False, weight[first:]
 
     def _factorise(self) -> None:
         pairs, first = self._pairs, self._n_first
@@ -68,7 +74,18 @@ class System:
                 self._scale[among_rest(later)] = 0.0
         self.factorised = True
 
+    def _factorise_densely(self) -> None:
+        n = len(self._weight)
+        matrix = np.diag(np.where(self._weight > 0, 1e-10 * self._weight, 1.0))  # above rounding
+        for start in range(0, n, _PANEL):
+            panel = matrix[start : start + _PANEL]
+            panel += self._schur.times(np.eye(len(panel), n, start))
+        with suppress(np.linalg.LinAlgError):
+            self._dense = cho_factor(matrix.T, overwrite_a=True, check_finite=False)
+
     def _precondition(self, residual: np.ndarray) -> np.ndarray:
+        if self._dense is not None:
+            return cho_solve(self._dense, residual.T, check_finite=False).T
         out = self._scale * residual
         for span, factor in self._factors:
             out[:, span] += factor.solve(residual[:, span])
@@ -94,6 +111,9 @@ class System:
             active = cg.advance(self._schur.times, active)
             if slow[active].any() and not self.factorised:
                 self._factorise()
+                cg.restart()
+            if step == 100 + rest.shape[1] // 8 and rest.shape[1] <= _MOST_DENSE:
+                self._factorise_densely()  # which costs about as much as the steps so far
                 cg.restart()
             active &= cg.norm > enough
         effects[n_first:-1, :q], missed = rest.T, later - collected(rest) + self._ridge * rest

@@ -116,7 +116,7 @@ def demean(
     effects, error, n_steps = solved.effects, solved.left, solved.n_steps
     rest = total, weight, pairs.connected_sets(), has_singletons
 
-    by_factor = np.array([(weight[span] @ effects[span] ** 2)[:q] for span in panel.spans])
+    by_factor = np.array([weight[span] @ effects[span, :q] ** 2 for span in panel.spans])
     subtracted = squares + by_factor.sum(axis=0)
     floor = (4 * EPS) ** 2 * subtracted  # the rounding of the subtraction itself
     rounding = rounding_noise(total.squares, total.weight * total.mean**2, True) + 16 * floor

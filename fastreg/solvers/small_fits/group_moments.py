@@ -2,7 +2,8 @@
 
 A block's rows are sorted by group, and each thread adds a share of the groups to their own sums.
 A group thus meets its rows one by one in their given order, so its sums are the same to the last
-bit on any number of threads, and however the rows are cut into chunks.
+bit on any number of threads, and however the rows are cut into chunks. A cluster instead merges the
+moments of its partitions.
 """
 
 from dataclasses import dataclass, replace
@@ -10,14 +11,14 @@ from itertools import pairwise
 
 import numpy as np
 
-from fastreg.data.block import UNWEIGHTED, Block
+from fastreg.data.block import UNWEIGHTED, Block, frozen
 from fastreg.data.design.coding import Coding
 from fastreg.data.design.levels import UNKNOWN, Levels
 from fastreg.data.memory import require_memory
 from fastreg.data.source import NO_ROWS, Source
 from fastreg.data.threads import count_threads, map_in_order
 from fastreg.data.views.groups import rows_by_group
-from fastreg.kernels.small_moments import add_groups
+from fastreg.kernels.small_moments import add_groups, merge_groups
 from fastreg.kernels.small_solves import new_work
 from fastreg.solvers.statistics.column_stats import refuse_magnitude
 from fastreg.solvers.statistics.moments import Moments
@@ -82,13 +83,24 @@ class GroupMoments:
 
     def added(self, source: Source) -> "GroupMoments":
         """These moments and those of a source that has the extra "group". One pass."""
+        if not source.is_distributed:
+            return self._continued(source)
+        empty = GroupMoments.empty(self.n_features)
+        return source.reduce_parts(empty._continued, GroupMoments._merged)._merged(self)
+
+    def _merged(self, other: "GroupMoments") -> "GroupMoments":
+        """The moments of both, which may be in the array of these."""
+        levels, packed, groups = _including(Levels(self.labels), self.packed, other.labels)
+        work, more = new_work(self.n_features), frozen(other.packed)
+        merge_groups(more, groups, packed, work.table, work.table.copy(), work.step)
+        return GroupMoments(levels.labels, packed, self.n_features)
+
+    def _continued(self, source: Source) -> "GroupMoments":
         levels, packed = Levels(self.labels), self.packed.copy()
         size = _BLOCK_SIZE if source.long_block_rows > source.block_rows else _BLOCK_SIZE // 8
         block_rows = max(1, int(size / (source.row_size + 4)))
         for block, labels, bounds, order in source.map(_sorted, block_rows):
-            if ((groups := levels.lookup(labels, "groups")[:-1]) == UNKNOWN).any():
-                levels, packed = _widened(levels, packed, labels[groups == UNKNOWN])
-                groups = levels.lookup(labels)[:-1]
+            levels, packed, groups = _including(levels, packed, labels)
             _add_block(block, order, bounds, groups, packed, source.n_jobs)
         if not len(packed):
             raise ValueError(NO_ROWS)
@@ -112,12 +124,17 @@ def _zeros(n_groups: int, cells: int) -> np.ndarray:
     return np.zeros((n_groups, cells, 2))
 
 
-def _widened(levels: Levels, packed: np.ndarray, new: np.ndarray) -> tuple[Levels, np.ndarray]:
-    labels = np.sort(np.concatenate([levels.labels, new]) if len(levels) else new)
-    wider = _zeros(len(labels), packed.shape[1])
+def _including(
+    levels: Levels, packed: np.ndarray, labels: np.ndarray
+) -> tuple[Levels, np.ndarray, np.ndarray]:
+    """The groups and their moments with room for these labels too, and the group of each."""
+    if not len(new := labels[(groups := levels.lookup(labels, "groups")[:-1]) == UNKNOWN]):
+        return levels, packed, groups
+    both = Levels(np.sort(np.concatenate([levels.labels, new]) if len(levels) else new))
+    wider = _zeros(len(both), packed.shape[1])
     if len(levels):
-        wider[labels.searchsorted(levels.labels)] = packed
-    return Levels(labels), wider
+        wider[both.labels.searchsorted(levels.labels)] = packed
+    return both, wider, both.lookup(labels)[:-1]
 
 
 def _add_block(
