@@ -1,15 +1,19 @@
 """PoissonRegressor(absorb=...) against the fit on dummy variables."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from panels import FACTORS, draw_panel, dummy_poisson, with_dummies
+from scipy.optimize import linprog
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import d2_tweedie_score, mean_poisson_deviance
 
 import fastreg as fr
 from fastreg.data import as_source
+from fastreg.solvers.absorb import glm
 from fastreg.solvers.absorb.glm import absorb_glm
 from fastreg.solvers.losses import Loss
 from fastreg.solvers.losses.families import family_named
@@ -99,6 +103,65 @@ def test_one_link_between_two_halves_separates_at_any_size(rng, n, mean, third):
         assert model.fit(frame, np.append(0, y[1:])).solution_.status == "separated"
 
 
+def separated_rows(X, y):
+    """By a linear program: the rows that some direction lowers, while it raises none."""
+    zero, p = y == 0, X.shape[1]
+    lowered = np.eye(len(y))[:, zero]
+    rows, bounds = np.hstack([X, lowered]), [(None, None)] * p + [(0, 1)] * zero.sum()
+    cost = np.r_[np.zeros(p), -np.ones(zero.sum())]
+    found = linprog(cost, rows[zero], y[zero], rows[~zero], 0 * y[~zero], bounds)
+    return lowered @ found.x[p:] > 0.5
+
+
+@pytest.mark.parametrize("by", ["effects", "a flag", "two features", "a feature and an effect"])
+@pytest.mark.parametrize("n_factors", [2, 3])
+def test_separated_rows_count_in_nothing(rng, tmp_path, by, n_factors):
+    factors, sizes = FACTORS[:n_factors], [40, 10, 5][:n_factors]
+    frame = pd.DataFrame(rng.integers(sizes, size=(300, n_factors)), columns=factors)
+    frame["x"], y, some = rng.normal(size=300), rng.poisson(3.0, 300), np.arange(300) < 6
+    y[some], amounts = 0, some * rng.exponential(size=300)
+    if by == "effects":  # those rows alone lead from some workers to the firms of the others
+        frame["firm"] += 10 * ((frame.worker < 20) | some)
+        frame.loc[some, "worker"] = 30
+    else:
+        more = {"a flag": some, "two features": frame.x + amounts}
+        frame["z"] = more.get(by, np.sin(frame.worker) + amounts)
+    kept = ~separated_rows(with_dummies(frame, factors), y)
+    model = fr.PoissonRegressor(alpha=0, absorb=factors)
+    errors = {"cov": "cluster", "cluster": "firm"}
+    expected = model.fit(frame[kept], y[kept]).summary(**errors, X=frame[kept], y=y[kept])
+    with pytest.warns(ConvergenceWarning, match="separated"):
+        fr.save(model.fit(frame, y), tmp_path / "model.npz")
+    found = fr.load(tmp_path / "model.npz").summary(**errors, X=frame, y=y)
+    assert not kept[some].any() and kept.sum() > 280 and model.n_iter_ < 30
+    for name in "stderr", "n_observations", "df_residual", "deviance", "null_deviance", "aic":
+        assert_allclose(getattr(found, name), getattr(expected, name), 1e-6, err_msg=name)
+    assert model.predict(frame)[some].max() < 1e-15 and "Left out" in repr(found)
+
+
+@pytest.fixture
+def nearly_saturated(rng):
+    frame = pd.DataFrame(rng.integers([200, 150, 120], size=(600, 3)), columns=FACTORS)
+    return frame, rng.poisson(0.5, 600)
+
+
+def test_three_factors_that_can_meet_nearly_every_row(nearly_saturated, monkeypatch):
+    monkeypatch.setattr(glm, "demean", partial(glm.demean, most_steps=500))
+    frame, y = nearly_saturated
+    with pytest.warns(ConvergenceWarning, match="separated"):
+        model = absorbing().fit(frame, y)
+    assert model.solution_.status == "separated" and model.n_iter_ < 30
+    gone = separated_rows(with_dummies(frame, FACTORS), y)
+    assert_array_equal(model.predict(frame) < 1e-15, gone)
+
+
+def test_a_fit_whose_effects_cannot_be_solved_stops_early(nearly_saturated, monkeypatch):
+    monkeypatch.setattr(glm, "demean", partial(glm.demean, most_steps=5))
+    with pytest.warns(ConvergenceWarning) as heard:
+        assert absorbing().fit(*nearly_saturated).n_iter_ == 2
+    assert any("out of iterations" in str(each.message) for each in heard)
+
+
 class LogCosh(Loss):
     def derivatives(self, y, margin):
         slope = np.tanh(margin - y)
@@ -142,11 +205,14 @@ def test_a_level_may_be_separated_at_either_end(rng):
     assert_allclose(found.solution.coef[0], rest.coef_[0, -1], 1e-5)
 
 
-def test_a_far_row_is_no_separation(counts):
+@pytest.mark.parametrize("far", [-1e6, -1e9, 1e9])
+def test_a_far_row_is_no_separation(counts, far):
     frame, y = counts
-    frame.loc[0, "x0"], y[0] = -1e6, 0
-    coef = dummy_poisson(frame[1:], FACTORS, y[1:])[0]
-    assert_allclose(absorbing().fit(frame, y).coef_, coef, rtol=1e-6)
+    frame.loc[0, "x0"], y[0] = far, 0
+    rest = frame[1:].assign(x0=frame.x0 * (far < 0))  # a row that opposes it holds it near 0
+    model, coef = absorbing().fit(frame, y), dummy_poisson(rest, FACTORS, y[1:])[0]
+    assert_allclose(model.coef_, coef, rtol=1e-6, atol=1e-7)
+    assert model.summary().n_observations == len(y)
 
 
 def test_timestamps_absorbed_features_and_huge_counts(counts):

@@ -11,9 +11,11 @@ import pytest
 import scipy.sparse as sp
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
+from panels import FACTORS, draw_panel
 
 import fastreg as fr
 from fastreg.data import as_source
+from fastreg.data.inputs.dask_source import DaskSource
 
 # Dask leaves sockets to the garbage collector when a worker dies.
 pytestmark = pytest.mark.filterwarnings(
@@ -55,6 +57,48 @@ def test_a_cluster_gives_the_numpy_fit(client, data, model, loses_a_worker, tmp_
         lazy = lazy.map_blocks(dies_once, marker, meta=X[:0])
     assert_allclose(model.fit(lazy, da.from_array(y, 700)).coef_, expected, rtol=1e-7)
     assert marker.exists() == loses_a_worker
+
+
+@pytest.fixture
+def nothing_is_fetched(client, monkeypatch):
+    monkeypatch.setattr(DaskSource, "loaders", lambda *_: pytest.fail("a partition was fetched"))
+
+
+@pytest.mark.parametrize("model", [fr.LinearRegression(), fr.PoissonRegressor(alpha=0)], ids=str)
+def test_effects_are_absorbed_on_the_workers(nothing_is_fetched, model, rng):
+    frame, margin = draw_panel(rng)
+    frame.loc[[70, 299], "worker"] = "once", "alone"
+    frame["x0"] += 1e3 * (frame.index >= 200)  # so each partition has a shift of its own
+    frame["age"] = (frame.year - frame.firm / 7).astype(np.float32)
+    y, weight = np.exp(margin / 4), rng.lognormal(size=300) * (frame.index >= 60)
+    region = frame.firm // 30
+    rows = dd.from_pandas(frame.assign(y=y, w=weight, region=region), npartitions=5)
+    found, expected = (
+        model.set_params(absorb=FACTORS)
+        .fit(X, y, w)
+        .summary(cov="cluster", cluster=cluster, X=X, y=y, sample_weight=w)
+        for X, y, w, cluster in (
+            (rows[[*frame]], rows.y, rows.w, rows.region),
+            (frame, y, weight, region),
+        )
+    )
+    assert "nested" in repr(found) and "singletons" in repr(found)
+    for name in "coef", "stderr", "n_observations", "df_residual", "log_likelihood":
+        assert_allclose(getattr(found, name), getattr(expected, name), 1e-7, err_msg=name)
+
+
+def test_groups_are_summed_on_the_workers(nothing_is_fetched, data):
+    X, y = data
+    groups = np.array([f"g{row % 7}" if row < 2500 else "late" for row in range(3000)])
+    lazy, model = da.from_array(X, (700, 6)), fr.ByGroup(fr.LinearRegression())
+    model.fit(lazy[:1000], y[:1000], groups=groups[:1000])
+    model.partial_fit(lazy[1000:], y[1000:], groups=groups[1000:])
+    predictions = model.predict(lazy, groups=groups)
+    for label, coef, n in zip(model.groups_, model.coef_, model.n_rows_, strict=True):
+        own = groups == label
+        expected = np.linalg.lstsq(design := np.c_[X[own], np.ones(n)], y[own])[0]
+        assert_allclose(coef, expected[:-1], 1e-9)
+        assert_allclose(predictions[own], design @ expected, atol=1e-10)
 
 
 def test_predictions_are_lazy(client, data):

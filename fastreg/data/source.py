@@ -18,6 +18,7 @@ from fastreg.data.design.categorical import require_coded
 from fastreg.data.design.coding import Coding, Columns, require_same_categories
 from fastreg.data.design.steps import fill_block, relabelling
 from fastreg.data.device import Device, Kept, map_deferred, on_device, refuse_on_device
+from fastreg.data.progress import pass_name
 from fastreg.data.tables.matrices import as_numbers
 from fastreg.data.threads import map_in_order, serial_blas
 from fastreg.messages import option
@@ -235,13 +236,14 @@ class Source(Columns):
     def with_progress(
         self, parts: Iterator[Result], count_rows: Callable[[Result], int]
     ) -> Iterator[Result]:
-        """The parts of one pass. If `verbose`, a bar shows rows per second and the time left."""
+        """The parts of one pass. If `verbose`, a bar shows its name, speed and time left."""
         if not self.verbose:
             yield from parts
             return
         from tqdm.auto import tqdm
 
-        with tqdm(total=self.expected_rows, unit=" rows", unit_scale=True, leave=False) as bar:
+        name, total = pass_name(self.n_passes), self.expected_rows
+        with tqdm(desc=name, total=total, unit=" rows", unit_scale=True, leave=False) as bar:
             for part in parts:
                 rows = count_rows(part)
                 if expected := self.expected_rows:
@@ -365,7 +367,16 @@ _COLUMNS = (
     *("n_features", "n_targets", "row_size", "feature_names", "extra_names", "coding"),
     *("is_sparse", "flat_target", "missing", "first_index"),
 )
-_INHERITED = *_COLUMNS, "n_rows", "seekable", "n_jobs", "verbose", "counters", "device", "is_distributed"
+_INHERITED = (
+    *_COLUMNS,
+    "n_rows",
+    "seekable",
+    "n_jobs",
+    "verbose",
+    "counters",
+    "device",
+    "is_distributed",
+)
 
 
 class View(Source):

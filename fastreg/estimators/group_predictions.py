@@ -1,5 +1,7 @@
 """A block's predictions, each row by the model of its own group."""
 
+import operator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +10,7 @@ from fastreg.data import as_source
 from fastreg.data.block import Block, frozen
 from fastreg.data.design.coding import Coding
 from fastreg.data.design.levels import UNKNOWN, Levels
+from fastreg.data.source import Source, spread
 from fastreg.data.tables.labels import encode, plain
 from fastreg.data.views.groups import rows_by_group
 from fastreg.data.views.labels import comparable

@@ -25,6 +25,7 @@ from fastreg.data.design.terms import Term
 from fastreg.data.inputs.arrays import ArraySource, require_same_columns
 from fastreg.data.inputs.designed import Designed, merged
 from fastreg.data.inputs.table_source import Counts, TableSource, report
+from fastreg.data.progress import pass_name
 from fastreg.data.source import BLOCK_SIZE, NO_ROWS, Encoder, Loader, Result, Source, spread
 from fastreg.data.tables.frames import Frame, as_frame
 from fastreg.data.tables.partitions import DaskTable, count_rows, require_shape
@@ -219,7 +220,7 @@ class DaskSource(Designed):
             return nullcontext()
         from tqdm.dask import TqdmCallback
 
-        return TqdmCallback(unit=" tasks", leave=False)
+        return TqdmCallback(desc=pass_name(self.n_passes), unit=" tasks", leave=False)
 
     def loaders(self, block_rows: int) -> Iterator[Loader]:
         """For work that is sequential: fetch one partition at a time."""

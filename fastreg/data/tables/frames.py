@@ -195,7 +195,7 @@ class _Pandas(_Typed):
         own, is_text = self.positions[column], labels.dtype == object
         if len(labels) < 1000 or own in self._encoded or not is_text:
             return
-        declared = getattr(self._dtypes[own], "categories", ())
+        declared: Any = getattr(self._dtypes[own], "categories", ())
         is_alike = len(declared) == len(labels) and declared.inferred_type == "string"
         if is_alike and declared.equals(type(declared)(labels, declared.dtype)):
             self._encoded[own] = Encoded(self._column(column).array.codes, labels, True)

@@ -24,8 +24,8 @@ def _add_words(typing: Any, table: Any, cell: Any, records: Any, offset: Any, si
 
     def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
         pointer, span = ir.VectorType(ir.IntType(32), WORDS).as_pointer(), args[1].type(WORDS)
-        target = b.bitcast(emit_address(context, b, table, *args[:2], span), pointer)
-        source = b.bitcast(emit_address(context, b, records, *args[2:4], span), pointer)
+        target = b.bitcast(emit_address(context, b, table, args[0], args[1], span), pointer)
+        source = b.bitcast(emit_address(context, b, records, args[2], args[3], span), pointer)
         words = b.load(source, align=4)
         words = b.select(b.icmp_signed("<", args[4], args[4].type(0)), b.neg(words), words)
         b.store(b.add(b.load(target, align=4), words), target, align=4)
@@ -42,7 +42,7 @@ def write_records(
 
     `words` and `values` are the same zeroed memory, as integers and as doubles.
     """
-    count, first = uint64(0), uint64(values.shape[1] - y.shape[1])
+    count, first = 0, uint64(values.shape[1] - y.shape[1])
     for i in range(len(levels)):
         words[count, 0] = 1
         for a in range(levels.shape[1]):
@@ -50,8 +50,8 @@ def write_records(
         values[count, first - uint64(1)] = w = weight[i] if len(weight) else 1.0
         for t in range(y.shape[1]):
             values[count, first + uint64(t)] = y[i, t]
-        count += uint64(w > 0)
-    return np.int64(count)
+        count += w > 0
+    return count
 
 
 @kernel

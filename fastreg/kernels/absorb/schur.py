@@ -4,7 +4,7 @@ The table is that of `pairs`, and the first factor's levels have the weights `1 
 later levels, or the rest, are numbered from 0 in every other array.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import uint64
@@ -25,7 +25,7 @@ class Complement(NamedTuple):
 
 
 @inline
-def _list(out: Complement, count: int, a: int, b: int, value: float) -> int:
+def _list(out: Complement, count: int, a: Any, b: Any, value: float) -> int:
     if count < len(out.values):
         out.pairs[uint64(count), 0], out.pairs[uint64(count), 1] = a, b
         out.values[uint64(count)] = value
@@ -58,7 +58,7 @@ def form_complement(
             out.diagonal[uint64(other)] -= data[e] * share
             few[uint64(width if other < out.n_many else other - out.n_many)] = -share
             many[uint64(n)] = e
-            n += other < out.n_many
+            n += int(other < out.n_many)
         if count + n * (n - 1) // 2 > len(out.values):
             count = len(out.values) + 1
             continue

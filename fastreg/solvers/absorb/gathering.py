@@ -1,5 +1,6 @@
 """One pass over a panel: its Moments, and its sums for each level and each pair of levels."""
 
+from copy import deepcopy
 from functools import partial
 from typing import NamedTuple
 
@@ -23,10 +24,10 @@ class Gathered(NamedTuple):
     pairs: Pairs | None
 
     def merged(self, other: "Gathered") -> "Gathered":
-        """The sums of both, in the tables of one."""
+        """The sums of both, which may be in the tables of these."""
         moments, q = self.moments + other.moments, len(self.shift)
         if not self.moments.weight:  # then its shift may be far off
-            return other._replace(moments=moments)
+            return deepcopy(other)._replace(moments=moments)
         self.sums[:, :q] += other.sums[:, q, None] * (other.shift - self.shift)
         self.sums[:] += other.sums
         if self.pairs and other.pairs:

@@ -1,5 +1,6 @@
 """Panel: a coded table seen as dense features beside the levels of its absorbed factors."""
 
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, cast
 
@@ -35,8 +36,8 @@ class Rows(NamedTuple):
     def less(self, shift: np.ndarray, effects: np.ndarray) -> "Rows":
         """The rows without a `shift` and the `effects` of their levels."""
         X, y = np.empty(self.X.shape), np.empty(self.block.y.shape)
-        given, scratch = map(frozen, (shift, effects)), aligned_zeros(AHEAD, effects.shape[1])
-        subtract_effects(self.X, self.block.y, self.levels, *given, scratch, X, y)
+        shift, scratch = frozen(shift), aligned_zeros(AHEAD, effects.shape[1])
+        subtract_effects(self.X, self.block.y, self.levels, shift, frozen(effects), scratch, X, y)
         return Rows(self.block._replace(X=frozen(X), y=frozen(y)), self.levels)
 
     def add_to(self, sums: np.ndarray, shift: np.ndarray) -> None:
@@ -46,8 +47,8 @@ class Rows(NamedTuple):
 
     def margins(self, shift: np.ndarray, coef: np.ndarray, effects: np.ndarray) -> np.ndarray:
         """`(X - shift) @ coef`, plus the `effects` of each row's levels."""
-        out, given = np.empty(len(self.levels)), map(frozen, (shift, coef, effects))
-        find_margins(self.X, self.levels, *given, out)
+        out = np.empty(len(self.levels))
+        find_margins(self.X, self.levels, frozen(shift), frozen(coef), frozen(effects), out)
         return out
 
     def total(self, values: np.ndarray) -> np.ndarray:
@@ -106,7 +107,7 @@ class Panel:
         Small whole numbers are exact.
         """
         if self._float32 is None:
-            fits, whole = source.reduce_parts(self._fits_float32, np.logical_and)
+            fits, whole = source.reduce_parts(self._fits_float32, operator.and_)
             self._float32 = fits & ~whole
         return self._float32
 

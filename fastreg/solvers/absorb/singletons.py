@@ -31,7 +31,7 @@ def _blank_records(n: int, n_factors: int, n_targets: int) -> np.ndarray:
 
 def _records_of(rows: Rows) -> np.ndarray:
     y, weight = rows.block.y, rows.block.weight
-    records = _blank_records(*rows.levels.shape, y.shape[1])
+    records = _blank_records(len(y), rows.levels.shape[1], y.shape[1])
     return records[: write_records(rows.levels, weight, y, records, records.view(np.float64))]
 
 

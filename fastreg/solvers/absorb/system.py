@@ -112,7 +112,7 @@ class System:
             if slow[active].any() and not self.factorised:
                 self._factorise()
                 cg.restart()
-            if step == 100 + rest.shape[1] // 8 and rest.shape[1] <= _MOST_DENSE:
+            if step == 100 + len(self._weight) // 8 and len(self._weight) <= _MOST_DENSE:
                 self._factorise_densely()  # which costs about as much as the steps so far
                 cg.restart()
             active &= cg.norm > enough
