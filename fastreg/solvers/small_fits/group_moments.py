@@ -86,9 +86,9 @@ class GroupMoments:
         if not source.is_distributed:
             return self._continued(source)
         empty = GroupMoments.empty(self.n_features)
-        return source.reduce_parts(empty._continued, GroupMoments._merged)._merged(self)
+        return source.reduce_parts(empty._continued, GroupMoments.merged).merged(self)
 
-    def _merged(self, other: "GroupMoments") -> "GroupMoments":
+    def merged(self, other: "GroupMoments") -> "GroupMoments":
         """The moments of both, which may be in the array of these."""
         levels, packed, groups = _including(Levels(self.labels), self.packed, other.labels)
         work, more = new_work(self.n_features), frozen(other.packed)
