@@ -22,7 +22,6 @@ from fastreg.catalogue import COMMANDS, ESTIMATORS
 from fastreg.data.block import frozen
 from fastreg.data.threads import count_threads
 from fastreg.kernels.coded import add_counts, add_looked_up
-from fastreg.solvers.small_fits.group_moments import GroupMoments
 
 _LAYOUTS = (np.asarray, np.asfortranarray), (sp.csr_array, sp.csc_array)
 _KINDS = [(dtype, layouts) for dtype in (np.float64, np.float32) for layouts in _LAYOUTS]
@@ -60,7 +59,8 @@ def _use_other_tools(X: Any, y: np.ndarray) -> None:
     groups = np.arange(len(y)) % 2
     for inner in fr.Ridge(), fr.Lasso(0.05):
         (by_group := fr.ByGroup(inner)).fit(X, y, groups=groups).predict(X, groups=groups)
-    GroupMoments.empty(X.shape[1]).merged(by_group._fitted_.group_moments)  # as a cluster does
+    if moments := by_group._fitted_.group_moments:
+        moments.merged(moments)  # as a cluster does
     long_X, long_y = X[np.arange(2**15) % len(y)], np.resize(y, 2**15)
     fr.rolling(fr.Ridge(), long_X[: 2**14], long_y[: 2**14])
     fr.RidgeCV().fit(long_X, long_y)
