@@ -10,10 +10,12 @@ AHEAD = 64  # rows; their levels come in any order, so the processor cannot gues
 
 
 @kernel
-def number_levels(cells: np.ndarray, first: int, levels: np.ndarray, out: np.ndarray) -> None:
-    """`out[:] = levels[cells - first]`."""
+def number_levels(
+    cells: np.ndarray, first: int, levels: np.ndarray, factor: int, out: np.ndarray
+) -> None:
+    """`out[:, factor] = levels[cells - first]`."""
     for i in range(len(cells)):
-        out[i] = levels[uint64(cells[i] - first)]
+        out[i, uint64(factor)] = levels[uint64(cells[i] - first)]
 
 
 @inline

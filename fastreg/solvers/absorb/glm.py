@@ -22,7 +22,12 @@ from fastreg.data.threads import serial_blas
 from fastreg.solvers.absorb.effects import AbsorbedFit, Demeaning, Effects, centre, intercepts
 from fastreg.solvers.absorb.gathering import gather
 from fastreg.solvers.absorb.panel import Panel, Rows, marked
-from fastreg.solvers.absorb.samples import is_separated, measure_samples, without_separated
+from fastreg.solvers.absorb.samples import (
+    is_separated,
+    measure_samples,
+    whole_samples,
+    without_separated,
+)
 from fastreg.solvers.absorb.within import Within, demean, factor_of
 from fastreg.solvers.glm.null import null_model
 from fastreg.solvers.losses.base import Loss
@@ -30,6 +35,7 @@ from fastreg.solvers.losses.families import Family
 from fastreg.solvers.losses.links import LINKS
 from fastreg.solvers.losses.rows import quiet, weighted
 from fastreg.solvers.solution import Status, certify
+from fastreg.solvers.statistics.column_stats import ColumnStats, block_stats
 
 SEPARATED_EFFECT = 100.0  # for infinity: the mean is at its end beside any other, and still finite
 _SOLVED = 1e-15  # a gap at which standard errors have their digits too
@@ -122,7 +128,10 @@ class _Model(NamedTuple):
         return weighted(self.loss.derivatives(block.y[:, 0], margin)[0], block).sum()
 
     @quiet  # an overflow only shortens the step
-    def trial(self, point: Parameters, step: Parameters, block: Block) -> np.ndarray:
+    def trial(
+        self, point: Parameters, step: Parameters, at_point: bool, block: Block
+    ) -> np.ndarray:
+        """The sums of a Trial, whose `value` is 0 unless `at_point`."""
         rows, margin = self.opened(block, point)
         curvature = rows.block.weight * self.derivatives(rows, margin)[1]
         move, counted = rows.margins(self.shift, *step), curvature > 0
@@ -130,7 +139,7 @@ class _Model(NamedTuple):
         for own in move, rows.total(step.effects):
             far, moved = (side * own > _FAR) & counted, (np.abs(own) > _STILL) & counted
             counts += [np.count_nonzero(far), np.count_nonzero(moved & ~far)]
-        values = (self.value(rows, at) for at in (margin, margin + move))
+        values = self.value(rows, margin) if at_point else 0.0, self.value(rows, margin + move)
         return np.array([*values, curvature @ np.where(counted, move, 0.0) ** 2, *counts])
 
 
@@ -139,13 +148,13 @@ def _linked(family: Family, mean: np.ndarray) -> np.ndarray:
 
 
 def _survey_rows(panel: Panel, loss: Loss, block: Block) -> Rows:
-    """The rows with four targets: y, whether it resists a rise and a fall, and the offset."""
-    side, offset = (
-        loss.escape_side(y := block.y[:, 0]),
-        block.extras.get("offset", np.zeros(len(y))),
+    """The levels beside four columns: y, whether it resists a rise and a fall, and the offset."""
+    y = block.y[:, 0]
+    side, offset = loss.escape_side(y), block.extras.get("offset", np.zeros(len(y)))
+    columns = frozen(np.column_stack([y, side != 1, side != -1, offset]))
+    return Rows(
+        block._replace(X=columns, y=frozen(block.y[:, :0]), names=None), panel.levels(block)
     )
-    columns = np.column_stack([y, side != 1, side != -1, offset])
-    return panel.part(block).with_targets(columns, block.weight)
 
 
 def _newton_step(within: Within, coef: np.ndarray, ridge: float) -> tuple[Parameters, int]:
@@ -175,12 +184,13 @@ def absorb_glm(
     assert coding is not None and loss.n_margins == 1
     panel = Panel(coding, columns)
     p, first, block_rows = len(panel.features), panel.spans[0], panel.block_rows(source)
-    total, sums, *_ = gather(source, panel, partial(_survey_rows, panel, loss), np.zeros(p + 4))
-    y_sums, above, below, offsets, weight = sums[:, p : p + 5].T.copy()
+    stats = source.reduce(lambda block: block_stats(panel.part(block).block), ColumnStats.merged)
+    total, sums, *_ = gather(source, panel, partial(_survey_rows, panel, loss), np.zeros(4))
+    y_sums, above, below, offsets, weight = sums[:, :5].T.copy()
     del sums
-    if not (total.squares[p] or (above.any() and below.any())):
+    if not (total.squares[0] or (above.any() and below.any())):
         raise ValueError(
-            f"y is {total.mean[p]:g} in every row, so no effect is finite. Add others."
+            f"y is {total.mean[0]:g} in every row, so no effect is finite. Add others."
         )
     null = null_model(loss, source, fit_intercept=True)
     sides = 1.0 * (below > 0) - (above > 0)  # towards which infinity each level's effect goes
@@ -191,31 +201,33 @@ def absorb_glm(
     if guesses := null.loss is loss and isinstance(loss, Family):
         margins = (_linked(loss, level_mean) - offsets / weight)[first]
         np.copyto(point.effects[first], margins, where=np.isfinite(margins))
-    size, shift = max(1.0, np.abs(point.effects).max()), np.append(total.mean[:p], 0.0)
+    size, shift = max(1.0, np.abs(point.effects).max()), np.append(stats.mean[:p], 0.0)
     model = _Model(
         panel, null.damped or null.loss, shift[:p], marked(sides[:-1] == 0), _MOST_RESPONSE * size
     )
     least_value = 1e-10 * null.value + 1e-16 * null.curvature[0] * size**2  # an exact fit has none
 
-    def attempt(step: Parameters, length: float) -> Trial:
-        """The Trial of this share of a step, with the penalty."""
+    def attempt(step: Parameters, length: float, value: float | None) -> Trial:
+        """The Trial of this share of a step, with the penalty. Its `value` may be known."""
         step = Parameters(length * step.coef, length * step.effects)
-        sums = source.reduce(partial(model.trial, point, step), block_rows=block_rows)
+        sums = source.reduce(
+            partial(model.trial, point, step, value is None), block_rows=block_rows
+        )
         before, after = point.coef, point.coef + step.coef
         sums[:3] += ridge * np.array(
             [before @ before / 2, after @ after / 2, step.coef @ step.coef]
         )
-        return Trial(*sums)
+        return Trial(sums[0] if value is None else value, *sums[1:])
 
     gap, escape, effects_escape, shortfall = np.inf, None, False, Status.OUT_OF_ITERATIONS
-    leaps, n_unfinished = Parameters(np.zeros(p), np.zeros(len(weight))), 0
+    leaps, n_unfinished, known = Parameters(np.zeros(p), np.zeros(len(weight))), 0, None
     for n_iter in range(max_iter + 2):  # the first finds a start, and the last only measures
         read = partial(model.newton_rows, point, level_mean if guesses and not n_iter else None)
         within = demean(source, panel, read, shift)
         step, rank = _newton_step(within, point.coef, ridge)
         if not n_iter:  # while all rows count
             sets, full_rank = within.sets, rank
-        trial, length = attempt(step, 1.0), 1.0
+        trial, length = attempt(step, 1.0, known), 1.0
         if not np.isfinite(trial.value):
             raise ValueError("The loss overflows. Rescale y, and give an exposure as a logarithm.")
         scale = max(trial.value, least_value)
@@ -223,10 +235,10 @@ def absorb_glm(
         if ray := trial.ray(step, ridge > 0):
             effects_escape |= not ray.coef.any()
             leap = leaps.moved(ray, SEPARATED_EFFECT)  # the earlier leaps keep their rows away
-            if n_iter <= max_iter and attempt(leap, 1.0).reached <= highest:
+            if n_iter <= max_iter and attempt(leap, 1.0, trial.value).reached <= highest:
                 point, leaps = point.moved(leap, 1.0), leaps.moved(leap, 1.0)
                 model = model._replace(least_slope=_NO_SLOPE * null.curvature[0] / null.weight)
-                gap, escape = np.inf, None
+                gap, escape, known = np.inf, None, None
                 continue
         if (n_unfinished := n_unfinished + (not within.finished)) > _MOST_UNFINISHED:
             break
@@ -242,9 +254,9 @@ def absorb_glm(
                 shortfall = Status.LIMITED_BY_ROUNDING
                 break
         while not trial.reached <= highest and length > 0.5 ** (_MOST_HALVINGS if n_iter else 3):
-            trial = attempt(step, length := length / 2)
+            trial = attempt(step, length := length / 2, trial.value)
         if trial.reached <= highest:
-            point = point.moved(step, length)
+            point, known = point.moved(step, length), trial.reached
         elif n_iter:
             shortfall = Status.LIMITED_BY_ROUNDING
             break
@@ -252,7 +264,7 @@ def absorb_glm(
     values, sides = point.effects[None, :-1].copy(), sides[:-1]
     taken = centre(values, panel, (weight * finite)[:-1], sets)
     intercept = intercepts(point.coef[None], shift, taken, values[:, first], fit_intercept)
-    spread = np.sqrt(total.squares[:p] / total.weight * total.n_rows)  # no value lies farther out
+    spread = np.sqrt(stats.variance[:p] * stats.n_rows)  # no value lies farther out
     beyond = SEPARATED_EFFECT + len(columns) * np.abs(values).max() + np.abs(leaps.coef) @ spread
     values[0] = np.where(sides, sides * beyond, values[0])
 
@@ -268,7 +280,11 @@ def absorb_glm(
     counted_weight, samples = total.weight, None
     if isinstance(loss, Family) and not (alpha or loss.has_dispersion):
         rows = without_separated(source, panel, loss, least_slope, shift[:p], *point)
-        counted_weight, samples = measure_samples(rows, panel, finite[:-1], loss)
+        if within.has_singletons:
+            counted_weight, samples = measure_samples(rows, panel, finite[:-1], loss)
+        else:
+            samples = whole_samples(rows, panel, loss, within)
+            counted_weight = samples[1].n_observations
     solution = certify(
         coef=point.coef[None],
         intercept=intercept,

@@ -52,7 +52,7 @@ def absorb_least_squares(
     if within.has_singletons:
         samples = measure_samples(source, panel, counted, None)[1]
     else:
-        samples = whole_samples(within.total, counted)
+        samples = whole_samples(source, panel, None, within)
     solution = certify(
         coef=coef,
         intercept=intercept,

@@ -10,6 +10,7 @@ from fastreg.data.block import Block, frozen
 from fastreg.data.design.coding import Coding
 from fastreg.data.source import BLOCK_SIZE, Source
 from fastreg.data.storage.base import Codes
+from fastreg.data.storage.grouping import Grouping
 from fastreg.kernels.absorb.levels import (
     AHEAD,
     add_rows,
@@ -95,6 +96,7 @@ class Panel:
         self.features = np.delete(np.arange(coding.n_features), self.dummies)
         self.names = coding.feature_names[self.features]
         self._float32: np.ndarray | None = None
+        self._by_cell: tuple[Grouping | None, list[np.ndarray]] = None, []
 
     def block_rows(self, source: Source) -> int:
         width = len(self.features) + len(self.spans) + source.n_targets
@@ -123,18 +125,29 @@ class Panel:
                 break
         return found
 
+    def _levels_by_cell(self, grouping: Grouping) -> list[np.ndarray]:
+        """For each factor, its level in each cell of its group. Blocks share their grouping."""
+        known, tables = self._by_cell
+        if known is not grouping:
+            tables = []
+            for category, first, start, stop in self._factors:
+                own = grouping.feature_by_cell(category) + (start - first)
+                own[(own < start) | (own >= stop)] = self.n_levels
+                tables.append(own.astype(np.uint32))
+            self._by_cell = grouping, tables
+        return tables
+
     def levels(self, block: Block) -> np.ndarray:
         assert isinstance(block.X, Codes)
         levels = np.empty((block.n_rows, len(self.spans)), np.uint32)
         _, cells, grouping, _ = block.X
-        for out, (category, first, start, stop) in zip(levels.T, self._factors, strict=True):
-            own, group = (
-                grouping.feature_by_cell(category) + (start - first),
-                grouping.places[category][0],
-            )
-            own[(own < start) | (own >= stop)] = self.n_levels
-            number_levels(cells[group], grouping.starts[group], own, out)
+        for factor, table in enumerate(self._levels_by_cell(grouping)):
+            group = grouping.places[self._factors[factor, 0]][0]
+            number_levels(cells[group], grouping.starts[group], table, factor, levels)
         return frozen(levels)
+
+    def without_features(self, block: Block) -> Rows:
+        return Rows(block.without_features(), self.levels(block))
 
     def part(self, block: Block) -> Rows:
         assert isinstance(block.X, Codes)

@@ -10,6 +10,7 @@ from fastreg.data.source import Source
 from fastreg.data.views.basic import Transformed
 from fastreg.solvers.absorb.panel import Panel, Rows, marked
 from fastreg.solvers.absorb.singletons import Census, Singletons
+from fastreg.solvers.absorb.within import Within
 from fastreg.solvers.glm.null import null_loss
 from fastreg.solvers.losses.base import Loss
 from fastreg.solvers.losses.families import Family
@@ -41,12 +42,6 @@ def _sample_of_squares(total: Moments, singletons: Singletons, counts: bool) -> 
     return Sample(counted, len(y), n, null_value, float(logs) / 2)
 
 
-def whole_samples(total: Moments, counted: np.ndarray) -> Samples:
-    """The samples of a least-squares fit to rows with these moments, and without singletons."""
-    none = Singletons(np.empty((0, total.n_targets)), np.empty(0), counted)
-    return _sample_of_squares(total, none, False), _sample_of_squares(total, none, True)
-
-
 def is_separated(loss: Loss, y: np.ndarray, slope: np.ndarray, least_slope: float) -> np.ndarray:
     """For each row, whether a separated fit has as good as met its y."""
     return (np.abs(slope) < least_slope) & (loss.escape_side(y) != 0)
@@ -71,7 +66,7 @@ def without_separated(
 
 def _counted_rows(panel: Panel, left_out: np.ndarray | None, block: Block) -> Rows:
     """The rows without their features, and with no weight in the levels that are `left_out`."""
-    rows = Rows(block.without_features(), panel.levels(block))
+    rows = panel.without_features(block)
     return rows.with_targets(block.y, rows.only(block.weight, left_out))
 
 
@@ -83,15 +78,13 @@ def _likelihood_sums(family: Family, block: Block) -> np.ndarray:
     return np.array([block.n_weighted, block.total_weight, saturated])
 
 
-def measure_samples(
-    source: Source, panel: Panel, finite: np.ndarray, family: Family | None
-) -> tuple[float, Samples]:
-    """The weight of the rows whose levels have `finite` effects, and the samples among them."""
-    read = partial(_counted_rows, panel, marked(finite))
-    census = source.reduce_parts(partial(Census, panel, read), Census.merged)
-    total, samples = census.moments, list[Sample]()
-    for counts in False, True:
-        y, _, counted = singletons = census.singletons(1.0 if counts else np.inf)
+def _samples(
+    source: Source, panel: Panel, family: Family | None, total: Moments, *both: Singletons
+) -> Samples:
+    """The samples without the singletons of each. Only least squares uses the `total`."""
+    samples: list[Sample] = []
+    for counts, singletons in zip((False, True), both, strict=True):
+        y, _, counted = singletons
         if family is None:
             samples.append(_sample_of_squares(total, singletons, counts))
             continue
@@ -106,7 +99,23 @@ def measure_samples(
             null = null_loss(family, rows)[1]
         n = float(weight if counts else n_rows)
         samples.append(Sample(counted, len(y), n, np.array([null]), float(saturated)))
-    return total.weight, (samples[0], samples[1])
+    return samples[0], samples[1]
+
+
+def whole_samples(source: Source, panel: Panel, family: Family | None, within: Within) -> Samples:
+    """The samples of a fit whose last `within` showed no singleton."""
+    none = Singletons(np.empty((0, source.n_targets)), np.empty(0), within.weight > 0)
+    return _samples(source, panel, family, within.total, none, none)
+
+
+def measure_samples(
+    source: Source, panel: Panel, finite: np.ndarray, family: Family | None
+) -> tuple[float, Samples]:
+    """The weight of the rows whose levels have `finite` effects, and the samples among them."""
+    read = partial(_counted_rows, panel, marked(finite))
+    census = source.reduce_parts(partial(Census, panel, read), Census.merged)
+    both = census.singletons(np.inf), census.singletons(1.0)
+    return census.moments.weight, _samples(source, panel, family, census.moments, *both)
 
 
 def _counted_block(panel: Panel, left_out: np.ndarray | None, block: Block) -> Block:
