@@ -48,7 +48,7 @@ def text(n, p, words=50, dtype="float64"):
     frequency = 1 / np.arange(10, p + 10)
     columns = rng.choice(p, n * words, p=frequency / frequency.sum())
     entries = np.full(n * words, words**-0.5, dtype)
-    X = sp.csr_array((entries, (np.arange(n).repeat(words), columns)), (n, p))
+    X = sp.csr_array((entries, np.int32([np.arange(n).repeat(words), columns])), (n, p))
     return X, X @ rng.standard_normal(p) * 2 + rng.standard_normal(n)
 
 
