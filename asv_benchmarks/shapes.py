@@ -57,6 +57,10 @@ def dataframe(X, y):
     return pd.DataFrame(X).rename(columns=str), y
 
 
+def unit_rows(X, y):
+    return sp.csr_array(X / np.sqrt(X.power(2).sum(axis=1))[:, None]), y
+
+
 def csc(X, y):
     return X.tocsc(), y
 
@@ -170,6 +174,7 @@ PARTS = {
         (text, (2000, 500), None, f"{SQUARES} ridge-cv logistic"),
         (text, (20_000, 200), None, f"{SQUARES} logistic"),
         (text, (20_000, 2000), None, f"{SQUARES} logistic poisson sgd"),
+        (text, (20_000, 2000), unit_rows, "ols ridge"),
         (text, (20_000, 2000), csc, "ridge lasso lasso-cv"),
         (text, (10_000, 20_000), None, "ridge ridge-folds lasso net logistic softmax sgd-classes"),
         (text, (300, 100_000), None, f"{SQUARES} logistic"),

@@ -8,7 +8,7 @@ Columns are always handed over as the rows of a dense or CSR matrix.
 import math
 import operator
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import partial, reduce
 from itertools import pairwise
 from typing import Any
 
@@ -191,13 +191,14 @@ class ByColumns:
         return concatenate(blocks)
 
     @serial_blas
-    def by_strips(self, function: Callable[[Rows], np.ndarray]) -> np.ndarray:
-        """One pass, if X `has_strips`: `function` of each, joined along the last axis."""
+    def _over_strips(
+        self, function: Callable[[slice, Rows], Result], join: Callable[[Iterator[Result]], Result]
+    ) -> Result:
         matrix = self._matrix
         assert matrix is not None
 
-        def of_strip(strip: slice) -> np.ndarray:
-            return function(shifted(_strip(matrix, strip), self.shift[strip]))
+        def of_strip(strip: slice) -> Result:
+            return function(strip, shifted(_strip(matrix, strip), self.shift[strip]))
 
         self.source.count_pass()
         n, p = matrix.shape
@@ -205,7 +206,20 @@ class ByColumns:
         if 1 < count < p:
             count += count % 2  # equal shares for pairs of threads
         strips = (slice(*ends) for ends in pairwise(np.arange(count + 1) * p // count))
-        return np.concatenate(list(map_in_order(of_strip, strips, self.source.n_jobs)), axis=-1)
+        return join(map_in_order(of_strip, strips, self.source.n_jobs))
+
+    def by_strips(self, function: Callable[[Rows], np.ndarray]) -> np.ndarray:
+        """One pass, if X `has_strips`: `function` of each, joined along the last axis."""
+        return self._over_strips(
+            lambda _, columns: function(columns), lambda parts: np.concatenate([*parts], axis=-1)
+        )
+
+    def margins(self, coef: np.ndarray) -> np.ndarray:
+        """`coef @ (X - shift).T` for coef of (m, p), in one pass, if X `has_strips`."""
+        return self._over_strips(
+            lambda strip, columns: storage_of(columns).transpose_matvec(coef[:, strip]),
+            partial(reduce, operator.iadd),
+        )
 
     def slopes(self, vectors: np.ndarray, mean: np.ndarray) -> np.ndarray:
         """`vectors @ (X - shift - mean)` for vectors of (m, n), in one pass."""

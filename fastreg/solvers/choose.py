@@ -12,6 +12,7 @@ from fastreg.solvers.objective import Objective
 # Small tables
 
 LARGEST_UNCOMPILED = 2**17  # values; a kernel would save less than 1 ms, and compile for seconds
+LARGEST_UNTHREADED = 2**21  # dense values
 FEW_PRODUCTS = 2**13  # in double-double; likewise
 
 
@@ -38,6 +39,16 @@ def uncompiled_if_small(source: Source) -> Source:
     return uncompiled(source) if is_small(source) else source
 
 
+def is_light(source: Source) -> bool:
+    """Whether a product with X takes no longer than starting a thread for it."""
+    values = (source.n_rows or 0) * source.row_size * (2 if source.is_sparse else 1)
+    return source.resident and 0 < values * max(1, source.n_targets / 4) <= LARGEST_UNTHREADED
+
+
+def serial_if_light(source: Source) -> Source:
+    return source.with_settings(n_jobs=1) if is_light(source) else source
+
+
 # Moments
 
 FEW_FEATURES = 64  # moments are instant, whatever the shape
@@ -51,10 +62,13 @@ LEAST_POLYNOMIAL_ROWS = 2**14  # on fewer, finding which sums repeat takes longe
 
 LARGEST_CHOLESKY = 12_000  # the side of the largest Gram matrix worth factorising
 LARGEST_SPARSE_CHOLESKY = 4096  # likewise where a pass costs only the non-zeros
+ELIMINATION_PASSES = 30  # over a sparse matrix, that take as long as eliminating a category
+MOST_RANK_STEPS = 100  # that may show the columns to be independent
+LARGEST_UNTHREADED_GRAM = 2**27  # products, in the dual
 LEAST_CG_TRIAL = 16  # steps; an elimination that costs fewer is done at once
 LARGEST_SPARSE_DUAL = 1e10  # products, in the Gram matrix of sparse rows
 LARGEST_WIDE_CHOLESKY = 1024  # features, where the dual of wide data proves too little
-FREE_CG_READS = 1e8  # values; until then, steps beyond `tol` take no time worth saving
+FREE_CG_READS = 2e6  # values; until then, steps beyond `tol` take no time worth saving
 SPARSE_DUAL_DENSITY = 0.05  # up to this share of non-zeros, the dual keeps the columns sparse
 MANY_WEAK_COLUMNS = 100  # for each target; refining them costs more than some steps on the rows
 MANY_PRODUCTS = 2**23  # in double-double; a well-conditioned solve then does without them
@@ -93,10 +107,24 @@ def least_squares_method(
     return "cholesky" if p <= largest and fits_in_memory(moments_bytes) else "cg"
 
 
+def has_few_entries(source: Source) -> bool:
+    """Whether a sparse array has many columns, and so few entries that many must be empty."""
+    at_hand = source.is_sparse and source.resident and source.coding is None
+    entries = (source.n_rows or 0) * source.row_size
+    return at_hand and source.n_features > max(entries / 2, LARGEST_SPARSE_CHOLESKY)
+
+
 def cg_steps_worth(source: Source, side: int) -> int:
     """The steps of conjugate gradients that take as long as forming and factorising a matrix."""
     values = (source.n_rows or 0) * source.row_size + 10 * source.n_features
     return int((2e-8 * side**2 + 1e-11 * side**3) / (6e-5 + 1e-9 * source.n_targets * values))
+
+
+def cg_steps_before_elimination(source: Source, run: range, penalised: bool) -> int:
+    """The plain steps to try first. Without a ridge they seldom prove their gap so soon."""
+    steps = cg_steps_worth(source, source.n_features - len(run))
+    large = (source.n_rows or 0) * source.row_size > FREE_CG_READS / ELIMINATION_PASSES
+    return steps + ELIMINATION_PASSES * (penalised and large and source.coding is None)
 
 
 def cg_steps_before_cholesky(source: Source, objective: Objective, method: str) -> int:
@@ -105,7 +133,7 @@ def cg_steps_before_cholesky(source: Source, objective: Objective, method: str) 
     if not (source.is_sparse and source.resident):
         return 0
     if method == "dual":  # without a ridge they would have no duality gap to match its own
-        steps = cg_steps_worth(source, n) if objective.l2 else 0
+        steps = 5 * cg_steps_worth(source, n) if objective.l2 else 0  # it also projects the matrix
     elif p <= LARGEST_SPARSE_CHOLESKY // (2 if source.coding else 8) or n * source.row_size > p * p:
         return 0  # a model keeps these rows in place of their Moments, so they must be smaller
     else:  # dependent columns, which are common in sparse data, make Cholesky dearer

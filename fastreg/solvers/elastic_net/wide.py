@@ -53,7 +53,7 @@ class Wide:
     name, moments, gram_error = "working_set", None, 0.0
 
     def __init__(self, source: Source, objective: Objective) -> None:
-        self._X = X = ByColumns(source)
+        self._X = X = ByColumns(choose.serial_if_light(source))
         self._fit_intercept, p = objective.fit_intercept, source.n_features
         weight, (stats, slopes) = X.targets.full_weight(), _stats(X, objective.fit_intercept)
         view, shift = without_offsets(X.source, stats, digits=4)

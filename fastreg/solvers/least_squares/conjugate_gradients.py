@@ -3,8 +3,9 @@
 By conjugate gradients. Each step is one pass, which multiplies by the centred `X'X` without forming
 it. The targets advance side by side. Under a ridge the diagonal is the preconditioner. Without one,
 iterates that start from zero stay in the row space and so reach the minimum norm, which a
-preconditioner would spoil. Where one category has most of the columns, eliminating it gives a
-preconditioner that is nearly exact, and keeps the minimum norm.
+preconditioner would spoil, unless the columns prove to be independent. Where one category has most
+of the columns, eliminating it gives a preconditioner that is nearly exact, and keeps the minimum
+norm.
 
 Small steps prove nothing, as a weak direction may yet show. So the gap comes from the gradient g,
 recomputed from the rows: `sum(g**2 / ridge)` is a duality gap. An unpenalised column is given the
@@ -21,7 +22,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg.data.block import Block, frozen
+from fastreg.data.columns import ByColumns
 from fastreg.data.source import Source
+from fastreg.data.views.basic import InMemory
 from fastreg.solvers import choose
 from fastreg.solvers.least_squares.certificate import (
     ROUNDING_TOL,
@@ -41,10 +44,22 @@ _RESOLUTION = 1e-14  # the least curvature, as a share of a column's sum of squa
 _POLISHED = 1e-22  # the gap at which the coefficients have all their digits
 _MOST_POLISHING = 1000  # steps
 _MOST_ELIMINATED_STEPS = 20
+_UNEVEN = 30  # a ratio of sums of squares that slows plain steps
+_RECOVERED = 1e-12  # a null direction leaves less of a random vector once in a million times
 
 
 def _dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return np.einsum("tj,tj->t", left, right)
+
+
+def _light_passes(source: Source) -> Source | ByColumns:
+    """What the steps read: columns where rows would have to be gathered, or else the rows."""
+    if not (source.resident and source.is_sparse and source.coding is None):
+        return source
+    if (columns := ByColumns(source)).has_strips:
+        return columns
+    # Cutting a small matrix into blocks anew would take as long as the products.
+    return InMemory(source, [source.read(slice(None))]) if choose.is_light(source) else source
 
 
 class _Run(NamedTuple):
@@ -59,6 +74,7 @@ class _System:
     def __init__(self, source: Source, objective: Objective, factor: Factor | None) -> None:
         self.factor = factor
         self.source, self.centring = centred_view(source, objective.fit_intercept)
+        self._passes = _light_passes(self.source)
         variance, squares = self.centring.variance, self.centring.squares
         live = self.centring.live.astype(float)
         self.ridge = ridge = objective.strengths(variance, self.centring.weight).l2
@@ -69,7 +85,7 @@ class _System:
         self.has_duality_gap = factor is None and bool(penalised[self.centring.live].all())
         # Beyond this the gradient is rounding error, and steps would wander along the null space.
         self._noise = (1e3 * EPS) ** 2 * (1 + ratio(self.centring.mean**2, variance).max())
-        reads = (source.n_rows or np.inf) * source.row_size
+        reads = (source.n_rows or np.inf) * source.row_size + 10 * source.n_features
         self._free_steps = min(choose.FREE_CG_READS / reads, _MOST_POLISHING)
         self.elimination: Elimination | None = None
 
@@ -77,6 +93,28 @@ class _System:
         found = Elimination(self.source, run, self.centring, self.ridge, objective.fit_intercept)
         if found.keep_least_norm(objective.scale(self.centring.variance)):
             self.elimination = found
+
+    def precondition_if_independent(self, most_steps: int) -> None:
+        """Without a ridge, take the diagonal too if the least norm cannot be at stake.
+
+        Steps recover a random vector from its product only if it has no part in a null space.
+        """
+        live, n_rows = self.centring.live, self.source.n_rows or 0
+        spread = (self._diagonal * self.centring.squares)[live]
+        if not 0 < len(spread) < n_rows or spread.max() < _UNEVEN * spread.min():
+            return
+        wanted = np.random.default_rng(0).standard_normal((1, len(live))) * np.sqrt(self._jacobi)
+
+        def times(direction: np.ndarray) -> np.ndarray:
+            return self.at(direction, with_y=False)[0]
+
+        cg = ConjugateGradients(self._jacobi.__mul__, np.vdot, times(wanted), 0 * wanted)
+        for _ in range(most_steps):
+            cg.advance(times)
+            if (missed := np.sum((wanted - cg.solution) ** 2 * self.centring.squares)) < _RECOVERED:
+                self._diagonal = self._jacobi
+            if missed < _RECOVERED or cg.norm < _RECOVERED * missed:
+                return
 
     def at(self, coef: np.ndarray, with_y: bool = True) -> tuple[np.ndarray, np.ndarray]:
         """Half the gradient, and the value. Without y, the first is `coef @ (X'X + ridge)`."""
@@ -88,7 +126,17 @@ class _System:
             y = block.y if with_y else frozen(block.y[:, :0])
             return block.storage.residual_gradient(y, block.weight, coef, offset)
 
-        sums = self.source.reduce(of_block, np.ndarray.__iadd__)
+        if isinstance(X := self._passes, ByColumns):
+            residuals = X.margins(coef) + offset[:, None] - (X.y.T if with_y else 0.0)
+            weighted = residuals * X.targets.full_weight()
+            parts = (
+                X.slopes(weighted, np.zeros(p)),
+                weighted.sum(axis=1),
+                _dots(weighted, residuals),
+            )
+            sums = np.column_stack(parts)
+        else:
+            sums = X.reduce(of_block, np.ndarray.__iadd__)
         shrinkage = self.ridge * coef
         gradient = sums[:, :p] - sums[:, p, None] * mean + shrinkage
         return gradient, sums[:, p + 1] + _dots(coef, shrinkage)
@@ -132,13 +180,18 @@ def _runs(system: _System, objective: Objective, max_iter: int) -> Iterator[int]
     Levels that are well connected need none, so plain steps go first, for as long as eliminating
     a category would take.
     """
-    source, most = system.source, max_iter
-    if not system.factor and (run := exclusive_columns(source, bool(system.ridge.any()))):
-        trial = min(choose.cg_steps_worth(source, source.n_features - len(run)), max_iter // 2)
-        if source.resident and trial >= choose.LEAST_CG_TRIAL:
-            yield trial
-        system.eliminate(run, objective)
+    source, most, penalised = system.source, max_iter, bool(system.ridge.any())
+    if not system.factor and (run := exclusive_columns(source, penalised, source.resident)):
+        if source.resident:
+            trial = min(choose.cg_steps_before_elimination(source, run, penalised), max_iter // 2)
+            if trial >= choose.LEAST_CG_TRIAL:
+                yield trial
+            run = exclusive_columns(source, penalised)
+        if run:
+            system.eliminate(run, objective)
         most = _MOST_ELIMINATED_STEPS if system.elimination else max_iter
+    elif not (system.factor or penalised) and source.is_sparse:
+        system.precondition_if_independent(min(choose.MOST_RANK_STEPS, max_iter // 4))
     yield from (most, most)
     system.elimination = None  # it has taken a faint direction for a null one
     yield from (max_iter, max_iter)
@@ -148,7 +201,7 @@ def solve_conjugate(
     source: Source, objective: Objective, tol: float, max_iter: int, factor: Factor | None = None
 ) -> Solution:
     """The Solution. `source` counts its passes."""
-    system = _System(source, objective, factor)
+    system = _System(choose.serial_if_light(source), objective, factor)
     coef, n_iter = np.zeros((source.n_targets, source.n_features)), 0
     gradient, value = system.at(coef)
     # A run's own gradient drifts from the true one. If the true one proves nothing, go on from it.

@@ -7,8 +7,10 @@ B is a Source like any other, so its Moments give `B'B` at full accuracy. Unpena
 projected out, like the intercept, and fitted to what remains.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -20,8 +22,8 @@ from fastreg.data.memory import require_memory
 from fastreg.data.predictions import predict
 from fastreg.data.source import Source, gathered
 from fastreg.data.storage.sparse import from_scipy
-from fastreg.data.tables.matrices import row_major
-from fastreg.kernels.rows import Rows
+from fastreg.data.tables.matrices import DenseMatrix
+from fastreg.data.threads import map_in_order
 from fastreg.kernels.twofold import add_product
 from fastreg.solvers import choose
 from fastreg.solvers.least_squares.certificate import CentredFit, conclude, relative_gaps
@@ -55,8 +57,12 @@ class ScaledColumns(Source):
         n, p = source.n_rows, source.n_features
         self.n_rows, self.n_features = p, n
         self.n_jobs, self.verbose, self.counters = source.n_jobs, source.verbose, source.counters
-        self._source = source
-        self.shifted, centring = centred_view(source, objective.fit_intercept)
+        self._source, light = source, choose.is_light(source)
+        if light and n * n * source.row_size <= choose.LARGEST_UNTHREADED_GRAM:
+            self.n_jobs = 1
+        self.shifted, centring = centred_view(
+            choose.serial_if_light(source), objective.fit_intercept
+        )
         self.centring = centring
         rows = source.targets().read(slice(None))
         self.y, self.weight, self._weighted = rows.y, rows.full_weight(), len(rows.weight) > 0
@@ -85,11 +91,14 @@ class ScaledColumns(Source):
         if objective.fit_intercept:
             fixed = np.vstack([self._root_weight, fixed])
         self.basis = orth((fixed / np.abs(fixed).max(axis=1, keepdims=True)).T).T
+        self._held: Any = None
+        if light:  # a small B is made once
+            self._held = self._rows(slice(None))
 
     def centred(self, index: Index) -> np.ndarray:
         """A copy of these columns of X, as centred rows."""
         shift, mean = self.centring.shift[index, None], self.centring.mean[index, None]
-        rows = row_major(self._source.columns(index).T)
+        rows = self._source.columns(index).T  # it keeps its order, as the Gram kernel takes either
         return (rows - shift if shift.any() else rows) - mean
 
     def weighted(self, rows: np.ndarray) -> np.ndarray:
@@ -103,13 +112,16 @@ class ScaledColumns(Source):
         """The centred and weighted y, as (k, n)."""
         return self.weighted((self.y - self.centring.y_mean).T)
 
-    def _dense_rows(self, index: slice) -> Rows:
-        rows = self.weighted(self.centred(index))
-        rows *= self.scale[index, None]
+    def _dense_rows(self, index: slice) -> np.ndarray:
+        rows = self.centred(index)
+        if self._weighted:
+            rows *= self._root_weight
+        if (self.scale[index] != 1).any():
+            rows *= self.scale[index, None]
         # Centring has dealt with the intercept.
-        return frozen(self.projected(rows) if len(self.free) else rows)
+        return self.projected(rows) if len(self.free) else rows
 
-    def _sparse_rows(self, index: slice) -> Rows:
+    def _sparse_rows(self, index: slice) -> Any:
         chosen = np.arange(*index.indices(len(self.scale)))
         source = self.shifted.with_settings(counters=(), verbose=False, n_jobs=1)
         block = gathered(source, lambda block: block._replace(X=block.storage.columns(chosen)))
@@ -117,13 +129,28 @@ class ScaledColumns(Source):
         rows.data *= self._root_weight[rows.indices] * self.scale[index].repeat(
             np.diff(rows.indptr)
         )
-        return from_scipy(rows)
+        return rows
+
+    def _rows(self, index: slice) -> Any:
+        """A run of B, as an array in either order or as a sparse one."""
+        if self._held is not None:
+            return self._held if index == slice(None) else self._held[index]
+        return self._sparse_rows(index) if self.is_sparse else self._dense_rows(index)
+
+    def over_runs(self, function: Callable[[slice, Any], Any], merge: Callable[..., Any]) -> Any:
+        """One pass: merge `function` of each run of B's rows, and of those rows."""
+        self.count_pass()
+        step = self.block_rows
+        runs = [slice(start, start + step) for start in range(0, len(self.scale), step)]
+        runs = runs if self._held is None else [slice(None)]
+        parts = map_in_order(lambda run: function(run, self._rows(run)), runs, self.n_jobs)
+        return functools.reduce(merge, parts)
 
     def read(self, index: Index) -> Block:
         assert isinstance(index, slice)
-        rows = self._sparse_rows(index) if self.is_sparse else self._dense_rows(index)
+        rows = self._rows(index)
         return Block(
-            X=rows,
+            X=from_scipy(rows) if self.is_sparse else DenseMatrix(rows).stored(slice(None)),
             y=frozen(np.empty((rows.shape[0], 0))),
             weight=UNWEIGHTED,
             start=index.start,
@@ -156,11 +183,10 @@ class ScaledColumns(Source):
         """The most that one column can explain of the squares of each row of `residual`."""
         norms = np.sqrt(np.where(self.squares > 0, self.squares, np.inf))
 
-        def of_block(block: Block) -> np.ndarray:
-            slopes = (residual @ block.storage.matrix().T) / norms[block.start :][: block.n_rows]
-            return np.max(slopes**2, axis=1)
+        def of_run(run: slice, rows: Any) -> np.ndarray:
+            return np.max((residual @ rows.T / norms[run]) ** 2, axis=1)
 
-        return self.reduce(of_block, np.maximum)
+        return self.over_runs(of_run, np.maximum)
 
 
 def solve_dual(
@@ -183,16 +209,15 @@ def solve_dual(
         rows = residual * factor.live
         return rows + factor.without_null(rows, np.ones(rows.shape[1]))
 
-    def advance(block: Block) -> np.ndarray:
-        part = scaled[:, block.start : block.start + block.n_rows]
-        part += step @ block.storage.matrix().T
-        return part @ block.storage.matrix()
+    def advance(run: slice, rows: Any) -> np.ndarray:
+        scaled[:, run] += step @ rows.T
+        return scaled[:, run] @ rows
 
     previous = np.full(len(target), np.inf)
     for n_iter in range(1, _MOST_STEPS + 1):  # noqa: B007
         step = columns.projected(factor.solve(unmet()))
         dual += step
-        residual = target - columns.projected(columns.reduce(advance))
+        residual = target - columns.projected(columns.over_runs(advance, np.add))
         excess = np.sum(unmet() ** 2, axis=1)
         gaps = relative_gaps(excess, np.sum(residual**2, axis=1), centring)
         if (factor.well_conditioned and gaps.max() < 1e-10) or (excess >= previous / 4).all():

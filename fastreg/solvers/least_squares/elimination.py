@@ -50,8 +50,11 @@ def _longest_run(nearest: np.ndarray) -> range:
     return range(start, int(stops[start]))
 
 
-def exclusive_columns(source: Source, penalised: bool) -> range | None:
-    """The longest run of columns of which no row has two, if eliminating it would pay."""
+def exclusive_columns(source: Source, penalised: bool, at_a_glance: bool = False) -> range | None:
+    """The longest run of columns of which no row has two, if eliminating it would pay.
+
+    `at_a_glance` judges a seekable source by its first rows, and so may find too long a run.
+    """
 
     def pays(run: range) -> bool:
         rest = source.n_features - len(run)
@@ -64,13 +67,14 @@ def exclusive_columns(source: Source, penalised: bool) -> range | None:
 
     if source.coding is not None:
         run = max((range(s.start, s.stop) for s in source.coding.spans.values()), key=len)
-    elif not (source.is_sparse and pays(range(source.n_features))) or (
-        source.seekable
-        and not pays(_longest_run(_nearest_partners(source.read(slice(0, _GLANCE)))))
-    ):
+    elif not (source.is_sparse and pays(range(source.n_features))):
         return None
     else:
-        run = _longest_run(source.reduce(_nearest_partners, np.minimum))
+        run = range(source.n_features)
+        if source.seekable:
+            run = _longest_run(_nearest_partners(source.read(slice(0, _GLANCE))))
+        if pays(run) and not at_a_glance:
+            run = _longest_run(source.reduce(_nearest_partners, np.minimum))
     return run if pays(run) else None
 
 

@@ -19,6 +19,7 @@ from fastreg.solvers.least_squares.normal_equations import (
     solve_moments,
 )
 from fastreg.solvers.least_squares.small import solve_small
+from fastreg.solvers.least_squares.used_columns import without_empty_columns
 from fastreg.solvers.linalg.factor import Factor
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.solution import Solution
@@ -125,7 +126,24 @@ def _fit_any(
         method = "cholesky" if method == "auto" else method
         return Fit(solve_moments(data, objective, factorise(data, objective), method, 0), data)
 
-    data, best = data.counted(), choose_method(data, objective)
+    data, best, p = data.counted(), choose_method(data, objective), data.n_features
+    if method in ("cholesky", "svd") and best == "dual" and p > choose.LARGEST_SPARSE_CHOLESKY:
+        method = "dual"  # the same factorisation, of the smaller Gram matrix
+    if best == "cholesky" or method in ("cholesky", "svd"):
+        return _fit_rows(data, objective, method, best, tol, max_iter)
+    narrow, objective, used = without_empty_columns(data, objective)
+    fit = _fit_rows(narrow, objective, method, best, tol, max_iter)
+    if narrow is data:
+        return fit
+    coef = np.zeros((data.n_targets, p))
+    coef[:, used] = fit.solution.coef
+    return Fit(replace(fit.solution, coef=coef), root=fit.root)
+
+
+def _fit_rows(
+    data: Source, objective: Objective, method: str, best: str, tol: float, max_iter: int | None
+) -> Fit:
+    """The fit by `method`, where `best` is the one that suits the shape."""
     tries = method == "auto" and best != "cg"
     if tries and (steps := choose.cg_steps_before_cholesky(data, objective, best)):
         solution = solve_conjugate(data, objective, min(tol, TOLERANCE), steps)
@@ -135,8 +153,6 @@ def _fit_any(
         return _fit_tall_quickly(data, objective, min(tol, TOLERANCE))
     if method == "auto":
         method = best
-    elif method != "cg" and best == "dual" and data.n_features > choose.LARGEST_SPARSE_CHOLESKY:
-        method = "dual"  # the same factorisation, of the smaller Gram matrix
     if method == "cg":
         return Fit(solve_conjugate(data, objective, tol, max_iter or _MAX_ITER))
     if method == "dual":

@@ -33,6 +33,7 @@ from fastreg.solvers.least_squares.spectrum import (
     diagonalise,
     ridge_spectrum,
 )
+from fastreg.solvers.least_squares.used_columns import without_empty_columns
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.statistics.centring import far_from_zero
 from fastreg.solvers.statistics.column_stats import column_stats
@@ -307,7 +308,7 @@ def leave_one_out(
     if not source.resident:
         require_memory(16.0 * n * source.row_size, f"Holding {n:,} wide rows", _USE_FOLDS)
         held = as_source(gathered(source)).configured(source.n_jobs, source.verbose)
-    residuals = _dual(held, weakest, ratios)
+    residuals = _dual(*without_empty_columns(held, weakest)[:2], ratios)
     squares = np.tensordot(held.targets().read(slice(None)).full_weight(), residuals**2, 1)
     y = column_stats(held.targets())
     return LeaveOneOut(squares, residuals, y.variance, y.weight, n, None, source.n_passes)

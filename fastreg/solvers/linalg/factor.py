@@ -124,8 +124,8 @@ class Factor:
     def root(self) -> np.ndarray:
         """R with `R.T @ R` equal to the matrix. Without a ridge it has the singular values of X."""
         order, norms, lower, strong = self._pivoted
-        root = np.zeros((self.rank, self.size))
-        root[:strong, order] = np.tril(lower[:, :strong]).T * norms
+        root = np.zeros((self.size, self.rank)).T
+        root.T[order, :strong] = np.tril(lower[:, :strong]) * norms[:, None]
         if not self.well_conditioned:
             root[strong:] = self.times(self._weak[0])
         return root

@@ -142,7 +142,8 @@ def pivot(
 
     first, last = live.copy(), np.array([j for j in suspects if live[j]], np.intp)
     first[last] = False
-    if first.sum() > 2 * _TILE and _factorise_on_threads(unit := scaled(shrink * first, 1), n_jobs):
+    by_tiles = first.sum() > (2 if len(last) else 4) * _TILE
+    if by_tiles and _factorise_on_threads(unit := scaled(shrink * first, 1), n_jobs):
         if len(last):
             rows = gram[last] * shrink * shrink[last, None]
             rows[np.arange(len(last)), last] = 1.0
