@@ -3,6 +3,7 @@
 import tracemalloc
 import warnings
 from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from sklearn.preprocessing import StandardScaler
 from sweep.verdict import margins
 
 import fastreg as fr
+from fastreg.data import columns
 from fastreg.solvers.elastic_net.quadratic import relative_gap
 
 
@@ -474,3 +476,16 @@ def test_a_set_that_is_cut_for_the_threads_gives_the_same_bits(store, rng, monke
     )
     np.testing.assert_array_equal(one.coef_, two.coef_)
     np.testing.assert_allclose(one.coef_, whole.coef_, atol=1e-5)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_path_on_tiles_is_scikit_learns(dtype, rng, monkeypatch):
+    monkeypatch.setattr(columns, "_LEAST_TILED", 0)
+    monkeypatch.setattr(columns, "dense_times", kernel := mock.Mock(wraps=columns.dense_times))
+    X = np.asfortranarray(rng.normal(size=(2051, 203)), dtype)
+    y = X[:, -30:] @ rng.normal(size=30) + rng.normal(size=len(X))
+    alphas, coefs, _ = fr.lasso_path(X, y, alphas=20, eps=0.01, solver="working_set")
+    expected = linear_model.lasso_path(X.astype(float), y, alphas=alphas, tol=1e-14)[1]
+    assert kernel.called
+    np.testing.assert_allclose(coefs, expected, atol=1e-9)

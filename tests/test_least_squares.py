@@ -17,6 +17,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import fastreg as fr
 from fastreg.data.threads import serial_blas
+from fastreg.solvers.statistics import column_stats
 
 SOLVERS = ["cholesky", "svd", "dual", "cg"]
 
@@ -510,3 +511,50 @@ def test_many_sparse_columns_try_conjugate_gradients_first(
         oracle(*both, np.ones(2900), np.zeros(400))[2]
     )
     assert model.rank_ == 398
+
+
+@pytest.mark.parametrize("alpha", [0.0, 0.5])
+@pytest.mark.parametrize("solver", ["auto", "dual", "cg"])
+def test_empty_columns_are_left_out_of_the_solve(alpha, solver, rng, monkeypatch):
+    X = sp.random_array((30, 5000), density=1e-3, rng=rng, format="csr")
+    y, weight, factors = rng.normal(size=(30, 2)), rng.uniform(0.5, 2, 30), rng.uniform(1, 2, 5000)
+    used = np.unique(X.indices)
+    coef, intercept, _ = oracle(X[:, used].toarray(), y, weight, alpha * factors[used])
+    widths, measure = [], column_stats.column_stats
+    monkeypatch.setattr(
+        column_stats, "column_stats", lambda rows: widths.append(rows.n_features) or measure(rows)
+    )
+    model = fr.Ridge(alpha, solver=solver, penalty_factor=factors).fit(X, y, weight)
+    assert widths == [len(used)] and np.count_nonzero(model.coef_) == coef.size
+    np.testing.assert_allclose(model.coef_[:, used], coef, atol=1e-8)
+    np.testing.assert_allclose(model.intercept_, intercept, atol=1e-8)
+
+
+@pytest.mark.parametrize("value", [np.nan, 1e200])
+def test_a_bad_value_among_empty_columns_is_found_in_its_own(value):
+    X = sp.csr_array(([1.0, value, 2.0], ([0, 1, 2], [7, 4000, 4500])), (3, 5000))
+    with pytest.raises(ValueError, match="olumn 4000"):
+        fr.Ridge().fit(X, [1, 2, 3])
+
+
+@pytest.mark.parametrize("alpha", [0.0, 0.5])
+def test_conjugate_gradients_read_sparse_columns_in_place(alpha, rng, monkeypatch):
+    monkeypatch.setattr("fastreg.data.columns.BLOCK_SIZE", 2**8)
+    monkeypatch.delattr("fastreg.data.storage.base.Storage.residual_gradient")
+    X = sp.random_array((200, 40), density=0.2, rng=rng, format="csc")
+    y, weight = rng.normal(size=(200, 2)), rng.uniform(0.5, 2, 200)
+    coef = oracle(X.toarray(), y, weight, np.full(40, alpha))[0]
+    np.testing.assert_allclose(
+        fr.Ridge(alpha, solver="cg").fit(X, y, weight).coef_, coef, atol=1e-9
+    )
+
+
+@pytest.mark.parametrize("twin", [False, True])
+def test_only_independent_columns_are_preconditioned_without_a_ridge(twin, rng):
+    X = sp.random_array((2000, 100), density=0.1, rng=rng).toarray() * np.geomspace(1, 100, 100)
+    X[:, 0] = 3 * X[:, 1] if twin else X[:, 0]
+    y = rng.normal(size=(2000, 1))
+    model = fr.LinearRegression(solver="cg").fit(sp.csr_array(X), y)
+    assert (model.solution_.n_passes < 80) != twin
+    coef = oracle(X, y, np.ones(2000), np.zeros(100))[0]
+    np.testing.assert_allclose(model.coef_, coef, atol=1e-8)

@@ -179,6 +179,12 @@ def test_a_timestamp_costs_no_digits(store, rng):
         assert found == pytest.approx(expected, rel=1e-10)
 
 
+def test_leave_one_out_among_empty_columns_is_scikit_learns(rng):
+    X, y = sp.random_array((30, 5000), density=1e-3, rng=rng, format="csr"), rng.normal(size=30)
+    params = {"alphas": ALPHAS, "store_cv_results": True}
+    assert_like(fr.RidgeCV(**params).fit(X, y), sk.RidgeCV(**params).fit(X.toarray(), y))
+
+
 @pytest.mark.parametrize("shape", [(300, 5), (20, 40)])
 def test_leave_one_out_on_a_stream(shape, rng, small_blocks):
     X, y = problem(rng, *shape)

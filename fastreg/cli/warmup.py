@@ -64,13 +64,20 @@ def _use_other_tools(X: Any, y: np.ndarray) -> None:
     long_X, long_y = X[np.arange(2**15) % len(y)], np.resize(y, 2**15)
     fr.rolling(fr.Ridge(), long_X[: 2**14], long_y[: 2**14])
     fr.RidgeCV().fit(long_X, long_y)
-    fr.RidgeCV(np.geomspace(1, 9, 64)).fit(long_X, np.outer(long_y, np.arange(65)))
     fr.Ridge().fit(fr.PolynomialFeatures(lazy=True).fit_transform(long_X), long_y)
     # Unsorted sparse rows, and predictions for many rows that are stored by columns.
     tall = np.arange(2**19, dtype=X.dtype).reshape(2, -1).T
     model = fr.Ridge().fit(tall[:9], tall[:9, 0])
     model.predict(tall)
     model.predict(sp.csr_array((np.ones(2, X.dtype), np.array([1, 0], np.int32), [0, 2])))
+
+
+def _use_tiles() -> None:
+    """Kernels that only many targets, or a large wide X, repay."""
+    X = np.random.default_rng(0).normal(size=(2**15, 65))
+    fr.RidgeCV(np.geomspace(1, 9, 64)).fit(X[:, :3], X)
+    for dtype in np.float64, np.float32:
+        fr.lasso_path(X.astype(dtype).T, X[0], alphas=4, eps=0.8)
 
 
 def _use_categories() -> None:
@@ -98,6 +105,7 @@ def _compile(models: list[str], kind: tuple[type, Any]) -> None:
             if X.shape[1] < 10 and not models:
                 _use_other_tools(X, y)
         if kind == _KINDS[0]:
+            _use_tiles()
             _use_categories()
             _use_fixed_effects()
 

@@ -83,10 +83,11 @@ def residual_gradient(
     """
     p = X.shape[1]
     for t in range(len(coef)):
-        weights, gradient = coef[t], out[t]
+        weights, gradient, total, squares = coef[t], out[t], 0.0, 0.0
         for i in range(X.shape[0]):
             residual = row_dot(X, i, weights) + offset[t] - (y[i, t] if y.shape[1] else 0.0)
             weighted = residual * (weight[i] if len(weight) else 1.0)
             row_axpy(X, i, weighted, gradient)
-            gradient[p] += weighted
-            gradient[p + 1] += weighted * residual
+            total, squares = total + weighted, squares + weighted * residual
+        gradient[p] += total
+        gradient[p + 1] += squares

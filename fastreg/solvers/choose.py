@@ -13,6 +13,7 @@ from fastreg.solvers.objective import Objective
 
 LARGEST_UNCOMPILED = 2**17  # values; a kernel would save less than 1 ms, and compile for seconds
 LARGEST_UNTHREADED = 2**21  # dense values
+LARGEST_UNTHREADED_GRAM = 2**27  # dense products
 FEW_PRODUCTS = 2**13  # in double-double; likewise
 
 
@@ -46,7 +47,16 @@ def is_light(source: Source) -> bool:
 
 
 def serial_if_light(source: Source) -> Source:
-    return source.with_settings(n_jobs=1) if is_light(source) else source
+    """The source on one thread if it is light, unless the user has asked for threads."""
+    return source.with_settings(n_jobs=1) if source.n_jobs is None and is_light(source) else source
+
+
+def serial_if_small_gram(source: Source) -> Source:
+    """The source on one thread, if the smaller of its Gram matrices is quickly made and solved."""
+    n, side = source.n_rows or 0, min(source.n_rows or 0, source.n_features)
+    products = n * source.row_size * (40 * source.row_size if source.is_sparse else side)
+    products += n * source.row_size * source.n_targets + side**3
+    return serial_if_light(source) if products <= LARGEST_UNTHREADED_GRAM else source
 
 
 # Moments
@@ -64,7 +74,6 @@ LARGEST_CHOLESKY = 12_000  # the side of the largest Gram matrix worth factorisi
 LARGEST_SPARSE_CHOLESKY = 4096  # likewise where a pass costs only the non-zeros
 ELIMINATION_PASSES = 30  # over a sparse matrix, that take as long as eliminating a category
 MOST_RANK_STEPS = 100  # that may show the columns to be independent
-LARGEST_UNTHREADED_GRAM = 2**27  # products, in the dual
 LEAST_CG_TRIAL = 16  # steps; an elimination that costs fewer is done at once
 LARGEST_SPARSE_DUAL = 1e10  # products, in the Gram matrix of sparse rows
 LARGEST_WIDE_CHOLESKY = 1024  # features, where the dual of wide data proves too little

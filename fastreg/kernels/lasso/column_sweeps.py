@@ -43,7 +43,7 @@ def sweep_columns(
 
 
 @kernel
-def add_columns(columns: Rows, coef: np.ndarray, out: np.ndarray) -> None:
+def add_used_columns(columns: Rows, coef: np.ndarray, out: np.ndarray) -> None:
     """`out += coef @ columns`, which reads only the columns whose coefficient is not zero."""
     for j in range(len(coef)):
         if coef[j] != 0:

@@ -13,7 +13,7 @@ import numpy as np
 from fastreg.data.block import frozen
 from fastreg.data.columns import in_parts, shifted, spreads
 from fastreg.data.storage import Coefficients, storage_of
-from fastreg.kernels.lasso.column_sweeps import add_columns, sweep_columns
+from fastreg.kernels.lasso.column_sweeps import add_used_columns, sweep_columns
 from fastreg.kernels.rows import Rows
 from fastreg.solvers.elastic_net.quadratic import feasible, make_penalty, solve_quadratic
 from fastreg.solvers.penalties.elastic_net import penalty_value
@@ -25,7 +25,7 @@ def combine(columns: Rows, coef: np.ndarray, n_jobs: int | None = 1) -> np.ndarr
     """`coef @ columns`."""
 
     def of_part(run: slice, part: Rows) -> np.ndarray:
-        add_columns(part, frozen(coef[run], np.float64), out := np.zeros(part.shape[1]))
+        add_used_columns(part, frozen(coef[run], np.float64), out := np.zeros(part.shape[1]))
         return out
 
     return reduce(iadd, in_parts(of_part, columns, n_jobs))

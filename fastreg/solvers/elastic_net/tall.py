@@ -5,6 +5,7 @@ import numpy as np
 from fastreg.data.source import Source
 from fastreg.kernels.lasso.gram_descent import Trace
 from fastreg.kernels.lasso.penalty import EPS, PenaltyWeights
+from fastreg.solvers import choose
 from fastreg.solvers.elastic_net.quadratic import MAX_ITER, TOLERANCE, follow, make_quadratic
 from fastreg.solvers.linalg.twofold import add_to, widened
 from fastreg.solvers.objective import Objective
@@ -20,7 +21,7 @@ class Tall:
     def __init__(self, data: Source | Moments, objective: Objective) -> None:
         self._source, self._fit_intercept = None, objective.fit_intercept
         if isinstance(data, Source):
-            self._source = data.counted()
+            self._source = choose.serial_if_small_gram(data).counted()
             data = measure(self._source, suffices=lambda first: True)
         self._hold(data)
 

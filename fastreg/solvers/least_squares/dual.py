@@ -56,10 +56,9 @@ class ScaledColumns(Source):
         assert source.n_rows is not None
         n, p = source.n_rows, source.n_features
         self.n_rows, self.n_features = p, n
-        self.n_jobs, self.verbose, self.counters = source.n_jobs, source.verbose, source.counters
+        self.n_jobs = choose.serial_if_small_gram(source).n_jobs
+        self.verbose, self.counters = source.verbose, source.counters
         self._source, light = source, choose.is_light(source)
-        if light and n * n * source.row_size <= choose.LARGEST_UNTHREADED_GRAM:
-            self.n_jobs = 1
         self.shifted, centring = centred_view(
             choose.serial_if_light(source), objective.fit_intercept
         )

@@ -126,7 +126,8 @@ def _fit_any(
         method = "cholesky" if method == "auto" else method
         return Fit(solve_moments(data, objective, factorise(data, objective), method, 0), data)
 
-    data, best, p = data.counted(), choose_method(data, objective), data.n_features
+    data, p = choose.serial_if_small_gram(data).counted(), data.n_features
+    best = choose_method(data, objective)
     if method in ("cholesky", "svd") and best == "dual" and p > choose.LARGEST_SPARSE_CHOLESKY:
         method = "dual"  # the same factorisation, of the smaller Gram matrix
     if best == "cholesky" or method in ("cholesky", "svd"):

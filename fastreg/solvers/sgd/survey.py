@@ -4,7 +4,12 @@ from typing import NamedTuple
 
 from fastreg.data.block import Block
 from fastreg.data.source import Source
-from fastreg.solvers.statistics.column_stats import ColumnStats, block_stats, resolved_variance
+from fastreg.solvers.statistics.column_stats import (
+    ColumnStats,
+    block_stats,
+    resolved_variance,
+    stats_block_rows,
+)
 
 
 class Overview(NamedTuple):
@@ -36,11 +41,8 @@ def _overview_of(block: Block) -> Overview:
 
 def survey(source: Source) -> Overview:
     """The overview from one pass, which also finds NaN and infinity."""
-    # Each sparse block costs as much again as its width, so it should hold many more entries.
-    rows = source.block_rows
-    if source.is_sparse:
-        rows = max(rows, int(25 * source.n_features / source.row_size))
-    found = source.reduce(_overview_of, Overview.merged, rows if source.seekable else None)
+    rows = stats_block_rows(source) if source.seekable else None
+    found = source.reduce(_overview_of, Overview.merged, rows)
     variance = resolved_variance(found.stats.variance, found.stats.mean)
     stats = found.stats._replace(n_rows=int(found.stats.n_rows), variance=variance)
     return found._replace(stats=stats)

@@ -126,10 +126,17 @@ def block_stats(block: Block) -> ColumnStats:
     return ColumnStats(block.n_rows, weight, mean, variance, full | (weight == 0))
 
 
+def stats_block_rows(source: Source) -> int:
+    """Rows that outweigh their block's statistics, which have an entry for every column."""
+    if not source.seekable or source.coding is not None:
+        return source.long_block_rows
+    return max(source.long_block_rows, int(25 * source.n_features / source.row_size))
+
+
 def column_stats(source: Source) -> ColumnStats:
     """The statistics, from one pass that also finds NaN. A constant column has variance 0."""
     require_room_to_fit(source.n_features)
-    stats = source.reduce(block_stats, ColumnStats.merged, source.long_block_rows)
+    stats = source.reduce(block_stats, ColumnStats.merged, stats_block_rows(source))
     if stats.weight == 0:
         raise ValueError(NO_WEIGHT)
     tiny = (stats.variance < TINY**2) & (stats.mean != 0) & (np.abs(stats.mean) < TINY)
