@@ -3,6 +3,7 @@
 import numpy as np
 
 import fastreg as fr
+from fastreg.solvers import Objective, as_source, solve_least_squares
 
 from . import common
 
@@ -49,3 +50,26 @@ class PartialFit:
         for i in range(0, len(self.y), chunk_rows):
             model.partial_fit(self.X[i : i + chunk_rows], self.y[i : i + chunk_rows])
         return model.coef_
+
+
+class Tiny:
+    """What a library pays for each of thousands of small problems."""
+
+    def setup(self):
+        self.X, self.y = common.dense(200, 5)
+        self.classes = self.y > np.median(self.y)
+
+    def time_backend(self):
+        solve_least_squares(as_source(self.X, self.y), Objective())
+
+    def time_lstsq(self):
+        np.linalg.lstsq(self.X, self.y)
+
+    def time_ridge(self):
+        fr.Ridge().fit(self.X, self.y)
+
+    def time_lasso(self):
+        fr.Lasso(0.1).fit(self.X, self.y)
+
+    def time_logistic(self):
+        fr.LogisticRegression().fit(self.X, self.classes)

@@ -1,14 +1,18 @@
 """The disk cache of compiled kernels, as separate processes see it."""
 
+import gc
 import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import numba
 import pytest
+from numba.core import event
 
 import fastreg
+from fastreg.kernels import waiting
 
 HEADER = "from fastreg.kernels.jit import inline, kernel\n"
 CALLER = "from fastreg.kernels.inner.callee import value\n@kernel\ndef call(): return value()"
@@ -46,9 +50,23 @@ def test_an_edit_to_a_callee_in_a_subfolder_is_compiled(package):
 
 
 def test_kernels_compile_where_a_coverage_run_disables_the_jit(package):
-    fit = "import fastreg as fr; print(round(fr.Lasso(1e-9).fit([[1], [2]], [3, 6]).coef_[0])); "
+    model = "fr.Lasso(1e-9).fit([[1], [2]], [3, 6])"
+    fit = f"import fastreg as fr; print(round({model}.predict([[1]])[0])); "
     others = "import numba; assert numba.config.DISABLE_JIT; "
     assert call(package, fit + others, NUMBA_DISABLE_JIT="1") == (3, 1, 0)
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_a_terminal_is_told_once_that_it_waits(monkeypatch, capsys, terminal):
+    monkeypatch.setattr(waiting, "PATIENCE", 0.0)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    monkeypatch.setitem(event._registered, "numba:compile", [waiting.Waiting()])
+    ours, theirs = numba.njit(lambda x: x + 1), numba.njit(lambda x: x + 2)
+    ours.py_func.__module__ = waiting.__name__
+    assert theirs(1) == 3 and not capsys.readouterr().err
+    assert ours(1) == ours(1.0) == 2
+    assert capsys.readouterr().err.count("compiling") == terminal
+    assert gc.isenabled()
 
 
 def test_nothing_is_written_into_the_package(package):

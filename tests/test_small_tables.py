@@ -25,10 +25,14 @@ for n, p in (2000, 20), (3000, 5), (2000, 1), (100, 5), (30, 12), (12, 2):
     for model in (
         fr.LinearRegression(), fr.Ridge(), fr.Ridge(fit_intercept=False), fr.PoissonRegressor(),
         fr.GammaRegressor(alpha=0), fr.TweedieRegressor(power=1.5),
-        fr.GeneralizedLinearRegressor(family="negative.binomial"),
+        fr.GeneralizedLinearRegressor(family="negative.binomial"), fr.Lasso(0.01),
+        fr.ElasticNet(0.01, positive=True), fr.HuberRegressor(), fr.QuantileRegressor(alpha=0.01),
     ):
         for rows in X, X.astype(np.float32), np.asfortranarray(X):
             model.fit(rows, y).fit(rows, y, sample_weight=y)
+    fr.lasso_path(X, y)
+    fr.LogisticRegression(l1_ratio=1).fit(X, y > 2)
+    fr.GeneralizedLinearRegressorCV(family="poisson", alphas=[1, 0.1], cv=2).fit(X, y)
     fr.LogisticRegression().fit(X, y > 2).fit(X, np.digitize(y, [1, 2]))
     fr.LinearRegression().fit(X, np.c_[y, y**2]).summary(target=1)
 powers = np.vander(np.arange(21.0), 6)
@@ -50,6 +54,8 @@ def test_first_fits_call_no_kernel():
         fr.LinearRegression(fit_intercept=False),
         fr.Ridge(standardize=True),
         fr.Lasso(0.01),
+        fr.LassoCV(alphas=10),
+        fr.HuberRegressor(),
         fr.PoissonRegressor(alpha=0),
         fr.TweedieRegressor(power=1.5, alpha=0.01, l1_ratio=0.5),
         fr.LogisticRegression(),
@@ -147,6 +153,23 @@ def test_plain_newton_steps_reach_the_general_solvers_optimum(rng, monkeypatch, 
     assert found.objective == pytest.approx(expected.objective, rel=1e-13)
     assert_allclose(found.coef, expected.coef, rtol=1e-8)
     assert_allclose(found.intercept, expected.intercept, rtol=1e-8)
+
+
+@pytest.mark.parametrize("l1_ratio", [1, 0.5])
+@pytest.mark.parametrize("positive", [False, True])
+@pytest.mark.parametrize("shared", [0, 5])
+def test_a_path_by_pivots_meets_the_optimality_conditions(
+    rng, monkeypatch, l1_ratio, positive, shared
+):
+    monkeypatch.delattr("fastreg.solvers.elastic_net.quadratic.descend")
+    X = (rng.normal(size=(60, 15)) + shared * rng.normal(size=(60, 1))) * np.geomspace(0.1, 10, 15)
+    X -= X.mean(axis=0)
+    y = X / X.std(axis=0) @ np.resize([2, -1, 0.5], 15) + rng.normal(size=60)
+    alphas, coef, _ = fr.enet_path(X, y, l1_ratio=l1_ratio, positive=positive)
+    slope = X.T @ (y[:, None] - X @ coef) / (60 * alphas) - (1 - l1_ratio) * coef
+    assert not coef[:, 0].any() and coef[:, 1].any() and (coef.min() >= 0 or not positive)
+    assert_allclose(slope[coef != 0], l1_ratio * np.sign(coef[coef != 0]), rtol=1e-9)
+    assert (slope if positive else np.abs(slope)).max() <= l1_ratio * (1 + 1e-9)
 
 
 def test_a_solve_in_doubles_keeps_the_digits_of_a_timestamp(rng):

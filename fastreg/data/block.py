@@ -8,6 +8,7 @@ import numpy as np
 from fastreg.data.device import beside, on_device
 from fastreg.data.storage import Storage, Stored, stack_rows, storage_of
 from fastreg.data.storage.base import Codes, Index, frozen
+from fastreg.data.storage.plain import Uncompiled, plain
 
 UNWEIGHTED = frozen(np.empty(0))
 
@@ -98,7 +99,8 @@ class Block(NamedTuple):
         return Block(X, y, weight, start, origin, extras, self.names)
 
     def without_features(self) -> "Block":
-        return self._replace(X=frozen(beside(self.X, np.empty((self.n_rows, 0)))))
+        X = beside(self.X, np.empty((self.n_rows, 0)))
+        return self._replace(X=plain(X) if type(self.X) is Uncompiled else frozen(X))
 
     @property
     def column_names(self) -> np.ndarray | None:

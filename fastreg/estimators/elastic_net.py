@@ -80,7 +80,7 @@ class ElasticNet(MomentsRegressor):
     def _terms(self, data: Source | Moments) -> tuple[Objective, dict[str, Any]]:
         alpha = check.number(self, "alpha")
         objective, settings = descent_terms(self, data)
-        objective.factors_for(data.n_features)
+        objective.require_width(data.n_features)
         require_gram_of(data, self.precompute)
         return replace(objective, l1=alpha * objective.l1, l2=alpha * objective.l2), settings
 

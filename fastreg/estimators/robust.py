@@ -13,6 +13,7 @@ from fastreg.estimators.base import LinearRegressor, regression_attributes
 from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.inputs import with_one_target
 from fastreg.estimators.per_feature import shared_terms
+from fastreg.solvers import choose
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.robust import huber, quantile
 from fastreg.solvers.robust.certificate import TOLERANCE
@@ -97,7 +98,7 @@ def _outliers(source: Source, coef: np.ndarray, intercept: np.ndarray, cutoff: f
     def of_block(block: Block) -> list[np.ndarray]:
         return [np.abs(block.y - block_margins(block, coef, intercept))[:, 0] > cutoff]
 
-    return np.concatenate(source.reduce(of_block, operator.iadd))
+    return np.concatenate(choose.uncompiled_if_small(source).reduce(of_block, operator.iadd))
 
 
 @with_parameters

@@ -169,6 +169,11 @@ def elastic_net_method(source: Source, moments_bytes: float) -> str:
     return "gram" if tall and fits_in_memory(moments_bytes) else "working_set"
 
 
+def pivots_suit(size: int, n_alphas: int) -> bool:
+    """Whether a linear system for each alpha is cheap enough to spare compiling the descent."""
+    return size <= FEW_FEATURES and n_alphas * size**2 <= LARGEST_UNCOMPILED
+
+
 def gram_fits(size: int) -> bool:
     return size <= LARGEST_GRAM_OF_SET and fits_in_memory(64.0 * size**2)
 

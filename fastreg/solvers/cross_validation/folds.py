@@ -19,6 +19,7 @@ from fastreg.data.folds.splits import Split
 from fastreg.data.memory import fits_in_memory
 from fastreg.data.source import Source
 from fastreg.data.threads import count_threads
+from fastreg.solvers import choose
 from fastreg.solvers.least_squares.normal_equations import factorise
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.statistics.column_stats import NO_WEIGHT
@@ -63,7 +64,8 @@ class CellMoments:
         self.source, self.cells = source, cells
         # Rows that can be read again are refined later, and only if a fit needs it.
         of_piece = partial(_of_piece, source.seekable, source.coding)
-        first = polynomial_read(source) or FirstRead(source, of_piece, moments_block_rows(source))
+        rows = choose.uncompiled_if_small(source)
+        first = polynomial_read(source) or FirstRead(rows, of_piece, moments_block_rows(source))
         block_rows = first.block_rows
         if not isinstance(cells, Runs):  # every block is shared out among the cells
             block_rows *= min(cells.count, 3)

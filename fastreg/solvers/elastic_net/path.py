@@ -62,7 +62,7 @@ class Path:
     def solution(self, index: int) -> Solution:
         """The Solution of all targets at one alpha, with the status of the worst."""
         gaps, tols = self.gaps[:, index], self.tols[:, index]
-        worst = np.argmax(np.where(gaps <= tols, gaps, np.inf))
+        worst = np.where(gaps <= tols, gaps, np.inf).argmax()
         return certify(
             coef=self.coef[:, index].copy(),
             intercept=self.intercept[:, index].copy(),
@@ -103,7 +103,7 @@ def _check(data: Source | Moments, objective: Objective) -> None:
     require_taken("Coordinate descent", takes, data, objective, ["squared_error"])
     if not data.n_targets:
         raise ValueError("The data has no y. Give it one to fit to.")
-    objective.factors_for(data.n_features)
+    objective.require_width(data.n_features)
 
 
 def _check_grid(objective: Objective, n_alphas: int, eps: float) -> None:
@@ -140,7 +140,7 @@ def _bounded(problem: Wide | Tall, penalty: PenaltyWeights, alphas: np.ndarray) 
     """Whether each alpha's gap is a bound. That takes independent unpenalised columns."""
     bounded = np.empty(len(alphas), bool)
     for penalised in {*(alphas > 0).tolist()}:
-        free = np.flatnonzero(problem.centring.live & ((penalty.l1 + penalty.l2) * penalised == 0))
+        free = (problem.centring.live & ((penalty.l1 + penalty.l2) * penalised == 0)).nonzero()[0]
         bounded[(alphas > 0) == penalised] = not len(free) or (
             problem.resolves(len(free)) and independent(problem.gram(free))
         )
@@ -287,7 +287,7 @@ def fit_elastic_net(
     """The path of one point. Least squares takes over where it does better."""
     _check(data, objective)
     method = choose_method(data, method)
-    penalised = bool(objective.factors_for(data.n_features).any())
+    penalised = objective.factors is None or bool(objective.factors.any())
     if not (objective.positive or (penalised and objective.l1)):
         # Without a penalty it breaks ties by least norm. Under a ridge no column would stay out.
         dense_and_wide = method == "working_set" and isinstance(data, Source) and not data.is_sparse

@@ -136,10 +136,12 @@ def _needs_refining(
     The second takes a column whose l1 penalty is not far above the rounding of its slope.
     """
     lost, live = noise * (EPS / ROUNDING), problem.sizes > 0
+    if not (rough := lost > _NEGLIGIBLE**1.5 * values).any():
+        return rough
     least_l1 = np.min(penalty.l1[live] / problem.sizes[live], initial=np.finfo(float).max)
     with np.errstate(over="ignore"):
         unguarded = alphas * least_l1 * TOLERANCE < np.sqrt(ROUNDING * noise)
-    return lost > np.where(unguarded, _NEGLIGIBLE**1.5, _NEGLIGIBLE) * values
+    return rough & (unguarded | (lost > _NEGLIGIBLE * values))
 
 
 def refine(
@@ -176,7 +178,12 @@ def intercepts(
     The last digits of `coef` may change.
     """
     (k, n_alphas, p), centring = coef.shape, problem.centring
-    used, mean = np.flatnonzero(coef.any(axis=(0, 1))), problem.twofold_mean
+    mean = problem.twofold_mean
+    if coef.size <= choose.FEW_PRODUCTS:  # as a rule, plain doubles lose nothing that counts
+        terms = np.abs(coef).dot(np.abs(mean[0, :p])) + np.abs(mean[0, p:, None])
+        if (lost := centring.weight * ((p + 2) * EPS * terms) ** 2).max() < 1e-24 * values.min():
+            return mean[0, p:, None] - coef.dot(mean[0, :p]), lost
+    used = np.flatnonzero(coef.any(axis=(0, 1)))
     centre = np.hstack([mean[:, used], np.repeat(mean[:, p:], n_alphas, axis=1)])
     floor = PERFECT_LASSO * centring.y_squares[:, None]
     enough = _NEGLIGIBLE * np.maximum(values, floor).ravel() / centring.weight

@@ -6,11 +6,13 @@ from fastreg.data.source import Source
 from fastreg.kernels.lasso.gram_descent import Trace
 from fastreg.kernels.lasso.penalty import EPS, PenaltyWeights
 from fastreg.solvers import choose
+from fastreg.solvers.elastic_net.pivots import by_pivots
 from fastreg.solvers.elastic_net.quadratic import MAX_ITER, TOLERANCE, follow, make_quadratic
-from fastreg.solvers.linalg.twofold import add_to, widened
+from fastreg.solvers.linalg.twofold import plus, widened
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.statistics.measuring import measure
 from fastreg.solvers.statistics.moments import Moments
+from fastreg.solvers.statistics.small_table import easy_moments
 
 
 class Tall:
@@ -22,7 +24,7 @@ class Tall:
         self._source, self._fit_intercept = None, objective.fit_intercept
         if isinstance(data, Source):
             self._source = choose.serial_if_small_gram(data).counted()
-            data = measure(self._source, suffices=lambda first: True)
+            data = easy_moments(self._source) or measure(self._source, suffices=lambda first: True)
         self._hold(data)
 
     @property
@@ -56,7 +58,9 @@ class Tall:
         """The solutions, in units of the summed loss."""
         gram, xy, yy = (part[0] for part in self._products)
         problem = make_quadratic(gram, xy[target], yy[target] / 2, self.centring.live & live)
-        return follow(problem, penalty, alphas, start, tol, max_iter)
+        task = problem, penalty, alphas, start, tol, max_iter
+        is_small = self.moments.n_rows * len(start) <= choose.LARGEST_UNCOMPILED
+        return (by_pivots(*task) if is_small or len(alphas) == 1 else None) or follow(*task)
 
     def resolves(self, n_columns: int) -> bool:
         """Whether so many columns may be independent, and have a Gram matrix that fits."""
@@ -67,15 +71,14 @@ class Tall:
 
     def evaluate(self, target: int, coef: np.ndarray) -> tuple[np.ndarray, float]:
         """`X.T @ residual` and the loss, for the sum of the two rows of `coef`."""
-        total = widened(coef[:1])
-        add_to(total, coef[1:])
-        slope, squares = self._products.residuals(total, [target])
+        slope, squares = self._products.residuals(plus(widened(coef[:1]), coef[1:]), [target])
         return -slope[0, 0] * self.centring.live, max(float(squares[0, 0]) / 2, 0.0)
 
     def slope_when_empty(self, target: int, penalty: PenaltyWeights) -> np.ndarray:
         """`X.T @ residual` of the fit that uses the unpenalised columns alone."""
         coef, free = np.zeros((2, len(self.norms))), penalty.l1 == 0
-        if free.any():
-            fit = self.follow(target, penalty, np.zeros(1), coef[0], TOLERANCE, MAX_ITER, free)
-            coef[0] = fit.coef[0]
+        if not free.any():
+            return self._products.xy[0, target] * self.centring.live
+        fit = self.follow(target, penalty, np.zeros(1), coef[0], TOLERANCE, MAX_ITER, free)
+        coef[0] = fit.coef[0]
         return self.evaluate(target, coef)[0]

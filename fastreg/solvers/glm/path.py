@@ -128,5 +128,6 @@ def on_support(solutions: Sequence[Solution], test: Source) -> tuple[list[Coeffi
 def mean_losses(loss: Loss, solutions: Sequence[Solution], test: Source) -> np.ndarray:
     """The mean loss of each solution, in one pass. A margin outside the domain gives infinity."""
     models, test = on_support(solutions, test)
+    test = choose.uncompiled_if_small(test)
     means = weighted_means(test, partial(_summed_loss, loss), models, EMPTY_FOLD)
     return np.where(np.isnan(means), np.inf, means)

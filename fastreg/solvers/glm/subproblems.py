@@ -8,6 +8,7 @@ of the chosen columns, and serves sets that are too large for a matrix.
 import numpy as np
 
 from fastreg.solvers.elastic_net.column_descent import ColumnDescent, combine
+from fastreg.solvers.elastic_net.pivots import by_pivots
 from fastreg.solvers.elastic_net.quadratic import (
     MAX_ITER,
     follow,
@@ -74,7 +75,8 @@ class OnHessian:
                 make_quadratic(self._matrix, linear, constant),
                 make_penalty(l1, l2, False),
             )
-            best = follow(model, weights, np.ones(1), start, tol, MAX_ITER, self._state).coef[0]
+            task = model, weights, np.ones(1), start, tol, MAX_ITER
+            best = (by_pivots(*task) or follow(*task, self._state)).coef[0]
         else:
             gradient, noise = problem.gradient(point)[chosen], picked(problem.noise(point))
             box = Box(*map(picked, penalty.box))

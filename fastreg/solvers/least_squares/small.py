@@ -8,13 +8,11 @@ the general route has its turn. So it does on NaN, constant columns and all else
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, partial
-from typing import Any
+from functools import partial
 
 import numpy as np
-from scipy.linalg.lapack import dposv
 
-from fastreg.data.block import Block, frozen
+from fastreg.data.block import Block
 from fastreg.data.source import Source
 from fastreg.data.storage.plain import plain
 from fastreg.solvers.least_squares.certificate import ROUNDING_TOL
@@ -23,15 +21,16 @@ from fastreg.solvers.objective import Objective
 from fastreg.solvers.solution import Solution, certify
 from fastreg.solvers.statistics.measuring import exact_is_free, first_moments, moments_of_gram
 from fastreg.solvers.statistics.moments import Moments
-from fastreg.solvers.statistics.small_table import SmallTable, small_table
+from fastreg.solvers.statistics.small_table import (
+    MOST_GROWTH,
+    SmallTable,
+    easy_inverse,
+    identity,
+    names_of,
+    small_table,
+)
 
-_MOST_GROWTH = 300  # of a rounding error, by dependent columns or by a sum that cancels
 _NEARLY_PERFECT = 1e-8  # of y's squares; a fit that leaves less deserves its exact answer
-
-
-@cache
-def _identity(size: int) -> np.ndarray:
-    return frozen(np.eye(size))
 
 
 @np.errstate(all="ignore")
@@ -44,14 +43,12 @@ def solve_small(
         return None
     _, rows, gram, shift, weight = table
     squares, matrix, ridge = gram.diagonal(), gram[:p, :p], np.zeros(p)
-    identity = _identity(p)
     if objective.l2:
         if objective.standardize and not objective.fit_intercept:
             return None  # it would need the means
         ridge = objective.strengths(squares[:p] / weight, weight).l2
-        matrix = matrix + ridge * identity
-    _, inverse, failed = dposv(matrix, identity)
-    if failed or not max((inverse.diagonal() * matrix.diagonal()).tolist()) <= _MOST_GROWTH:
+        matrix = matrix + ridge * identity(p)
+    if (inverse := easy_inverse(matrix)) is None:
         return None
 
     X, mean, coef = rows[:p], shift[:p], gram[p:-1, :p].dot(inverse)
@@ -63,7 +60,7 @@ def solve_small(
     terms = np.abs(coef).dot(np.abs(mean)).tolist()  # whose rounding the intercept inherits
     gap = 0.0
     for t, own in enumerate(value.tolist()):
-        keeps_digits = terms[t] <= _MOST_GROWTH * max(abs(intercept[t]), (own / weight) ** 0.5)
+        keeps_digits = terms[t] <= MOST_GROWTH * max(abs(intercept[t]), (own / weight) ** 0.5)
         if not (keeps_digits and own > _NEARLY_PERFECT * squares[p + t]):
             return None
         rounding = weight * (4 * EPS * (terms[t] + abs(shift[p + t]))) ** 2
@@ -94,11 +91,8 @@ def _moments(
     """The table's own sums, unless `summary` or `partial_fit` would gain by exact ones."""
     exact = exact_is_free(block.n_rows, source.n_features, source.n_targets)
     independent = bool(ridge.dot(inverse.diagonal()) <= 0.5)  # even without the ridge
-    noisy = objective.l2 or (table.gram.diagonal()[len(ridge) : -1] <= _MOST_GROWTH * value).all()
-    names: dict[str, Any] = {
-        "feature_names": source.feature_names,
-        "flat_target": source.flat_target,
-    }
+    noisy = objective.l2 or (table.gram.diagonal()[len(ridge) : -1] <= MOST_GROWTH * value).all()
+    names = names_of(source)
     if objective.fit_intercept and (not exact or (independent and noisy)):
         return moments_of_gram(block, table.gram, table.shift, refined=independent, **names)
     return replace(first_moments(block._replace(X=plain(block.X)), exact), **names)

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastreg.data.block import Block
 from fastreg.solvers.linalg.intercept import rounded_intercepts
-from fastreg.solvers.linalg.twofold import add_to, widened
+from fastreg.solvers.linalg.twofold import plus, widened
 from fastreg.solvers.robust.problem import RobustPoint, RobustProblem, Rows
 from fastreg.solvers.solution import Solution, Status, certify
 
@@ -37,7 +37,7 @@ def _as_doubles(
         return point, 0.0
     shift, coef = problem.centring.shift, point.coef.copy()
     centre = widened(np.append(shift, problem.origin))
-    add_to(centre, np.append(np.zeros(len(coef)), point.level))
+    centre = plus(centre, np.append(np.zeros(len(coef)), point.level))
     variance = problem.centring.variance
     intercept, miss, _ = rounded_intercepts(coef[None], centre, variance, np.array([enough**2]))
     return RobustPoint(coef, point.level + float(miss[0]), point.scale), float(intercept[0])

@@ -15,6 +15,7 @@ from scipy.linalg import cho_solve, eigh, qr, svd
 from fastreg.data.block import frozen
 from fastreg.data.memory import fits_in_memory, require_memory
 from fastreg.data.storage import Storage, storage_of
+from fastreg.data.storage.plain import plain
 from fastreg.data.storage.sparse import from_scipy
 from fastreg.solvers import choose
 from fastreg.solvers.linalg.pivoting import pivot
@@ -36,6 +37,7 @@ class DesignMatrix(NamedTuple):
     ridge_root: Any  # (penalised columns, q): what s adds to `sqrt(l2) * coef`
     ridge: Any  # (q, q): `ridge_root.T @ ridge_root`
     mean: np.ndarray  # what has been subtracted from each column
+    is_plain: bool = False  # whether the table is so small that it does without kernels
 
     @property
     def is_white(self) -> bool:
@@ -50,7 +52,7 @@ class DesignMatrix(NamedTuple):
         column, corner = extra or (np.empty((len(weight), 0)), np.empty(0))
         if sp.issparse(A) and not choose.hessian_fits(q):
             return self._iterative(weight, ridge, column, corner)
-        storage = storage_of(from_scipy(A) if sp.issparse(A) else A)
+        storage = storage_of(from_scipy(A) if sp.issparse(A) else plain(A) if self.is_plain else A)
         size = q + len(corner)
         gram = storage.sandwich(frozen(column), frozen(weight), np.zeros(size))[:size, :size]
         gram[:q, :q] += ridge * self.ridge
@@ -202,6 +204,6 @@ def make_design(
     Z[:n, k:] = 1.0
     Z[n + np.arange(len(kinked)), kinked] = 1.0
     if not q:
-        return DesignMatrix(frozen(Z), Z[:0], Z[:0], Z[:0], mean)
+        return DesignMatrix(frozen(Z), Z[:0], Z[:0], Z[:0], mean, X.is_plain)
     A, basis, ridge_root = _whitened(Z, weight, root, noise, scale)
-    return DesignMatrix(A, basis, ridge_root, ridge_root.T @ ridge_root, mean)
+    return DesignMatrix(A, basis, ridge_root, ridge_root.T @ ridge_root, mean, X.is_plain)

@@ -162,7 +162,8 @@ def pose(source: Source, objective: Objective, loss: RobustLoss) -> tuple[Robust
     require_taken("Quantile or Huber regression", PENALTIES, source, objective)
     if source.n_targets != 1:
         raise ValueError("Quantile and Huber regression take one target.")
-    source, centring = centred_view(source.counted(), objective.fit_intercept)
+    source = choose.uncompiled_if_small(source.counted())
+    source, centring = centred_view(source, objective.fit_intercept)
     l1, l2, unit = objective.strengths(centring.variance, centring.weight)
     steepest = max(-loss.low, loss.high) * np.sqrt(centring.squares) * np.sqrt(centring.weight)
     live = centring.live & (l1 < steepest)

@@ -1,12 +1,19 @@
 """A small dense block as one array, for solvers whose cost is the number of their NumPy calls."""
 
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg.lapack import dposv
 
-from fastreg.data.block import Block
+from fastreg.data.block import Block, frozen
+from fastreg.data.source import Source
+from fastreg.solvers import choose
 from fastreg.solvers.statistics.column_stats import HUGE, TINY
+from fastreg.solvers.statistics.measuring import moments_of_gram
+from fastreg.solvers.statistics.moments import Moments
 
+MOST_GROWTH = 300  # of a rounding error, by dependent columns or by a sum that cancels
 _LEAST, _MOST = TINY**2, HUGE**2
 _NEAR = 1e-8  # of a squared mean; beside less variance than this, its rounding would matter
 
@@ -36,3 +43,32 @@ def small_table(block: Block, centred: bool) -> SmallTable | None:
         if not (_LEAST + weight * mean * mean * _NEAR < squares < _MOST and abs(mean) < HUGE):
             return None
     return SmallTable(rows, weighted, gram, shift, weight)
+
+
+@cache
+def identity(size: int) -> np.ndarray:
+    return frozen(np.eye(size))
+
+
+def easy_inverse(matrix: np.ndarray) -> np.ndarray | None:
+    """The inverse of a Gram matrix, or None if a variance inflation factor is large."""
+    _, inverse, failed = dposv(matrix, identity(len(matrix)))
+    inflation = (inverse.diagonal() * matrix.diagonal()).tolist()
+    return inverse if not failed and max(inflation) <= MOST_GROWTH else None
+
+
+@np.errstate(all="ignore")
+def easy_moments(source: Source) -> Moments | None:
+    """The Moments in doubles, from one pass, if X is small and far from having weak directions."""
+    if not choose.is_small_and_narrow(source):
+        return None
+    block, p = source.read(slice(0, source.n_rows)), source.n_features
+    if (table := small_table(block, True)) is None or easy_inverse(table.gram[:p, :p]) is None:
+        return None
+    source.count_pass()
+    return moments_of_gram(block, table.gram, table.shift, refined=False, **names_of(source))
+
+
+def names_of(source: Source) -> dict[str, Any]:
+    """The fields that Moments take from a source without categories."""
+    return {"feature_names": source.feature_names, "flat_target": source.flat_target}
