@@ -5,19 +5,21 @@ a tree of merges; Dask schedules them, and runs them again if a worker is lost.
 """
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import accumulate
 from typing import Any, NamedTuple
+from uuid import uuid4
 
 import dask
 import dask.array as da
 import numpy as np
 import scipy.sparse as sp
 from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
 
 from fastreg.data.block import Block
 from fastreg.data.design.design import Design
@@ -28,10 +30,11 @@ from fastreg.data.inputs.table_source import Counts, TableSource, report
 from fastreg.data.progress import pass_name
 from fastreg.data.source import BLOCK_SIZE, NO_ROWS, Encoder, Loader, Result, Source, spread
 from fastreg.data.tables.frames import Frame, as_frame
+from fastreg.data.tables.matrices import as_array
 from fastreg.data.tables.partitions import DaskTable, count_rows, require_shape
 from fastreg.data.tables.table import Held
 
-_FAN_IN = 8  # results merged by one task
+_FAN_IN = 16  # results merged by one task, or last by the client
 
 
 class _Partition(NamedTuple):
@@ -46,6 +49,7 @@ class _Job(NamedTuple):
     design: Design
     encode: Encoder
     work: Callable[[TableSource], Any]
+    row_shapes: Mapping[str, tuple[int, ...]]  # of y, the weights and so on
 
     def run(self, place: _Partition, X: Any, arrays: dict[str, Any]) -> Any:
         try:
@@ -64,10 +68,18 @@ class _Job(NamedTuple):
             require_same_columns(expected.names, frame.names, "every Dask partition")
             n_rows = frame.shape[0] if place.length is None else place.length
             require_shape("X", frame.shape, (n_rows, expected.shape[1]))
-        table = Held(frame, arrays)
+        beside = {role: as_array(own, role) for role, own in arrays.items() if not np.isscalar(own)}
+        for role, values in beside.items():
+            require_shape(role, values.shape, (frame.shape[0], *self.row_shapes[role]))
+        table = Held(frame, arrays | beside)
         table.batch = table.batch._replace(first_row=place.first_row)
         source = TableSource(replace(self.design, table=table))
         return source.changed(start=place.start, encode=self.encode, n_jobs=1)  # Dask has threads
+
+
+def _run(place: _Partition, given: dict[str, Any], lazy: list[str], job: _Job, *values: Any) -> Any:
+    arrays = given | dict(zip(lazy, values, strict=True))
+    return job.run(place, arrays.pop("X"), arrays)
 
 
 def _count_kept(source: TableSource) -> list[int]:
@@ -88,7 +100,7 @@ def _for_every_row(
 
 
 def _merged(merge: Callable[[Result, Result], Result], *results: Result) -> Result:
-    # `merge` may write to its first argument, which Dask may need again.
+    # `merge` may write to its first argument, which Dask may need again, or have made read-only.
     return reduce(merge, results[1:], deepcopy(results[0]))
 
 
@@ -159,7 +171,8 @@ class DaskSource(Designed):
         return self.redesigned(self.design.without_roles("y", "sample_weight"))
 
     def _job(self, design: Design, work: Callable[[TableSource], Any]) -> _Job:
-        return _Job(replace(design, table=self._table.without_rows), self.encode, work)
+        shapes = self._table.row_shapes
+        return _Job(replace(design, table=self._table.without_rows), self.encode, work, shapes)
 
     def _partitions(
         self, kept: Sequence[int] | None
@@ -180,8 +193,17 @@ class DaskSource(Designed):
     def _tasks(
         self, design: Design, work: Callable[[TableSource], Any], kept: Sequence[int] | None
     ) -> list[Delayed]:
-        run = partial(dask.delayed(_Job.run), _once(self._job(design, work)))
-        return [run(_once(place), X, arrays) for place, X, arrays in self._partitions(kept)]
+        """The tasks share one graph, since building one for each costs as much as running it."""
+        job, name = _once(self._job(design, work)), f"fastreg-{uuid4().hex}"
+        layer, inputs = {}, [job]
+        for i, (place, X, arrays) in enumerate(self._partitions(kept)):
+            given = {"X": X, **arrays}
+            lazy = {role: own for role, own in given.items() if isinstance(own, Delayed)}
+            run = partial(_run, place, given | dict.fromkeys(lazy), [*lazy])
+            layer[name, i] = run, job.key, *(own.key for own in lazy.values())
+            inputs += lazy.values()
+        graph = HighLevelGraph.from_collections(name, layer, inputs)
+        return [Delayed(key, graph, layer=name) for key in layer]
 
     def observe(self, terms: Sequence[Term], read: Sequence[Term]) -> list[Any]:
         self.count_pass()
@@ -209,10 +231,10 @@ class DaskSource(Designed):
         if not tasks:
             raise ValueError(NO_ROWS)
         join = partial(dask.delayed(_merged), _once(merge))
-        while len(tasks) > 1:
+        while len(tasks) > _FAN_IN:
             tasks = [join(*tasks[i : i + _FAN_IN]) for i in range(0, len(tasks), _FAN_IN)]
         with self._progress():
-            return deepcopy(tasks[0].compute())  # arrays may come off the wire read-only
+            return _merged(merge, *dask.compute(*tasks))
 
     def _progress(self) -> Any:
         """Dask's own schedulers report tasks to this bar. A cluster reports to its dashboard."""

@@ -159,7 +159,10 @@ def _recut(own: Partitions, name: str, runs: list[tuple[int, int]]) -> list[Any]
             for i in holders
             if edges[i] < edges[i + 1]
         ]
-        tasks.append(dask.delayed(_joined)(name, own.row_shape, pieces))
+        if len(pieces) == 1 and pieces[0][1] == stop - start:  # a task costs more than its work
+            tasks.append(pieces[0][0])
+        else:
+            tasks.append(dask.delayed(_joined)(name, own.row_shape, pieces))
     return tasks
 
 

@@ -47,7 +47,15 @@ def _reweighted(strides: np.ndarray, block: Block) -> Block:
     return block._replace(weight=frozen(block.full_weight() * stride), extras=extras)
 
 
+def _chosen_among(rows: range, stride: int) -> np.ndarray:
+    chosen = _chosen_in(np.arange(rows.start // stride, -(-rows.stop // stride)), stride)
+    return chosen[(rows.start <= chosen) & (chosen < rows.stop)] - rows.start
+
+
 def _pick_from(strides: np.ndarray, block: Block) -> list[Block]:
+    run = block.origin
+    if isinstance(run, range) and run.step == 1 and (strides == strides[0]).all():
+        return [block.select(beside(block.y, _chosen_among(run, int(strides[0]))))]
     rows = pick(block.origin, np.arange(block.n_rows, like=block.y))
     stride = beside(block.y, strides)[_classes(block, len(strides))]
     return [block.select(np.flatnonzero(_chosen_in(rows // stride, stride) == rows))]
@@ -57,10 +65,9 @@ def _draw(source: Source, n_rows: int, strides: np.ndarray) -> list[Block]:
     n_pieces = 2 if source.coding else _PIECES  # codes cost little beside each piece's Hessian
     n_pieces = 1 if source.device else n_pieces
     if source.seekable and (strides == (stride := int(strides[0]))).all():
-        rows = _chosen_in(np.arange(-(-n_rows // stride)), stride)
-        pieces = np.array_split(rows[rows < n_rows], n_pieces)
+        pieces = np.array_split(_chosen_among(range(n_rows), stride), n_pieces)
         return list(map_in_order(source.read, pieces, source.n_jobs))
-    parts = source.reduce(partial(_pick_from, strides), list.__iadd__)
+    parts = source.reduce(partial(_pick_from, strides), list.__iadd__, source.long_block_rows)
     size = -(-len(parts) // n_pieces)
     return [concatenate(parts[first : first + size]) for first in range(0, len(parts), size)]
 
