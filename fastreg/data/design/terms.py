@@ -121,13 +121,15 @@ class _Seen(NamedTuple):
 
 
 def _first_text(found: Encoded, rows: Rows) -> str | None:
-    for codes in found.codes[:1], found.codes:  # it is usually the very first
-        is_text = [
-            code != BLANK and not reads_as_number(found.labels[code]) for code in np.unique(codes)
-        ]
-        for row in np.flatnonzero(np.isin(codes, np.unique(codes)[is_text]))[:1]:
-            return f"{found.labels[codes[row]]!r} at row {rows.number(row)} (counting from 0)"
-    return None
+    def is_text(code: int) -> bool:
+        return code != BLANK and not reads_as_number(found.labels[code])
+
+    codes, row = found.codes, 0
+    if not (len(codes) and is_text(codes[0])):  # it is usually the very first
+        if not (texts := list(filter(is_text, np.unique(codes)))):
+            return None
+        row = int(np.isin(codes, texts).argmax())
+    return f"{found.labels[codes[row]]!r} at row {rows.number(row)} (counting from 0)"
 
 
 @dataclass(frozen=True, eq=False)

@@ -45,6 +45,7 @@ class TableSource(Designed):
     """Its categories are found when a fit asks, so that `predict` pays no pass for them."""
 
     _every: Wanted | None = None  # the columns of the source whose `targets` these are
+    _as_stored = False
     start: int | None = None  # where its rows begin among those kept, if it is a Dask partition
 
     def __init__(self, design: Design) -> None:
@@ -73,6 +74,16 @@ class TableSource(Designed):
     @property
     def expected_rows(self) -> int | None:
         return self.n_rows or self._counts.n_kept or self._counts.estimate
+
+    @property
+    def block_rows(self) -> int:
+        """Each column of a batch takes calls of its own, which longer batches repay."""
+        table, rows = self.design.table, super().block_rows
+        is_long = table.has_columns and not table.lends and rows * 8 < (self.n_rows or np.inf)
+        return rows * (4 if is_long else 1)
+
+    def as_stored(self) -> Source:
+        return self.changed(_as_stored=not self.design.table.lends)
 
     def spooled(self, at_once: bool) -> Self:
         if (table := self.design.table.spooled(at_once)) is self.design.table:
@@ -152,6 +163,8 @@ class TableSource(Designed):
         design = self.completed()
         pieces: list[Block] = []
         batch = source = None
+        # Whoever reads X finds a NaN. A scan only adds its place in the file, so one pass does it.
+        scans = self._learned.get("scanned") is not design.features
         with advised(design):
             for part in self._parts(design, design.terms, block_rows, self._every):
                 if part.batch is not batch:
@@ -159,17 +172,20 @@ class TableSource(Designed):
                     source = array_source(design.matrix(batch), role_arrays(design, batch))
                     source.first_row, source.encode = batch.first_row, self.encode
                     source.feature_names = self.feature_names
+                    source = source.as_stored() if self._as_stored else source
                 assert source is not None
                 if not design.table.lends:
-                    yield partial(_block, design, source, part)
+                    yield partial(_block, design, source, part, scans)
                     continue
                 # Copied now: the stream may refill this buffer while a thread still works on it.
-                pieces.append(concatenate([_block(design, source, part)]))
+                pieces.append(concatenate([_block(design, source, part, scans)]))
                 if sum(piece.n_rows for piece in pieces) >= block_rows:
                     yield partial(_joined, pieces)
                     pieces = []
         if pieces:
             yield partial(_joined, pieces)
+        if self.n_features:
+            self._learned["scanned"] = design.features
 
 
 def _kept(
@@ -189,8 +205,8 @@ def _kept(
     return run if len(rows) == len(left_out) else rows, len(rows), int(n_incomplete)
 
 
-def _block(design: Design, source: ArraySource, part: _Part) -> Block:
-    """The cells of a file are checked at once, so that an error can give their place in it."""
+def _block(design: Design, source: ArraySource, part: _Part, scans: bool) -> Block:
+    """If it `scans`, a file's cells are checked at once, so that an error can give their place."""
     batch, rows = part.batch, part.rows
     if batch.file:
         batch.file.guard()
@@ -203,7 +219,7 @@ def _block(design: Design, source: ArraySource, part: _Part) -> Block:
             raise
         if design.fill_values is not None:
             block = fill_block(design.fill_values, block)
-        if batch.file and not block.storage.is_finite():
+        if scans and batch.file and not block.storage.is_finite():
             explain_cells(design, batch, rows)
     return block
 

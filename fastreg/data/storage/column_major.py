@@ -36,6 +36,9 @@ class ColumnMajor:
     ) -> "ColumnMajor":
         """Each column as consecutive chunks of that dtype, which are contiguous and aligned."""
         dtype = np.dtype(dtype)
+        if all(len(chunks) == 1 and len(chunks[0]) == n for chunks in columns):
+            first = np.array([[chunks[0].ctypes.data for chunks in columns]], np.intp)
+            return cls(first, np.array([0, n]), dtype, columns)
         starts = [np.cumsum([0, *map(len, chunks)]) for chunks in columns]
         assert all(own[-1] == n for own in starts)
         edges = np.unique(np.concatenate([[0, n], *starts]))

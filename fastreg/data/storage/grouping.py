@@ -39,7 +39,7 @@ class Grouping:
         cells = np.empty(
             (len(self.starts) - 1, n_rows), np.uint16 if self.starts[-1] <= 2**16 else np.uint32
         )
-        cells[:] = self.starts[:-1, None]
+        cells[:] = self.starts[:-1, None].astype(cells.dtype)
         return cells
 
     def steps(self, category: int, features: np.ndarray) -> np.ndarray:

@@ -19,7 +19,7 @@ from fastreg.data.tables.frames import (
     pandas_categories,
 )
 from fastreg.data.tables.labels import Encoded
-from fastreg.data.tables.spool import Pieces, Spool
+from fastreg.data.tables.spool import Pieces, Spool, is_small_to_keep
 from fastreg.data.tables.table import Batch, Request, Table, Wanted
 
 LABELS = pa.dictionary(pa.int32(), pa.string())
@@ -30,6 +30,7 @@ class ArrowTable(Table, ABC):
     """A subclass calls `describe` with its schema, and yields `pieces`."""
 
     is_dear = False  # whether to read it again costs much more than to read a temporary file
+    is_packed = False  # whether it costs more than to map one that is still in memory
     spool: Spool | None = None
 
     def describe(self, schema: pa.Schema, title: object) -> None:
@@ -54,7 +55,8 @@ class ArrowTable(Table, ABC):
         return self.kinds[column]
 
     def spooled(self, at_once: bool) -> Self:
-        if not self.is_dear:
+        size = 8.0 * (self.n_rows or np.inf) * len(self.header)
+        if not (self.is_dear or (at_once and self.is_packed and is_small_to_keep(size))):
             return self
         spool = self.spool or Spool()
         spool.at_once |= at_once
@@ -77,7 +79,9 @@ class ArrowTable(Table, ABC):
             raise ValueError(f"{self.title} cannot be read: {cause}.{damaged}") from None
 
     def batches(self, request: Request) -> Iterator[Batch]:
-        read = partial(self.pieces, n_rows=request.n_rows, threads=request.threads)
+        def read(wanted: Wanted) -> Pieces:
+            return _regrouped(self.pieces(wanted, request.n_rows, request.threads), request.n_rows)
+
         dictionaries: dict[int, tuple[pa.Array, Encoded]] = {}
         done, positions, columns = 0, None, self.header.columns
         with self.explained():
@@ -114,7 +118,10 @@ def _regrouped(pieces: Pieces, n_rows: int) -> Pieces:
             parts.append(table.slice(start, room))
             start, room = start + len(parts[-1]), room - len(parts[-1])
             if not room:
-                yield joined(parts), before + (progress - before) * start / len(table)
+                yield (
+                    parts[0] if len(parts) == 1 else joined(parts),
+                    before + (progress - before) * start / len(table),
+                )
                 parts, room = [], n_rows
         before = progress
     if parts:

@@ -1,5 +1,7 @@
-"""What was dear to read, kept in a temporary file for later passes: parsed text, or a query."""
+"""What was dear to read, kept in a temporary file for later passes, which map it into memory."""
 
+import mmap
+import shutil
 import tempfile
 import threading
 import weakref
@@ -8,8 +10,10 @@ from contextlib import suppress
 from io import FileIO
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
+from fastreg.data.memory import memory_limit
 from fastreg.data.tables.table import Request, Wanted
 
 Pieces = Iterator[tuple[pa.Table, float]]  # each with the share of its table that has been read
@@ -19,6 +23,13 @@ class _Piece(NamedTuple):
     start: int
     size: int
     progress: float
+
+
+def is_small_to_keep(n_bytes: float) -> bool:
+    """Whether a spool of this size would stay in the page cache, and leave the disk most room."""
+    with suppress(OSError):
+        return n_bytes < min(memory_limit(), shutil.disk_usage(tempfile.gettempdir()).free) / 4
+    return False
 
 
 class Spool:
@@ -71,12 +82,12 @@ class Spool:
         if self._file is None:
             self._file = tempfile.TemporaryFile(buffering=0, prefix="fastreg-")  # noqa: SIM115
             weakref.finalize(self, self._file.close)
-        with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as stream:
-            stream.write_table(table)
-        start, data = self._file.seek(0, 2), sink.getvalue()
-        if self._file.write(data) != len(data):
-            raise OSError("the disk is full")
-        return start, len(data)
+        end, table = self._file.seek(0, 2), _compact(table)
+        start = self._file.seek(end + -end % mmap.ALLOCATIONGRANULARITY)
+        with open(self._file.fileno(), "wb", closefd=False) as sink:  # it raises on a full disk
+            with pa.ipc.new_stream(sink, table.schema) as stream:
+                stream.write_table(table)
+            return start, sink.tell() - start
 
     def _give_up(self) -> None:
         """Hand back the room of all but the files that were kept whole."""
@@ -88,7 +99,21 @@ class Spool:
 
     def _read(self, piece: _Piece) -> pa.Table:
         assert self._file is not None
-        with self._lock:
-            self._file.seek(piece.start)
-            data = self._file.read(piece.size)
-        return pa.ipc.open_stream(data).read_all()
+        data = mmap.mmap(
+            self._file.fileno(), piece.size, access=mmap.ACCESS_READ, offset=piece.start
+        )
+        return pa.ipc.open_stream(pa.py_buffer(data)).read_all()
+
+
+def _compact(table: pa.Table) -> pa.Table:
+    """The table in one chunk, with codes as narrow as their dictionaries allow."""
+    columns = [own.chunk(0) for own in table.combine_chunks().columns]
+    for j, own in enumerate(columns):
+        if pa.types.is_dictionary(own.type):
+            narrow = pa.from_numpy_dtype(np.min_scalar_type(-len(own.dictionary) - 1))
+            codes = own.indices.cast(narrow, safe=False)
+            columns[j] = pa.DictionaryArray.from_arrays(
+                codes, own.dictionary, ordered=own.type.ordered, safe=False
+            )
+    fields = [field.with_type(own.type) for field, own in zip(table.schema, columns, strict=True)]
+    return pa.table(columns, schema=pa.schema(fields, table.schema.metadata))
