@@ -278,8 +278,11 @@ def test_a_row_of_totals_is_not_fitted_in_silence():
     assert fr.Ridge().fit(fr.read("t.csv", "y", ["a"])).coef_ > 0
 
 
-class Disk(io.BytesIO):
+class Disk(io.FileIO):
     room = np.inf
+
+    def __init__(self):
+        super().__init__(f"spool{id(self)}", "w+")
 
     def write(self, data):
         if self.tell() + len(data) > self.room:
@@ -329,3 +332,15 @@ def test_one_pass_writes_nothing_and_an_error_leaves_nothing(frame, watched):
         fr.LogisticRegression().fit(fr.read(saved(frame.assign(y=1), "csv"), "y", drop="shop"))
     del caught
     assert [file.closed for file in watched[1]] == [True]
+
+
+def test_parquet_is_decoded_once_if_its_rows_stay_in_memory(frame, watched, monkeypatch):
+    frame["y"] = (frame.y > -3) * 1
+    source, made = fr.read(saved(frame, "parquet"), "y", categorical="auto"), watched[1]
+    fr.Ridge().fit(source)
+    assert not made
+    expected = fr.LogisticRegression().fit(source).coef_
+    assert [file.closed for file in made] == [True]
+    monkeypatch.setattr("fastreg.data.tables.spool.memory_limit", lambda: 10_000)
+    np.testing.assert_array_equal(fr.LogisticRegression().fit(source).coef_, expected)
+    assert len(made) == 1

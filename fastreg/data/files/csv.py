@@ -21,7 +21,7 @@ import pyarrow.csv
 
 from fastreg.data.files import layout
 from fastreg.data.files.arrow_file import ArrowFile
-from fastreg.data.files.text import Piece, pieces
+from fastreg.data.files.text import Piece, occurrences, pieces
 from fastreg.data.tables.arrow import IS_EMPTY, LABELS
 from fastreg.data.tables.columns import Header
 from fastreg.data.tables.frames import UNTYPED, Kind, NotNumbers, arrow_kind
@@ -246,9 +246,11 @@ class CsvFile(ArrowFile):
     def _as_written(self, types: Types, piece: Piece) -> pa.Table | None:
         """None if the piece has to be tidied."""
         if (
-            '"' in piece.text and f'{self._delimiter} "' in piece.text
-        ):  # Arrow would keep these quotes
-            return None
+            '"' in piece.text
+            and " " in piece.text
+            and occurrences(f'{self._delimiter} "', piece.text)
+        ):
+            return None  # Arrow would keep these quotes
         padding = dict.fromkeys(range(self._width, self._n_cells), pa.null())
         with suppress(pa.ArrowInvalid):
             table = self._parsed(piece.text, types | padding)
@@ -271,10 +273,11 @@ class CsvFile(ArrowFile):
             pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data), column_names=names),
             pyarrow.csv.ParseOptions(
                 delimiter=self._delimiter,
-                newlines_in_values=True,
+                newlines_in_values=False,  # which concerns only the cutting into blocks
                 ignore_empty_lines=self._n_cells > 1,  # in a single column, one is a blank cell
             ),
             pyarrow.csv.ConvertOptions(
+                check_utf8=False,  # it was text a moment ago
                 column_types=named,
                 include_columns=list(named),
                 null_values=[*layout.BLANKS, " "],

@@ -84,10 +84,13 @@ class Spool:
             weakref.finalize(self, self._file.close)
         end, table = self._file.seek(0, 2), _compact(table)
         start = self._file.seek(end + -end % mmap.ALLOCATIONGRANULARITY)
-        with open(self._file.fileno(), "wb", closefd=False) as sink:  # it raises on a full disk
+        counter = pa.MockOutputStream()
+        for sink in counter, self._file:
             with pa.ipc.new_stream(sink, table.schema) as stream:
                 stream.write_table(table)
-            return start, sink.tell() - start
+        if self._file.tell() != start + counter.size():  # Arrow overlooks a short write
+            raise OSError("the disk is full")
+        return start, counter.size()
 
     def _give_up(self) -> None:
         """Hand back the room of all but the files that were kept whole."""
