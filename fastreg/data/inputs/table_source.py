@@ -162,7 +162,8 @@ class TableSource(Designed):
     def loaders(self, block_rows: int) -> Iterator[Loader]:
         design = self.completed()
         pieces: list[Block] = []
-        batch = source = None
+        batch: Batch | None = None
+        source: Any = None
         # Whoever reads X finds a NaN. A scan only adds its place in the file, so one pass does it.
         scans = self._learned.get("scanned") is not design.features
         with advised(design):
@@ -173,7 +174,6 @@ class TableSource(Designed):
                     source.first_row, source.encode = batch.first_row, self.encode
                     source.feature_names = self.feature_names
                     source = source.as_stored() if self._as_stored else source
-                assert source is not None
                 if not design.table.lends:
                     yield partial(_block, design, source, part, scans)
                     continue
