@@ -9,7 +9,7 @@ import math
 import operator
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -20,13 +20,12 @@ from fastreg.data.memory import require_memory
 from fastreg.data.source import BLOCK_SIZE, Result, Source
 from fastreg.data.storage import Coefficients, storage_of
 from fastreg.data.storage.dense import MANY_VECTORS
-from fastreg.data.storage.sparse import make_csr
+from fastreg.data.storage.sparse import Sparse, make_csr
 from fastreg.data.tables.frame_matrix import FrameMatrix
 from fastreg.data.tables.matrices import DenseMatrix, Matrix, SparseMatrix
 from fastreg.data.threads import map_in_order, serial_blas
 from fastreg.data.views.labels import beneath_weights
 from fastreg.kernels.columns import (
-    append_entries,
     count_entries,
     dense_spreads,
     shift_and_scale,
@@ -130,32 +129,32 @@ def _strip(matrix: Matrix, index: slice | np.ndarray) -> Rows:
     )
 
 
-def _transposed(index: np.ndarray, slots: np.ndarray, block: Block) -> list[Rows]:
-    X = block.storage.for_kernels()
+def _picked(index: np.ndarray, slots: np.ndarray, block: Block) -> list[tuple[Rows, np.ndarray]]:
+    """Some columns of a block, and if they are sparse, the entries in each."""
+    X, counts = block.storage.for_kernels(), np.zeros(len(index), np.int64)
     if not isinstance(X, Csr):
-        return [storage_of(block.storage.columns(index)).toarray().T]
-    counts = np.zeros(len(index) + 1, np.int64)
-    count_entries(X, slots, counts)
-    indptr = np.cumsum(counts) - counts
-    rows, values = np.empty(indptr[-1] + 1, np.uint32), np.empty(indptr[-1] + 1)
-    transpose_entries(X, slots, indptr.copy(), rows, values)
-    return [make_csr(values[:-1], rows[:-1], indptr, block.n_rows)]
+        return [(storage_of(block.storage.columns(index)).toarray(), counts)]
+    count_entries(X := Sparse(X).moved(slots, len(index)), counts)
+    return [(X, counts)]
 
 
-def _joined(parts: list[Rows]) -> Rows:
-    """Gathered blocks side by side. A stream may mix storages; then the result is dense."""
-    stored = [part for part in parts if isinstance(part, Csr)]
-    if len(stored) < len(parts):
-        dense = [storage_of(part).toarray() for part in parts]
+def _transposed(parts: list[tuple[Any, np.ndarray]], n_jobs: int | None) -> Rows:
+    """The columns of picked blocks as rows. If a stream mixes storages, they are dense."""
+    blocks, counts = zip(*parts, strict=True)
+    if not all(isinstance(X, Csr) for X in blocks):
+        dense = [storage_of(X).toarray().T for X in blocks]
         return frozen(np.concatenate(dense, axis=1, dtype=np.float64))
-    indptr = np.sum([part.indptr for part in stored], axis=0)
+    indptr = np.append(0, sum(counts)).cumsum()
     require_memory(24.0 * indptr[-1], f"A working set of {len(indptr) - 1:,} columns", _REMEDY)
     rows, values = np.empty(indptr[-1], np.uint32), np.empty(indptr[-1])
-    ends, first_row = indptr[:-1].copy(), 0
-    for part in stored:
-        append_entries(part, first_row, ends, rows, values)
-        first_row += part.shape[1]
-    return make_csr(values, rows, indptr, first_row)
+    first_rows = [0, *accumulate(X.shape[0] for X in blocks)]
+    tasks = zip(blocks, first_rows, accumulate(counts, initial=indptr[:-1]), strict=False)
+
+    def fill(task: tuple[Csr, int, np.ndarray]) -> None:
+        transpose_entries(*task[:2], task[2].copy(), rows, values)
+
+    list(map_in_order(fill, tasks, n_jobs))
+    return make_csr(values, rows, indptr, first_rows[-1])
 
 
 def _products(vectors: np.ndarray, first_rows: dict[int, int] | None, block: Block) -> np.ndarray:
@@ -242,5 +241,5 @@ class ByColumns:
             return shifted(columns, self.shift[index])
         slots = np.full(len(self.shift), len(index), np.uint32)
         slots[index] = np.arange(len(index))
-        of_block = partial(_transposed, index, frozen(slots))
-        return _joined(self.source.reduce(of_block, operator.iadd))
+        parts = self.source.reduce(partial(_picked, index, slots), operator.iadd)
+        return _transposed(parts, self.source.n_jobs)

@@ -58,36 +58,34 @@ def shift_and_scale(columns: Csr, shift: np.ndarray, root: np.ndarray, out: np.n
 
 
 @kernel
-def count_entries(X: Csr, slots: np.ndarray, counts: np.ndarray) -> None:
-    """Count the entries of column j in `counts[slots[j]]`."""
+def move_entries(
+    X: Csr, places: np.ndarray, width: int, data: np.ndarray, indices: np.ndarray, ends: np.ndarray
+) -> None:
+    """Copy each entry of column j into column `places[j]`, unless that is `width` or beyond.
+
+    An unwanted entry is overwritten by the next, which spares a branch. `ends` gets each row's end.
+    """
+    at = uint64(0)
+    for i in range(X.shape[0]):
+        for k in range(uint64(X.indptr[i]), uint64(X.indptr[i + 1])):
+            indices[at], data[at] = (place := places[X.indices[k]]), X.data[k]
+            at += uint64(place < width)
+        ends[i] = at
+
+
+@kernel
+def count_entries(X: Csr, counts: np.ndarray) -> None:
     for j in X.indices:
-        counts[slots[j]] += 1
+        counts[j] += 1
 
 
 @kernel
 def transpose_entries(
-    X: Csr, slots: np.ndarray, ends: np.ndarray, rows: np.ndarray, values: np.ndarray
+    X: Csr, first_row: int, ends: np.ndarray, rows: np.ndarray, values: np.ndarray
 ) -> None:
-    """Append each entry of column j at `ends[slots[j]]`, and advance that.
-
-    The last slot takes the unwanted columns and never advances, which spares a branch.
-    """
+    """Append each entry of column j at `ends[j]`, and advance that. Rows begin at `first_row`."""
     for i in range(X.shape[0]):
         for k in range(uint64(X.indptr[i]), uint64(X.indptr[i + 1])):
-            slot = slots[X.indices[k]]
-            at = ends[slot]
-            rows[uint64(at)], values[uint64(at)] = i, X.data[k]
-            ends[slot] = at + (slot < len(ends) - 1)
-
-
-@kernel
-def append_entries(
-    part: Csr, first_row: int, ends: np.ndarray, rows: np.ndarray, values: np.ndarray
-) -> None:
-    """Append each column of `part`, whose rows begin at `first_row`, at `ends`, which advance."""
-    for j in range(len(ends)):
-        at = uint64(ends[j])
-        for k in range(uint64(part.indptr[j]), uint64(part.indptr[j + 1])):
-            rows[at], values[at] = part.indices[k] + first_row, part.data[k]
-            at += uint64(1)
-        ends[j] = at
+            at = uint64(ends[X.indices[k]])
+            rows[at], values[at] = first_row + i, X.data[k]
+            ends[X.indices[k]] = at + uint64(1)

@@ -16,6 +16,7 @@ from fastreg.data.storage.base import (
     unpadded_projection,
 )
 from fastreg.kernels.column_stats import add_weighted_rows, sparse_deviations, sparse_sums
+from fastreg.kernels.columns import move_entries
 from fastreg.kernels.gram import sparse_gram
 from fastreg.kernels.layout import copy_rows
 from fastreg.kernels.products import sparse_times, sparse_transposed_times
@@ -104,10 +105,12 @@ class Sparse(Storage):
 
     def moved(self, places: np.ndarray, width: int) -> Csr:
         """Column j as column `places[j]` of `width`, or dropped if that is `width`."""
-        columns = places[self.X.indices]
-        kept = columns < width
-        indptr = np.append(0, kept.cumsum())[self.X.indptr]
-        return make_csr(self.X.data[kept], columns[kept], indptr, width)
+        X, places = self.X, frozen(places, np.uint32)
+        data, indices = np.empty_like(X.data), np.empty_like(X.indices)
+        move_entries(X, places, width, data, indices, (indptr := np.zeros_like(X.indptr))[1:])
+        for entries in data, indices:
+            entries.resize(indptr[-1], refcheck=False)
+        return make_csr(data, indices, indptr, width)
 
     def shifted(self, shift: np.ndarray) -> Csr:
         return self.X._replace(data=frozen(self.X.data - shift[self.X.indices]))

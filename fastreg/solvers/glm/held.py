@@ -38,6 +38,16 @@ class HeldColumns:
             self._numbers = np.append(self._numbers, new)
             self._columns = stack_rows([self._columns, self.X.gather(new)])
 
+    def widened(self, chosen: np.ndarray) -> np.ndarray:
+        """All the kept columns, if the `chosen` have most of their entries. That spares a copy."""
+        if not self.source.is_sparse or not isinstance(self._columns, tuple):
+            return chosen
+        sizes = np.diff(self._columns.indptr)
+        if 2 * sizes @ chosen[self._numbers] > sizes.sum():
+            chosen = np.zeros_like(chosen)
+            chosen[self._numbers] = True
+        return chosen
+
     def some(self, chosen: np.ndarray) -> tuple[np.ndarray, Stored]:
         """The numbers of these columns, in the order in which they are kept, and the columns."""
         places = np.flatnonzero(chosen[self._numbers])

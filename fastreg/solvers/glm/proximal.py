@@ -94,7 +94,7 @@ class ProximalNewton:
                 return hessian
         return OnHessian(problem, loss, params, chosen, damping)
 
-    def _step(self, sample: SummedLoss | None) -> np.ndarray | None:
+    def _step(self, sample: SummedLoss | None, needed: float) -> np.ndarray | None:
         """The step to the minimum of a model, or None if no model can be formed."""
         descent, penalty, chosen = self.descent, self.penalty, self._working_set()
         if self.hessian is None or self.allowance <= 0 or (chosen & ~self.hessian.chosen).any():
@@ -116,7 +116,9 @@ class ProximalNewton:
             else:
                 self.columns = self.columns or OnColumns(self.problem, penalty)
                 likely = np.asarray(self._likely().any(axis=0)) & self.problem.loss.source.is_sparse
-                step = self.columns.step(descent.point, chosen, likely, min(worth, _MOST_SWEEPS))
+                step = self.columns.step(
+                    descent.point, chosen, likely, min(worth, _MOST_SWEEPS), needed
+                )
                 self.sweeps = self.columns.sweeps if self.columns.sweeps < _MOST_SWEEPS else 1e300
                 return step
         return self.hessian.step(descent.point, 1e-3 * descent.tol)
@@ -148,10 +150,10 @@ class ProximalNewton:
         problem, descent, previous = self.problem, self.descent, np.inf
         while True:
             point, scale = descent.point, descent.scale
-            near = self.columns and not self.hessian and problem.gap(point) <= descent.tol * scale
-            if near and descent.settle(*judge_free(problem, point)):
+            gap = problem.gap(point) if self.columns and not self.hessian else np.inf
+            if gap <= descent.tol * scale and descent.settle(*judge_free(problem, point)):
                 return
-            if (step := self._step(sample)) is None:
+            if (step := self._step(sample, descent.tol * scale / max(gap, 1e-300))) is None:
                 break
             hessian = self.hessian
             forecast = fall = self.penalty.fall(point.params, problem.gradient(point), step)

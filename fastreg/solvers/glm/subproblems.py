@@ -26,7 +26,7 @@ from fastreg.solvers.penalties.box import Box
 from fastreg.solvers.penalties.elastic_net import ElasticNet, penalty_value
 
 _SWEEPS = 4  # between two extrapolations
-_FORCING = 1e-4  # sweeps end when one gains less than this share of what all have gained
+_FORCING = 1e-4
 
 
 class OnHessian:
@@ -109,13 +109,32 @@ class OnColumns:
         null = problem.rows.null
         self._per_margin = min(1.0, np.sqrt(null.curvature.sum() / (abs(null.value) or 1.0)))
         self.sweeps = 0  # in the last step
+        self._is_brisk = problem.loss.k == 1  # whether sweeps converge too fast to extrapolate
+
+    def _forcing(self, needed: float, gained: float) -> float:
+        """Sweeps end when one gains less than this share of what all have gained."""
+        if not self._is_brisk:
+            return _FORCING
+        if needed > 1e-4:  # this step can be the last. A gap falls as the root of the excess
+            return min(needed**2, _FORCING)
+        return float(np.clip(gained, _FORCING, 1e-2))  # a long step's model is rough anyway
 
     def step(
-        self, point: GlmPoint, chosen: np.ndarray, likely: np.ndarray, most_sweeps: float
+        self,
+        point: GlmPoint,
+        chosen: np.ndarray,
+        likely: np.ndarray,
+        most_sweeps: float,
+        needed: float,
     ) -> np.ndarray:
-        """The step. `likely` columns are gathered with the chosen ones, to spare a later pass."""
+        """The step. `likely` columns are gathered with the chosen ones, to spare a later pass.
+
+        `needed` is the share of the present gap that would meet the tolerance.
+        """
         problem, k, chosen = self.problem, len(chosen), chosen[:, :-1]
         self._held.keep(np.asarray(chosen.any(axis=0)), likely[:-1])
+        if k == 1:
+            chosen = self._held.widened(chosen[0])[None]
         numbers, columns = zip(*map(self._held.some, chosen), strict=True)
         n_jobs = problem.loss.source.n_jobs
         model, loss, targets = (
@@ -136,8 +155,9 @@ class OnColumns:
 
         moved, shift = np.zeros(slope.shape), np.zeros(k)
         gained, gain, self.sweeps = 0.0, np.inf, 0
-        while gain > _FORCING * gained and self.sweeps < most_sweeps:
-            gain = 0.0
+        scale = problem.scale(point, problem.value(point))
+        while gain > self._forcing(needed, gained / scale) * gained and self.sweeps < most_sweeps:
+            previous, gain, sweeps = gain, 0.0, 1 if self._is_brisk else _SWEEPS
             for c in range(k):
                 coef, mine = raw[c, :-1], numbers[c]
                 if k > 1 or not self.sweeps:
@@ -151,18 +171,19 @@ class OnColumns:
                         n_jobs=n_jobs,
                     )
                     l1, l2 = self._penalty.l1[:-1][mine], self._penalty.l2[:-1][mine]
-                before = descent.loss + penalty_value(descent.coef, l1, l2)
-                last = descent.advance(l1, l2, _SWEEPS)
-                fell = before - (descent.loss + penalty_value(descent.coef, l1, l2))
-                gained += fell
-                gain += last if k == 1 else fell / _SWEEPS
+                    value = descent.loss + penalty_value(descent.coef, l1, l2)
+                before, last = value, descent.advance(l1, l2, sweeps)
+                value = descent.loss + penalty_value(descent.coef, l1, l2)
+                gained += before - value
+                gain += last if k == 1 else (before - value) / sweeps
                 if k > 1:
                     moved[c] += (
                         combine(columns[c], descent.coef - coef[mine], n_jobs) + descent.intercept
                     )
                 shift[c] = descent.intercept + shift[c] * (k > 1)
                 coef[mine] = descent.coef
-            self.sweeps += _SWEEPS
+            self.sweeps += sweeps
+            self._is_brisk &= gain < previous / 3
         step = raw - point.params
         step[:, -1] = shift + step[:, :-1] @ problem.loss.centre
         if k > 1:
