@@ -1,8 +1,8 @@
 """Coordinate descent on gathered columns, at the cost of their non-zeros.
 
 It minimises `sum(weight * (residual - (w - coef) @ columns - b)**2) / 2` plus a penalty on w. The
-intercept b is eliminated by algebra. With a loss's curvature as the weights, this is the step of a
-proximal Newton method. Anderson extrapolation (Bertrand and Massias 2021) speeds the sweeps up.
+intercept b is eliminated by algebra. Anderson extrapolation (Bertrand and Massias 2021) speeds the
+sweeps up.
 """
 
 from functools import reduce
@@ -29,6 +29,20 @@ def combine(columns: Rows, coef: np.ndarray, n_jobs: int | None = 1) -> np.ndarr
         return out
 
     return reduce(iadd, in_parts(of_part, columns, n_jobs))
+
+
+def extrapolated(coefs: np.ndarray, squares: np.ndarray, kinked: np.ndarray) -> np.ndarray:
+    """The mixture of the iterates whose steps cancel best."""
+    steps = np.diff(coefs, axis=0) * np.sqrt(squares)
+    products = steps @ steps.T
+    products += 1e-12 * products.trace() * np.eye(len(steps))
+    if not products.any():
+        return coefs[-1]
+    mixture = np.linalg.solve(products / products.trace(), np.ones(len(steps)))
+    coef = mixture / mixture.sum() @ coefs[1:]
+    # The mixture knows nothing of the kink at zero, so what would cross it stops there.
+    coef[kinked & (np.sign(coef) != np.sign(coefs[-1]))] = 0.0
+    return coef
 
 
 class ColumnDescent:
@@ -104,20 +118,12 @@ class ColumnDescent:
         return max(gains[0] / sweeps, gains[-1])
 
     def _extrapolate(self, coefs: np.ndarray, l1: np.ndarray, l2: np.ndarray) -> None:
-        """Take the mixture of the iterates whose steps cancel best, if its objective is lower."""
+        """Take the mixture of the iterates, if its objective is lower."""
 
         def objective(coef: np.ndarray, residual: np.ndarray) -> float:
             return float(np.sum(self._centred(residual) ** 2)) / 2 + penalty_value(coef, l1, l2)
 
-        steps = np.diff(coefs, axis=0) * np.sqrt(self._squares)
-        products = steps @ steps.T
-        products += 1e-12 * products.trace() * np.eye(len(steps))
-        if not products.any():
-            return
-        mixture = np.linalg.solve(products / products.trace(), np.ones(len(steps)))
-        coef = mixture / mixture.sum() @ coefs[1:]
-        # The mixture knows nothing of the kink at zero, so what would cross it stops there.
-        coef[((l1 > 0) | self._positive) & (np.sign(coef) != np.sign(self.coef))] = 0.0
+        coef = extrapolated(coefs, self._squares, (l1 > 0) | self._positive)
         # Mixing the iterates' residuals too would magnify their rounding errors.
         residual = self._residual - combine(self._columns, coef - self.coef, self._n_jobs)
         if objective(coef, residual) < objective(self.coef, self._residual):

@@ -1,26 +1,33 @@
 """HeldColumns: a copy of the columns that the fits to some rows work on, kept from fit to fit."""
 
-from functools import cached_property
-from typing import Any
+from functools import cached_property, reduce
+from operator import iadd
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.data.block import frozen
+from fastreg.data.block import Index, frozen
 from fastreg.data.columns import ByColumns
 from fastreg.data.source import Source
-from fastreg.data.storage import Stored, stack_rows, storage_of
 from fastreg.data.storage.column_major import ColumnMajor
 from fastreg.data.views.basic import InMemory
+from fastreg.kernels.rows import Rows
+from fastreg.solvers.elastic_net.column_descent import combine
 
+_MOST_PARTS = 12  # each of which was gathered in a pass
 _LEAST_ROWS = 4096  # in a block of copied columns
+
+
+class Part(NamedTuple):
+    numbers: np.ndarray
+    columns: Rows  # as rows
 
 
 class HeldColumns:
     def __init__(self, source: Source, columns: np.ndarray | None = None) -> None:
         """`columns` holds all of the source's columns as rows, if they are at hand."""
         self.source = source
-        self._columns: Stored = np.empty((0, 0)) if columns is None else columns
-        self._numbers = np.arange(self._columns.shape[0])
+        self.parts = [] if columns is None else [Part(np.arange(len(columns)), columns)]
 
     @cached_property
     def X(self) -> ByColumns:
@@ -28,32 +35,21 @@ class HeldColumns:
 
     def keep(self, chosen: np.ndarray, likely: np.ndarray) -> None:
         """Missing columns join those that are kept, unless most of these are no longer wanted."""
-        if np.count_nonzero(chosen[self._numbers]) == np.count_nonzero(chosen):
+        wanted, kept = chosen | likely, np.zeros_like(chosen)
+        for part in self.parts:
+            kept[part.numbers] = True
+        if self.parts and not (chosen & ~kept).any():
             return
-        wanted = np.flatnonzero(chosen | likely)
-        new = np.setdiff1d(wanted, self._numbers, assume_unique=True)
-        if len(new) > len(wanted) / 2 or len(self._numbers) > 2 * len(wanted):
-            self._numbers, self._columns = wanted, self.X.gather(wanted)
-        else:
-            self._numbers = np.append(self._numbers, new)
-            self._columns = stack_rows([self._columns, self.X.gather(new)])
+        if len(self.parts) >= _MOST_PARTS or kept.sum() > 4 * (kept & wanted).sum():
+            self.parts, kept = [], np.zeros_like(kept)
+        new = np.flatnonzero(wanted & ~kept)
+        self.parts.append(Part(new, self.X.gather(new)))
 
-    def widened(self, chosen: np.ndarray) -> np.ndarray:
-        """All the kept columns, if the `chosen` have most of their entries. That spares a copy."""
-        if not self.source.is_sparse or not isinstance(self._columns, tuple):
-            return chosen
-        sizes = np.diff(self._columns.indptr)
-        if 2 * sizes @ chosen[self._numbers] > sizes.sum():
-            chosen = np.zeros_like(chosen)
-            chosen[self._numbers] = True
-        return chosen
-
-    def some(self, chosen: np.ndarray) -> tuple[np.ndarray, Stored]:
-        """The numbers of these columns, in the order in which they are kept, and the columns."""
-        places = np.flatnonzero(chosen[self._numbers])
-        if len(places) == len(self._numbers):
-            return self._numbers, self._columns
-        return self._numbers[places], storage_of(self._columns).rows(places)
+    def combined(self, numbers: Index, coef: np.ndarray) -> np.ndarray:
+        """`X[:, numbers] @ coef`, where each column with a coefficient is kept."""
+        spread, n_jobs = np.zeros(self.source.n_features), self.source.n_jobs
+        spread[numbers] = coef
+        return reduce(iadd, (combine(columns, spread[own], n_jobs) for own, columns in self.parts))
 
     def copied(self, numbers: np.ndarray) -> "HeldColumns":
         """Those of a new Source: a copy of these dense columns, in the rows that have weight."""

@@ -17,8 +17,9 @@ from fastreg.solvers.glm.active_set import ActiveSet
 from fastreg.solvers.glm.certificate import free_step, judge, judge_free
 from fastreg.solvers.glm.descent import SLOW, Descent
 from fastreg.solvers.glm.inner_solvers import minimise_by_lbfgsb
+from fastreg.solvers.glm.on_columns import OnColumns
+from fastreg.solvers.glm.on_hessian import OnHessian
 from fastreg.solvers.glm.passes import Dual, SummedLoss
-from fastreg.solvers.glm.subproblems import OnColumns, OnHessian
 from fastreg.solvers.penalties.elastic_net import ElasticNet
 from fastreg.solvers.solution import Status
 
