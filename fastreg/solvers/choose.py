@@ -205,6 +205,7 @@ MOST_INTERCEPTS = 256  # in a Hessian of their own, whose cost is the square of 
 LEAST_SAMPLE = 4096  # rows
 LARGEST_SAMPLE = 2**23  # values
 SAMPLED_ROWS_PER_FEATURE = 100  # fewer would give too rough a Hessian
+LEAST_ORTHANT_COLUMNS = 1024
 LEAST_SCREENED = 512  # features
 
 
@@ -220,6 +221,12 @@ def sample_size(source: Source, n_rows: int) -> int:
     if n_rows * source.row_size <= SMALL_GLM or least > 2 * most:
         return 0
     return int(min(max(least, n_rows // 32), most))
+
+
+def steps_in_orthants(source: Source, n_moving: int, share: float) -> bool:
+    """Whether an l1 fit tries L-BFGS, given the columns that move and their share of X's squares."""
+    is_at_hand = source.is_sparse and source.seekable and not source.coding
+    return is_at_hand and n_moving >= LEAST_ORTHANT_COLUMNS and share >= 0.1
 
 
 def screened_columns(source: Source, n_rows: int, support: int = 0) -> int:

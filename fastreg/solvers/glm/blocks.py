@@ -76,6 +76,9 @@ def sums(loss: Loss, model: Coefficients, block: Block) -> LossSums:
 def diagonal(loss: Loss, model: Coefficients, block: Block) -> np.ndarray:
     """The curvature times `[X 1]`, and times its square, as (2, k, p + 1)."""
     curvature = weighted(loss.curvature(*_y_and_margins(model, block)), block)
+    if curvature.ndim == 1 and block.storage.is_sparse:  # which spares a copy
+        sums = block.storage.deviations(np.zeros(block.X.shape[1]), frozen(curvature))[:2]
+        return np.column_stack([sums, np.full(2, curvature.sum())])[:, None]
     squared = block._replace(X=block.storage.squared())
     return stacked([_row_sums(curvature, block), _row_sums(curvature, squared)])
 

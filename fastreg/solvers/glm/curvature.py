@@ -1,6 +1,7 @@
 """Approximate inverses of the objective's Hessian: its diagonal, or a factorised matrix."""
 
 from collections import deque
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +27,7 @@ class Hessian:
     def __init__(
         self, problem: GlmProblem, loss: SummedLoss, anchor: np.ndarray, chosen: np.ndarray
     ) -> None:
-        self.loss, self.anchor = loss, anchor
+        self.loss, self.anchor, self.shape = loss, anchor, anchor.shape
         self.chosen = chosen = np.broadcast_to(chosen, anchor.shape)
         matrix = loss.hessian(anchor, chosen)
         problem.penalty.add_to_hessian(matrix, chosen)
@@ -82,6 +83,7 @@ class Diagonal:
             mean, variance = 0 * mean, variance + mean**2
         self.total_curvature = float(total.sum())
         diagonal = np.hstack([total * variance, total]) + problem.penalty.diagonal
+        self.shape = diagonal.shape
         self._mean, self._pinned = mean * chosen[..., :-1], ~problem.penalty.kinked
         self._inverse = np.divide(
             1.0, diagonal, out=np.zeros(diagonal.shape), where=chosen & (diagonal > 0)
@@ -104,21 +106,24 @@ class QuasiNewton:
 
     def __init__(self, base: Hessian | Diagonal) -> None:
         self.base = base
-        self._pairs: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=MEMORY)
+        self._pairs: deque[tuple[np.ndarray, np.ndarray, Any, float]] = deque(maxlen=MEMORY)
         self._scale = 1.0
 
-    def learn(self, step: np.ndarray, change: np.ndarray) -> None:
-        curvature, expected = np.vdot(step, change), np.vdot(change, self.base.solve(change))
+    def learn(self, step: np.ndarray, change: np.ndarray, at: Any = ...) -> None:
+        """Remember a step and the gradient's change, which may be given `at` some places alone."""
+        whole = np.zeros(self.base.shape)
+        whole[at] = change
+        curvature, expected = np.vdot(step, change), np.vdot(whole, self.base.solve(whole))
         if curvature > 0 and expected > 0:
-            self._pairs.append((step, change, float(curvature)))
+            self._pairs.append((step, change, at, float(curvature)))
             self._scale = float(curvature / expected)
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         out, amounts = gradient.copy(), []
-        for step, change, curvature in reversed(self._pairs):
-            amounts.append(np.vdot(step, out) / curvature)
-            out -= amounts[-1] * change
+        for step, change, at, curvature in reversed(self._pairs):
+            amounts.append(np.vdot(step, out[at]) / curvature)
+            out[at] -= amounts[-1] * change
         out = self._scale * self.base.solve(out)
-        for step, change, curvature in self._pairs:
-            out += (amounts.pop() - np.vdot(change, out) / curvature) * step
+        for step, change, at, curvature in self._pairs:
+            out[at] += (amounts.pop() - np.vdot(change, out[at]) / curvature) * step
         return out

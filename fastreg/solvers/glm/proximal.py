@@ -19,6 +19,7 @@ from fastreg.solvers.glm.descent import SLOW, Descent
 from fastreg.solvers.glm.inner_solvers import minimise_by_lbfgsb
 from fastreg.solvers.glm.on_columns import OnColumns
 from fastreg.solvers.glm.on_hessian import OnHessian
+from fastreg.solvers.glm.orthant import descend_in_orthants
 from fastreg.solvers.glm.passes import Dual, SummedLoss
 from fastreg.solvers.penalties.elastic_net import ElasticNet
 from fastreg.solvers.solution import Status
@@ -55,7 +56,7 @@ class ProximalNewton:
         if problem.loss.source.is_sparse and not problem.is_bounded:  # more columns cost little
             added = max(added, problem.loss.n_rows // 8)
         least = 0.0
-        if added < violation.size:
+        if added < np.count_nonzero(violation):
             least = np.partition(violation.ravel(), -added - 1)[-added - 1]
         return support | (((violation >= least) | ~self.penalty.sparse) & (violation > 0))
 
@@ -149,6 +150,9 @@ class ProximalNewton:
 
     def run(self, sample: SummedLoss | None) -> None:
         problem, descent, previous = self.problem, self.descent, np.inf
+        if self.active_set and descend_in_orthants(descent, self.active_set.penalty.l1):
+            descent.solver = "lbfgs"
+            return
         while True:
             point, scale = descent.point, descent.scale
             gap = problem.gap(point) if self.columns and not self.hessian else np.inf
