@@ -6,7 +6,7 @@ needed, so that a test can lower one and reach a large-data route with a small p
 
 from fastreg.data.memory import fits_in_memory
 from fastreg.data.source import Source
-from fastreg.data.views.basic import uncompiled
+from fastreg.data.views.basic import InMemory, uncompiled
 from fastreg.solvers.objective import Objective
 
 # Small tables
@@ -206,6 +206,7 @@ LEAST_SAMPLE = 4096  # rows
 LARGEST_SAMPLE = 2**23  # values
 SAMPLED_ROWS_PER_FEATURE = 100  # fewer would give too rough a Hessian
 LEAST_ORTHANT_COLUMNS = 1024
+LEAST_EMPTY_COLUMNS = 4096
 LEAST_SCREENED = 512  # features
 
 
@@ -223,10 +224,21 @@ def sample_size(source: Source, n_rows: int) -> int:
     return int(min(max(least, n_rows // 32), most))
 
 
+def _is_sparse_at_hand(source: Source) -> bool:
+    is_at_hand = source.seekable or isinstance(source, InMemory)
+    return is_at_hand and source.is_sparse and not source.coding
+
+
 def steps_in_orthants(source: Source, n_moving: int, share: float) -> bool:
-    """Whether an l1 fit tries L-BFGS, given the columns that move and their share of X's squares."""
-    is_at_hand = source.is_sparse and source.seekable and not source.coding
-    return is_at_hand and n_moving >= LEAST_ORTHANT_COLUMNS and share >= 0.1
+    """Whether an l1 fit tries L-BFGS, given the columns that move and their share of X**2."""
+    return _is_sparse_at_hand(source) and n_moving >= LEAST_ORTHANT_COLUMNS and share >= 0.1
+
+
+def drops_empty_columns(source: Source, n_rows: int, n_live: int) -> bool:
+    """Whether to fit on a copy of the other columns. A fit keeps dozens of values for each."""
+    p = source.n_features
+    is_mostly_empty = n_live > 0 and p - n_live >= max(n_live, LEAST_EMPTY_COLUMNS)
+    return _is_sparse_at_hand(source) and is_mostly_empty and n_rows * source.row_size <= 16 * p
 
 
 def screened_columns(source: Source, n_rows: int, support: int = 0) -> int:

@@ -33,7 +33,7 @@ def sweep_weighted(
         rows, values = row_entries(columns, j)
         if table[s, 4] == UNMEASURED:
             first = second = 0.0
-            for i, x in zip(rows, values):  # noqa: B905
+            for i, x in zip(rows, values):
                 first += weight[i] * x
                 second += weight[i] * x * x
             table[s, 3] = first
@@ -46,7 +46,7 @@ def sweep_weighted(
         best = coordinate_minimum(correlation, curvature, table[s, 1], False)
         change = best - coef
         if change != 0:
-            for i, x in zip(rows, values):  # noqa: B905
+            for i, x in zip(rows, values):
                 residual[i] -= change * x * weight[i]
             level -= change * sums
             gain += curvature * change * change / 2

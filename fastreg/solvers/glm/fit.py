@@ -2,7 +2,8 @@
 
 from copy import copy
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -135,29 +136,47 @@ class GlmRows:
         )
         self.rows, self._reported_passes = prepare(source, null, objective), 0
         self._prepare_shifted = partial(prepare, source, null, objective, _FEW_DIGITS)
-        self._is_shifted = False
+        self._is_shifted, self._n_features = False, p
+        self._columns: Any = slice(None)  # those of the user's X that `rows` holds
         self._polish = self.rows.n_rows * self.rows.source.row_size * k <= choose.SMALL_GLM
 
     def of_columns(self, columns: np.ndarray, held: HeldColumns) -> "GlmRows":
-        """The same rows with these columns alone, of which `held` has a copy."""
+        """The same rows with these columns alone, of which `held` has a copy.
+
+        Objectives, starts and Solutions still have all the columns. They may have no bounds.
+        """
         part, centring = copy(self), self.rows.centring
         names = "variance", "mean", "shift", "squares"
         centring = centring._replace(**{name: getattr(centring, name)[columns] for name in names})
         part.rows = self.rows._replace(
             source=held.source, centring=centring, sample=None, held=held
         )
-        part._reported_passes = 0
+        part._columns, part._reported_passes = columns, 0
         return part
 
+    @cached_property
+    def _occupied(self) -> "GlmRows | None":
+        """A copy without the empty columns, if that is smaller than a fit's vectors."""
+        rows, live = self.rows, np.flatnonzero(self.rows.centring.live)
+        if not choose.drops_empty_columns(rows.source, rows.n_rows, len(live)):
+            return None
+        return self.of_columns(live, rows.held.compacted(live))
+
+    def _own(self, objective: Objective) -> Objective:
+        if isinstance(self._columns, slice):
+            return objective
+        factors = None if objective.factors is None else objective.factors[self._columns]
+        return replace(objective, factors=factors, lower=None, upper=None)
+
     def problem(self, objective: Objective) -> GlmProblem:
-        penalty = objective.penalty(self.rows.centring.variance, self.rows.null.weight)
+        penalty = self._own(objective).penalty(self.rows.centring.variance, self.rows.null.weight)
         return GlmProblem(self.rows, self.rows.summed_loss(), penalty)
 
     def params(self, problem: GlmProblem, start: Start | None) -> np.ndarray:
         """`start` as the solvers see it, or else the null model."""
         if start is None:
             return _null_params(problem)
-        (coef, intercept), centring = start, self.rows.centring
+        coef, intercept, centring = start[0][:, self._columns], start[1], self.rows.centring
         params = np.column_stack([coef, intercept + coef @ (centring.shift + centring.mean)])
         if len(params) > 1:
             params -= params.mean(axis=0) * ~problem.penalty.kinked
@@ -186,8 +205,9 @@ class GlmRows:
             restarts = Restarts(descent, partial(_minimise, sample=None))
             descent = restarts.run(_null_params(problem))
         if (descent.gap > max(tol, _FINEST) or descent.separated) and problem.spread.max() > 1e60:
+            column = np.arange(self._n_features)[self._columns][problem.spread.argmax()]
             raise ValueError(
-                f"Column {problem.spread.argmax()} of X holds values above 1e30, on which the fit "
+                f"Column {column} of X holds values above 1e30, on which the fit "
                 "does not converge. Rescale or clip it."
             )
         return descent
@@ -206,6 +226,10 @@ class GlmRows:
     def fit(
         self, objective: Objective, tol: float, max_iter: int, start: Start | None = None
     ) -> Solution:
+        if max_iter and not (objective.is_bounded or self._is_shifted) and (part := self._occupied):
+            descent = part.descend(objective, tol, max_iter, start)
+            if not part.needs_shift(descent):
+                return part.solution(descent, objective, tol)
         descent = self.descend(objective, tol, max_iter, start)
         if self.needs_shift(descent):
             if descent.gap <= descent.tol:  # otherwise rounding may have led it astray
@@ -229,11 +253,14 @@ class GlmRows:
         reached = descent.gap <= max(descent.tol, _FINEST)
         if separating := separating_columns(descent):
             shortfall = Status.SEPARATED
+            separating = tuple(np.arange(self._n_features)[self._columns][[*separating]].tolist())
         elif reached:  # what is left to miss is the rounding of the intercept
             shortfall = Status.LIMITED_BY_ROUNDING
         earlier, self._reported_passes = self._reported_passes, rows.source.n_passes
+        coef = np.zeros((len(point.params), self._n_features))
+        coef[:, self._columns] = point.params[:, :-1]
         return certify(
-            coef=point.params[:, :-1].copy(),
+            coef=coef,
             intercept=intercept,
             solver=descent.solver,
             objectives=np.array([unit * value]),

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.data.block import Index, frozen
+from fastreg.data.block import Block, Index, frozen
 from fastreg.data.columns import ByColumns
 from fastreg.data.source import Source
 from fastreg.data.storage.column_major import ColumnMajor
+from fastreg.data.storage.sparse import Sparse
 from fastreg.data.views.basic import InMemory
 from fastreg.kernels.rows import Rows
 from fastreg.solvers.elastic_net.column_descent import combine
@@ -61,5 +62,20 @@ class HeldColumns:
         rows, n = rows._replace(X=X, names=None), rows.n_rows
         step = -(-n // max(1, n // _LEAST_ROWS // 2 * 2))
         blocks = [rows.select(slice(first, first + step)) for first in range(0, n, step)]
-        shape = {"n_features": len(numbers), "row_size": len(numbers), "feature_names": None}
-        return HeldColumns(InMemory(self.source, blocks).changed(counters=(), **shape), columns)
+        return HeldColumns(self._holding(blocks).changed(counters=()), columns)
+
+    def compacted(self, numbers: np.ndarray) -> "HeldColumns":
+        """Those of a new Source: a copy of these sparse columns, by rows."""
+        source = self.source
+        places = np.full(source.n_features, len(numbers), np.uint32)
+        places[numbers] = np.arange(len(numbers))
+
+        def moved(block: Block) -> list[Block]:
+            X = Sparse(block.storage.for_kernels()).moved(places, len(numbers))
+            return [block._replace(X=X, names=None)]
+
+        return HeldColumns(self._holding(source.reduce(moved, iadd, source.long_block_rows)))
+
+    def _holding(self, blocks: list[Block]) -> Source:
+        shape = {"n_features": blocks[0].X.shape[1], "row_size": blocks[0].storage.row_size}
+        return InMemory(self.source, blocks).changed(feature_names=None, **shape)

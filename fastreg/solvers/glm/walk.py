@@ -7,7 +7,6 @@ is tried again with the columns that it lacked, and at last on all of them.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -62,12 +61,15 @@ class Walk:
         earlier, step = np.diff([self._strengths[max(0, t - back)] for back in (2, 1, 0)])
         if not (0 < step / earlier <= 1.5 and last.converged and before.converged):
             return last.coef, last.intercept
-        coef = last.coef + step / earlier * (last.coef - before.coef)
-        coef = np.where(coef * last.coef > 0, coef, 0.0)
-        centring = self._whole.rows.centring
-        centre = centring.shift + centring.mean
-        level, lower = (fit.intercept + fit.coef @ centre for fit in (last, before))
-        return coef, level + step / earlier * (level - lower) - coef @ centre
+        share, used = (
+            step / earlier,
+            np.flatnonzero(last.coef.any(axis=0) | before.coef.any(axis=0)),
+        )
+        coef, centring = last.coef.copy(), self._whole.rows.centring
+        line = (1 + share) * coef[:, used] - share * before.coef[:, used]
+        coef[:, used] = np.where(line * coef[:, used] > 0, line, 0.0)
+        made_up = (line - coef[:, used]) @ (centring.shift[used] + centring.mean[used])
+        return coef, (1 + share) * last.intercept - share * before.intercept + made_up
 
     def _screens(self, t: int) -> bool:
         """Whether a fit to some of the columns can be checked, and is still worth trying."""
@@ -97,25 +99,14 @@ class Walk:
         wanted[np.argpartition(-urgency, room - 1)[:room]] = True
         return np.flatnonzero(wanted)
 
-    def _fit_to(
-        self, part: GlmRows, columns: np.ndarray, batch: Sequence[Objective]
-    ) -> Iterator[Dual]:
-        """The proof of each fit to these columns, until one has none. The fits are recorded."""
+    def _fit_to(self, part: GlmRows, batch: Sequence[Objective]) -> Iterator[Dual]:
+        """The proof of each fit to some columns, until one has none. The fits are recorded."""
         for objective in batch:
-            factors = None if objective.factors is None else objective.factors[columns]
-            objective, start = (
-                replace(objective, factors=factors, lower=None, upper=None),
-                self._start(),
-            )
-            descent = part.descend(
-                objective, *self._settings, start and (start[0][:, columns], start[1])
-            )
+            descent = part.descend(objective, *self._settings, self._start())
             found = part.solution(descent, objective, self._settings[0])
             if descent.dual is None or not found.converged or part.needs_shift(descent):
                 return
-            coef = np.zeros((len(found.coef), self._whole.rows.source.n_features))
-            coef[:, columns] = found.coef
-            self._solutions.append(replace(found, coef=coef))
+            self._solutions.append(found)
             yield descent.dual
 
     def _check(self, columns: np.ndarray, batch: Sequence[Objective]) -> None:
@@ -123,7 +114,7 @@ class Walk:
         whole, done, X = self._whole, len(self._solutions), self._whole.rows.held.X
         part = whole.of_columns(columns, whole.rows.held.copied(columns))
         loss = part.rows.summed_loss()
-        if not (duals := [loss.dual_variables(d) for d in self._fit_to(part, columns, batch)]):
+        if not (duals := [loss.dual_variables(d) for d in self._fit_to(part, batch)]):
             self._failures = _MOST_TRIES
             return
         vectors = np.zeros((len(duals) * loss.k, X.n_rows))
