@@ -15,6 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import fastreg as fr
 from fastreg.data import as_source
+from fastreg.inference import likelihood
 from fastreg.solvers import choose
 from fastreg.solvers.losses import Loss
 from fastreg.solvers.losses.families import Tweedie
@@ -403,3 +404,20 @@ def test_a_fit_that_stops_short_of_its_limit_has_no_summary(X, signal, name, rng
         model = MODELS[name][0](max_iter=1).fit(frame, y)
     with pytest.raises(ValueError, match="stopped early"):
         model.summary()
+
+
+@pytest.mark.parametrize("closeness", [1.0, 1e-6])
+def test_the_errors_beside_many_levels_need_no_matrix_for_each_block(closeness, rng, monkeypatch):
+    monkeypatch.setattr("fastreg.solvers.choose.MODEST_FEATURES", 0)
+    verdicts, judge = [], likelihood._has_no_weak_direction
+    monkeypatch.setattr(
+        likelihood, "_has_no_weak_direction", lambda m: verdicts.append(judge(m)) or verdicts[-1]
+    )
+    level, small = rng.integers(0, 30, 2000), rng.integers(0, 3, 2000)
+    x = rng.normal(size=30)[level] + closeness * rng.normal(size=2000)
+    frame = pd.DataFrame({"x": x, "g": pd.Categorical(level), "h": pd.Categorical(small)})
+    model = fr.PoissonRegressor(alpha=0).fit(frame, rng.poisson(np.exp(1 + x / 3)))
+    assert verdicts == [closeness == 1]
+    A = np.c_[np.ones(2000), pd.get_dummies(frame, drop_first=True, dtype=float)]
+    root = np.linalg.qr(A * np.sqrt(model.predict(frame))[:, None], "r")
+    assert_allclose(model.summary().stderr, np.linalg.norm(np.linalg.inv(root), axis=1), rtol=1e-6)

@@ -1,4 +1,4 @@
-"""Paths that are fitted on a copy of the likely columns, against the conditions of an optimum."""
+"""The routes of wide GLMs and their paths, against the conditions of an optimum."""
 
 import numpy as np
 import pandas as pd
@@ -6,6 +6,7 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import KFold
 
 import fastreg as fr
@@ -133,3 +134,46 @@ def test_nan_in_a_wide_table_is_named(X, full_fits):
     X[33, 250] = np.nan
     with pytest.raises(ValueError, match="NaN at row 33, column 250"):
         fr.LogisticRegressionCV(l1_ratios=[1], cv=FOLDS).fit(X, np.arange(N) % 2)
+
+
+def words(rng, n=300, p=200):
+    X = sp.random_array((n, p), density=0.05, rng=rng, format="csr")
+    return X, rng.random(n) < expit(X @ rng.normal(0, 3, p))
+
+
+@pytest.mark.parametrize(("ratio", "C"), [(1.0, 2.0), (0.5, 2.0), (1.0, 300.0)])
+def test_steps_in_orthants_end_at_the_optimum_or_hand_over(ratio, C, rng, full_fits, monkeypatch):
+    monkeypatch.setattr("fastreg.solvers.choose.LEAST_ORTHANT_COLUMNS", 1)
+    X, y = words(rng)
+    model = fr.LogisticRegression(C=C, l1_ratio=ratio, tol=1e-9).fit(X, y)
+    assert model.solution_.solver == ("lbfgs" if C < 10 else "proximal_newton")
+    slopes = C * (model.predict_proba(X)[:, 1] - y)
+    assert_at_optimum(X, slopes, model.coef_[0], ratio, 1 - ratio)
+
+
+@pytest.mark.parametrize("ratio", [0.0, 1.0])
+def test_empty_columns_are_left_out_of_a_fit(ratio, rng, monkeypatch):
+    (X, y), places = words(rng), np.sort(rng.choice(9000, 200, replace=False))
+    wide, factors = sp.csr_array((X.data, places[X.indices], X.indptr), (300, 9000)), np.ones(9000)
+    factors[places] = rng.uniform(0.5, 2, 200)
+    widths, descend = set(), GlmRows.descend
+
+    def listening(rows, *given):
+        widths.add(rows.rows.source.n_features)
+        return descend(rows, *given)
+
+    monkeypatch.setattr(GlmRows, "descend", listening)
+    model = fr.LogisticRegressionCV(Cs=[3.0], l1_ratios=[ratio], cv=2, penalty_factor=factors)
+    slopes = 3 * (model.fit(wide, y).predict_proba(wide)[:, 1] - y)
+    assert max(widths) <= 200
+    assert_allclose(slopes.sum(), 0, atol=1e-6)
+    gradient, coef = slopes @ wide + (1 - ratio) * factors * model.coef_[0], model.coef_[0]
+    assert (np.abs(gradient) <= ratio * factors + 1e-6).all()
+    assert_allclose(gradient[coef != 0], -ratio * (factors * np.sign(coef))[coef != 0], atol=1e-6)
+
+
+def test_a_separating_column_keeps_its_number_among_empty_ones(rng):
+    X, y = sp.lil_array((200, 9000)), rng.random(200) < 0.5
+    X[:, 5000], X[np.flatnonzero(y)[:20], 7000] = rng.normal(size=(200, 1)), 1.0
+    with pytest.warns(ConvergenceWarning, match="column 7000"):
+        fr.LogisticRegression(C=np.inf).fit(X.tocsr(), y)

@@ -7,15 +7,17 @@ weights are counts: its weight is its trials.
 
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf
 from scipy.special import xlogy
 
-from fastreg.data.block import Block
+from fastreg.data.block import Block, frozen
 from fastreg.data.device import on_device
-from fastreg.data.source import Source
+from fastreg.data.source import Source, Transformed
 from fastreg.data.storage import Coefficients
 from fastreg.data.threads import serial_blas
 from fastreg.inference.bread import Bread, weighted_moments
@@ -28,11 +30,12 @@ from fastreg.inference.separation import (
 )
 from fastreg.solvers import choose
 from fastreg.solvers.glm.null import null_loss
+from fastreg.solvers.linalg.pivoting import WEAK
 from fastreg.solvers.losses.base import Loss
 from fastreg.solvers.losses.families import Binomial, Family, Tweedie
 from fastreg.solvers.losses.rows import quiet, weighted, with_offset
 from fastreg.solvers.solution import Solution, Status
-from fastreg.solvers.statistics.measuring import moments_block_rows
+from fastreg.solvers.statistics.measuring import measure, moments_block_rows
 from fastreg.solvers.statistics.moments import Moments
 
 _CANONICAL = Tweedie(0.0, "identity"), Tweedie(1.0, "log"), Binomial("logit")
@@ -80,13 +83,28 @@ def null_deviance_of_classes(totals: np.ndarray) -> float:
     return float(-2 * xlogy(totals, totals / totals.sum()).sum())
 
 
-@quiet
-def _sums(loss: Loss, model: Coefficients, bread: Bread | None, block: Block) -> _Measured:
-    """The block's sums. The gradient is taken only if there is a `bread` to judge it."""
-    y, margin = block.y[:, 0], with_offset(block.storage.matvec(model), block)
-    value, slope, curvature = loss.derivatives(y, margin)
+def _derivatives(loss: Loss, model: Coefficients, block: Block) -> tuple[np.ndarray, ...]:
+    """Each row's loss, slope and expected curvature."""
+    margin = with_offset(block.storage.matvec(model), block)
+    value, slope, curvature = loss.derivatives(block.y[:, 0], margin)
     if isinstance(loss, Family) and not is_canonical(loss):
         curvature = loss.information(margin)
+    return value, slope, curvature
+
+
+@quiet
+def _informed(loss: Loss, model: Coefficients, block: Block) -> Block:
+    """The rows whose Moments are the information."""
+    weight = weighted(_derivatives(loss, model, block)[2], block)
+    return block._replace(y=frozen(block.y[:, :0]), weight=frozen(weight))
+
+
+@quiet
+def _sums(
+    loss: Loss, model: Coefficients, bread: Bread | None, informs: bool, block: Block
+) -> _Measured:
+    """The block's sums. The gradient is taken only if there is a `bread` to judge it."""
+    y, (value, slope, curvature) = block.y[:, 0], _derivatives(loss, model, block)
     pearson, gradient, counted = np.zeros_like(y), np.zeros(0), block.full_weight() > 0
     if isinstance(loss, Family) and loss.has_dispersion:
         pearson = np.where(slope != 0, slope**2 / curvature, 0.0)
@@ -96,7 +114,9 @@ def _sums(loss: Loss, model: Coefficients, bread: Bread | None, block: Block) ->
             bread.shifted(block).storage.transpose_matvec(score[None]), score.sum()
         )
     return _Measured(
-        weighted_moments(block, weighted(curvature, block)),
+        weighted_moments(
+            block if informs else block.without_features(), weighted(curvature, block)
+        ),
         block.total_weight,
         counted.sum(),
         (counted & (block.full_weight() != 1)).sum(),
@@ -108,11 +128,32 @@ def _sums(loss: Loss, model: Coefficients, bread: Bread | None, block: Block) ->
     )
 
 
+def _has_no_weak_direction(moments: Moments) -> bool:
+    """Found without a p x p factor: the largest category's matrix has an inverse in closed form."""
+    assert moments.coding is not None
+    cross, span = moments.cross, max(moments.coding.spans.values(), key=lambda s: s.stop - s.start)
+    live = np.flatnonzero(cross.diagonal() > 0)
+    is_level = (span.start <= live) & (live < span.stop)
+    levels, rest = live[is_level], live[~is_level]
+    shares, norms = moments.mean[levels], np.sqrt(cross.diagonal()[rest])
+    if not (reference := 1 - shares.sum()) > WEAK * shares.max(initial=0.0):
+        return False
+    between = cross[np.ix_(levels, rest)] / norms / np.sqrt(moments.weight)
+    within = cross[np.ix_(rest, rest)] / np.outer(norms, norms) - between.T / shares @ between
+    within -= np.outer(total := between.sum(axis=0), total / reference)
+    return not len(rest) or not dpotrf(within - WEAK * np.eye(len(rest)))[1]
+
+
 def _measured(
     source: Source, loss: Loss, model: Coefficients, bread: Bread | None = None
 ) -> _Measured:
     rows, source = moments_block_rows(source), choose.uncompiled_if_small(source)
-    return source.reduce(partial(_sums, loss, model, bread), _Measured.merged, rows)
+    if not choose.sums_information_by_cell(source):
+        return source.reduce(partial(_sums, loss, model, bread, True), _Measured.merged, rows)
+    sums = source.reduce(partial(_sums, loss, model, bread, False), _Measured.merged)
+    informed = Transformed(source, partial(_informed, loss, model)).changed(n_targets=0)
+    found = measure(informed, suffices=_has_no_weak_direction)
+    return sums._replace(information=replace(found, refined=True, coding=None, feature_names=None))
 
 
 def _interpolated(function: Callable[[np.ndarray], np.ndarray], y: np.ndarray) -> np.ndarray:

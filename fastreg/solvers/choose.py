@@ -215,6 +215,11 @@ def hessian_fits(size: int) -> bool:
     return size <= LARGEST_HESSIAN and fits_in_memory(96.0 * size**2)
 
 
+def sums_information_by_cell(source: Source) -> bool:
+    """Whether a summary's matrix gets a pass of its own, in which no block has a p x p matrix."""
+    return bool(source.coding and source.n_rows) and source.n_features > MODEST_FEATURES
+
+
 def sample_size(source: Source, n_rows: int) -> int:
     """The rows to start from and to take curvature from, or 0 where a sample would not pay."""
     least = max(SAMPLED_ROWS_PER_FEATURE * source.n_features, LEAST_SAMPLE)
