@@ -145,7 +145,7 @@ def words(rng, n=300, p=200):
 def test_steps_in_orthants_end_at_the_optimum_or_hand_over(ratio, C, rng, full_fits, monkeypatch):
     monkeypatch.setattr("fastreg.solvers.choose.LEAST_ORTHANT_COLUMNS", 1)
     X, y = words(rng)
-    model = fr.LogisticRegression(C=C, l1_ratio=ratio, tol=1e-9).fit(X, y)
+    model = fr.LogisticRegression(C=C, l1_ratio=ratio, tol=1e-11).fit(X, y)
     assert model.solution_.solver == ("lbfgs" if C < 10 else "proximal_newton")
     slopes = C * (model.predict_proba(X)[:, 1] - y)
     assert_at_optimum(X, slopes, model.coef_[0], ratio, 1 - ratio)

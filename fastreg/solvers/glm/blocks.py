@@ -12,10 +12,11 @@ import numpy as np
 
 from fastreg.data.block import Block, frozen
 from fastreg.data.device import doubted, on_device, stacked
-from fastreg.data.storage import Coefficients
+from fastreg.data.storage import Coefficients, storage_of
 from fastreg.data.storage.base import Codes
 from fastreg.data.storage.cell_sums import CellSums
 from fastreg.kernels.recentring import recentre
+from fastreg.solvers.linalg.twofold import few_dots, widened
 from fastreg.solvers.losses.base import Loss, LossSums
 from fastreg.solvers.losses.rows import quiet, weighted, with_offset
 from fastreg.solvers.statistics.block_gram import cell_sums, shifted_gram
@@ -70,6 +71,15 @@ def sums(loss: Loss, model: Coefficients, block: Block) -> LossSums:
     if doubted(~np.isfinite(found.gradient.sum())):
         block.require_finite()
     return found
+
+
+@quiet
+def exact_value(loss: Loss, model: Coefficients, huge: np.ndarray, block: Block) -> float:
+    """The loss of one margin a row, whose terms in the `huge` columns cancel without rounding."""
+    rest = _y_and_margins(Coefficients(model.coef * ~huge, model.intercept), block)[1]
+    columns = storage_of(block.storage.columns(np.flatnonzero(huge))).toarray().astype(np.float64)
+    margins = few_dots(*map(widened, (columns, model.coef[0, huge], rest)))[0]
+    return weighted(loss.derivatives(block.y[:, 0], margins)[0], block).sum()
 
 
 @quiet

@@ -122,6 +122,17 @@ def _rounded_intercept(descent: Descent, point: GlmPoint) -> tuple[np.ndarray, G
     return intercept, problem.loss.at(params)
 
 
+def _exact_value(descent: Descent, point: GlmPoint) -> float:
+    """The objective. Without an intercept no shift keeps huge terms that cancel from rounding."""
+    problem, rows = descent.problem, descent.problem.rows
+    if rows.fit_intercept or problem.loss.k > 1 or rows.source.device:
+        return problem.value(point)
+    huge = np.abs(point.params[0, :-1]) * problem.magnitude[:-1] > 1e3
+    if not 1 < huge.sum() <= choose.FEW_FEATURES:
+        return problem.value(point)
+    return problem.loss.exact_value(point.params, huge) + problem.penalty.value(point.params)
+
+
 class GlmRows:
     """Rows that are ready for any number of fits, which differ in the penalty's strength."""
 
@@ -232,7 +243,7 @@ class GlmRows:
                 return part.solution(descent, objective, tol)
         descent = self.descend(objective, tol, max_iter, start)
         if self.needs_shift(descent):
-            if descent.gap <= descent.tol:  # otherwise rounding may have led it astray
+            if descent.gap < 1e-3 and not descent.separated:  # or rounding may have led it astray
                 params, centring = descent.point.params, self.rows.centring
                 start = (
                     params[:, :-1],
@@ -256,6 +267,7 @@ class GlmRows:
             separating = tuple(np.arange(self._n_features)[self._columns][[*separating]].tolist())
         elif reached:  # what is left to miss is the rounding of the intercept
             shortfall = Status.LIMITED_BY_ROUNDING
+        value = _exact_value(descent, point)
         earlier, self._reported_passes = self._reported_passes, rows.source.n_passes
         coef = np.zeros((len(point.params), self._n_features))
         coef[:, self._columns] = point.params[:, :-1]

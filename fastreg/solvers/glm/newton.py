@@ -104,8 +104,9 @@ class Newton:
         """Whether the descent is over, once a Newton step has judged the point and been taken."""
         problem, descent, point = self.problem, self.descent, self.descent.point
         gradient, goal = problem.gradient(point), self.goal * descent.scale
+        forcing = self.forcing * (descent.idle < _MOST_IDLE_STEPS)  # the last verdict is not rough
         step = conjugate_gradients(
-            problem, point, gradient, problem.live, goal, most_products, self.forcing
+            problem, point, gradient, problem.live, goal, most_products, forcing
         )
         if step.excess > self.last_excess / 2:  # rough steps crawl along nearly dependent columns
             self.forcing /= 100

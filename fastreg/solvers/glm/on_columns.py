@@ -54,8 +54,10 @@ class _Margin:
 
     def _sweep(self, everywhere: bool) -> float:
         parts = zip(self._held.parts, self._slots, np.split(self._table, self._cuts), strict=True)
-        shared = self._weight, self._per_weight, self.residual, everywhere
-        return sum(sweep_weighted(part.columns, *own, *shared) for part, *own in parts)
+        shared, gain = (self._weight, self._per_weight, self.residual, everywhere), 0.0
+        for part, slots, table in parts:
+            gain += sweep_weighted(part.columns, slots, table, *shared)
+        return gain
 
     def advance(self, sweeps: int) -> tuple[float, float]:
         """What some sweeps and an extrapolation gain at least, and about what one more would."""
@@ -99,7 +101,7 @@ class OnColumns:
         if not self._is_brisk:
             return _FORCING
         if needed > 1e-4:  # this step can be the last. A gap falls as the root of the excess
-            return min(needed**2, _FORCING)
+            return min(needed, _FORCING**0.5) ** 2
         return float(np.clip(10 * gained, _FORCING, 0.1))  # a long step's model is rough anyway
 
     def _derivatives(self, raw: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -48,7 +48,8 @@ def descend_in_orthants(descent: Descent, l1: np.ndarray) -> bool:
     share = problem.spread[moving].sum() / problem.spread[:-1].sum()
     if not choose.steps_in_orthants(loss.source, len(moving), share):
         return False
-    inverse, falls, is_settled = QuasiNewton(Diagonal(problem, None, problem.live)), [], False
+    inverse, is_settled = QuasiNewton(Diagonal(problem, None, problem.live)), False
+    falls: list[float] = []  # the least so far, at each step
     while descent.n_iter < descent.max_iter // 2 and (fall := _step(descent, l1, inverse)):
         goal = descent.tol * descent.scale
         near = fall <= goal and problem.gap(descent.point) <= goal

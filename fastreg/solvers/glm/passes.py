@@ -86,6 +86,12 @@ class SummedLoss:
         sums = self._sum(blocks.sums, self.model(params), merge=LossSums.merged, rows=rows)
         return GlmPoint(params, sums.value, self._centred(sums.gradient), *sums[2:])
 
+    def exact_value(self, params: np.ndarray, huge: np.ndarray) -> float:
+        """The loss, where the terms of the `huge` columns cancel."""
+        return self.source.reduce(
+            partial(blocks.exact_value, self.of_row, self.model(params), huge)
+        )
+
     def hessian(self, params: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         """The Hessian in the `chosen` coordinates, a mask shaped like `params`."""
         of_block = partial(blocks.hessian, self.of_row, self.model(params), self.centre, chosen)
