@@ -5,10 +5,11 @@ from numba import uint64
 
 from fastreg.kernels.jit import allocating_kernel, kernel
 from fastreg.kernels.rows import Csr
-from fastreg.kernels.vector.simd import LANES, load, multiply_add, splat, store
+from fastreg.kernels.vector.simd import LANES, LINE, load, multiply_add, prefetch, splat, store
 from fastreg.kernels.vector.tiles import STRIPS, add_tile
 
 _DEPTH = 2048  # lines of a tile's strips that stay in the second-level cache
+_FETCHED = 32  # values of each row that are prefetched at a time
 
 
 @kernel
@@ -19,15 +20,21 @@ def dense_times(X: np.ndarray, strips: np.ndarray, out: np.ndarray) -> None:
     """
     (n, p), width = X.shape, out.shape[1]
     for first in range(0, p, _DEPTH):
+        last = min(first + _DEPTH, p)
         for left in range(0, len(strips), STRIPS):
+            step = _DEPTH if left else _FETCHED  # only the first trip over X waits for memory
             for top in range(0, n, LANES):
-                add_tile(
-                    len(strips) - left,
-                    min(_DEPTH, p - first),
-                    (X, top * p + first, p, 1),
-                    (strips, (left * p + first) * LANES, p * LANES, LANES),
-                    (out, top * width + left * LANES, LANES, width),
-                )
+                for start in range(first, last, step):
+                    for ahead in range(0, 0 if left else step, LINE // X.itemsize):
+                        for row in range(top + LANES, top + 2 * LANES):
+                            prefetch(X, row * p + start + ahead)
+                    add_tile(
+                        len(strips) - left,
+                        min(step, last - start),
+                        (X, top * p + start, p, 1),
+                        (strips, (left * p + start) * LANES, p * LANES, LANES),
+                        (out, top * width + left * LANES, LANES, width),
+                    )
 
 
 @allocating_kernel

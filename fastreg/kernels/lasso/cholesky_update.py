@@ -18,10 +18,23 @@ DEPENDENT = 1e3 * DAMPING  # a column with less than this unexplained is nearly 
 
 @inline
 def _solve_transposed(upper: np.ndarray, size: int, vector: np.ndarray) -> None:
-    for i in range(size):
-        vector[i] = known = vector[i] / upper[i, i]
-        for j in range(uint64(i + 1), uint64(size)):
-            vector[j] -= known * upper[uint64(i), j]
+    """Four rows at a time, which memory yields faster, and which share the trip over `vector`."""
+    for top in range(0, size, 4):
+        end = min(top + 4, size)
+        for i in range(top, end):
+            vector[i] /= upper[i, i]
+            for j in range(i + 1, end):
+                vector[j] -= vector[i] * upper[i, j]
+        if end < size:
+            a, b, c, d = vector[top], vector[top + 1], vector[top + 2], vector[top + 3]
+            first, second, third, fourth = (
+                upper[top],
+                upper[top + 1],
+                upper[top + 2],
+                upper[top + 3],
+            )
+            for j in range(uint64(end), uint64(size)):
+                vector[j] -= a * first[j] + b * second[j] + c * third[j] + d * fourth[j]
 
 
 @subroutine

@@ -148,15 +148,14 @@ def _choose_read(
     def sparse(
         X: Any, i: int, ahead: int, state: Iterate, scratch: Scratch, decay: float, rated: bool
     ) -> Any:
-        for soon in range(X.indptr[ahead], X.indptr[ahead + 1], 8):
-            prefetch(X.data, soon)
-            prefetch(X.indices, soon)
         count, threshold = list_entries(X, i, state.centre, scratch), state.scalars[THRESHOLD]
-        row, values, weights = scratch.row, scratch.values, scratch.weights
+        row, values, weights, soon = scratch.row, scratch.values, scratch.weights, X.indptr[ahead]
         for c in range(count_outputs(scratch.n_outputs)):
             for e in range(uint64(count)):  # gathered first, so that the arithmetic vectorises
                 j = scratch.columns[e]
                 weights[e], row[e] = state.weights[c, j], state.rate[j]
+                prefetch(X.data, uint64(soon) + e)  # all at once, they would hold up the gather
+                prefetch(X.indices, uint64(soon) + e)
             dot = norm = 0.0
             for e in range(uint64(count)):
                 value, weight, rate = values[e], weights[e], row[e]

@@ -85,7 +85,7 @@ class GramSet:
         self._task, self._target = task, task.y * task.root
         self.index = np.empty(0, np.intp)  # the column in each slot
         self._columns, self._gram = np.empty((0, len(task.y))), np.empty((0, 0))
-        self._state = new_state(0)
+        self._linear, self._state = np.empty(0), new_state(0)
 
     def _reserve(self, size: int) -> None:
         if size <= len(self._gram):
@@ -114,7 +114,8 @@ class GramSet:
         if len(task.X.weight):
             columns *= task.root
         self._reserve(size)
-        self.index = np.resize(self.index, size)
+        self.index, self._linear = np.resize(self.index, size), np.resize(self._linear, size)
+        self._linear[slots] = columns @ self._target
         self.index[slots], self._columns[slots] = new, columns
 
         def fill(first: int) -> None:
@@ -132,12 +133,11 @@ class GramSet:
     ) -> tuple[np.ndarray, np.ndarray]:
         self._admit(wanted)
         task, size, state = self._task, len(self.index), self._state
-        columns = self._columns[:size]
-        problem = make_quadratic(self._gram, columns @ self._target, task.at_zero)
+        problem = make_quadratic(self._gram, self._linear, task.at_zero)
         state = state._replace(coef=state.coef[:size], slope=state.slope[:size])
         penalty = task.penalty_of(self.index)
         coefs = follow(problem, penalty, alphas, start[self.index], tol, task.max_iter, state).coef
-        return coefs, self._target - coefs @ columns
+        return coefs, self._target - coefs @ self._columns[:size]
 
 
 class SweptSet:

@@ -15,6 +15,7 @@ from fastreg.solvers.elastic_net.quadratic import new_trace, relative_gap
 from fastreg.solvers.elastic_net.subproblems import GramSet, SweptSet, Task
 
 _BATCH = 8  # alphas that one pass over dense data checks
+_SMALL_SUPPORT = 0.025  # of the rows
 _MARGIN = 0.1  # a column is a candidate once its slope is within this share of its penalty
 _FORCING = 0.3  # a set is solved to this share of the last gap
 _NEARLY = 0.05  # a gap below which the next set is likely to be the last
@@ -38,8 +39,11 @@ class Search:
         self._slack = np.full(len(coef), np.inf) if slope is None else self._slack_at(0, slope)
 
     def run(self) -> Trace:
-        width = 1 if self._task.X.is_sparse else _BATCH
+        X = self._task.X
         while self._done < len(self._alphas):
+            # While the support is small, the slopes move in step, and can be foreseen for longer.
+            early = _SMALL_SUPPORT * X.n_rows > np.count_nonzero(self._support)
+            width = 1 if X.is_sparse else _BATCH * (1 + early)
             self._round(range(self._done, min(self._done + width, len(self._alphas))))
         return self._trace
 
