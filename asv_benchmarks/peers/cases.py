@@ -1,7 +1,9 @@
 """The workloads. Each lists fastreg, and then the peers that are quickest at such work."""
 
+import tempfile
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +11,17 @@ import scipy.sparse as sp
 
 from .. import common, tables
 from . import objectives
-from .entrants import ABSORBING, GROUPING, adelie, cubic, estimator, glum, quantreg
+from .entrants import (
+    ABSORBING,
+    GROUPING,
+    LOGISTIC_PATH,
+    adelie,
+    cubic,
+    estimator,
+    from_file,
+    glum,
+    quantreg,
+)
 
 SKLEARN, INTELEX = "sklearn.linear_model", "sklearnex.linear_model"
 TALL, MEDIUM, FEW = map(common.rows, (1_000_000, 200_000, 50_000))
@@ -55,6 +67,32 @@ def table(target=lambda y: y):
         return X, target(y)
 
     return data
+
+
+class SavedTable:
+    """A table in a temporary file, with its categories as text."""
+
+    def __init__(self, frame, y, suffix):
+        import pyarrow as pa
+        from pyarrow import csv, parquet
+
+        self._folder = tempfile.TemporaryDirectory()
+        self.path, self.frame = Path(self._folder.name, f"table{suffix}"), frame
+        labels = frame.select_dtypes("category")
+        for name, column in labels.items():  # as a reader will order them
+            frame[name] = column.cat.reorder_categories(sorted(column.cat.categories))
+        plain = pa.table(frame.astype(dict.fromkeys(labels, str)).assign(y=y))
+        (csv.write_csv if suffix == ".csv" else parquet.write_table)(plain, self.path)
+
+
+def on_file(title, suffix, target, objective, entrants):
+    def data():
+        X, y = table(target)()
+        return SavedTable(X, y, suffix), y
+
+    return Case(
+        title, data, lambda fit, X, y: objective(fit, X.frame, y), [*map(from_file, entrants)]
+    )
 
 
 def groups():
@@ -182,6 +220,13 @@ CASES = {
             ),
         ],
     ),
+    "logistic-path": Case(
+        "Logistic, l1, 5 folds, 50 alphas, 2,000 x 20,000",
+        dense(2000, 20_000, common.classes, np.asfortranarray),
+        lambda fit, X, y: objectives.log_loss(fit, X, y, l1=fit.alpha_),
+        LOGISTIC_PATH,
+        accuracy=1e-5,
+    ),
     "sgd": Case(
         "SGD, 5 epochs, 1,000,000 x 100",
         dense(TALL, 100, layout=standardized),
@@ -231,6 +276,20 @@ CASES = {
         table(counts),
         partial(objectives.poisson, l1=2e-5),
         [ours("PoissonRegressor", alpha=2e-5, l1_ratio=1), glum("poisson", 2e-5, 1)],
+    ),
+    "parquet": on_file(
+        "Ridge, 12 categories, from Parquet",
+        ".parquet",
+        lambda y: y,
+        partial(objectives.squares, l2=1 / TALL),
+        [ours("Ridge"), glum("normal", 1 / TALL)],
+    ),
+    "csv": on_file(
+        "Poisson, 12 categories, from CSV",
+        ".csv",
+        counts,
+        partial(objectives.poisson, l2=1e-5),
+        [ours("PoissonRegressor", alpha=1e-5), glum("poisson", 1e-5)],
     ),
     "absorb": Case(
         "Fixed effects, 1,000,000 rows, 110,000 levels",

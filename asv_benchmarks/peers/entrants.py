@@ -87,6 +87,62 @@ def quantreg(quantile):
     return Entrant("R's quantreg", "numpy", fit)
 
 
+# The l1 logistic path on 5 folds of adjacent rows. A result is the fit that they choose.
+
+
+def _path(X, y):
+    alphas = np.abs((y - y.mean()) @ X).max() / len(y) * np.geomspace(1, 0.05, 50)
+    return alphas, np.arange(len(y)) * 5 // len(y)
+
+
+def path_by_fastreg(X, y, tol):
+    from sklearn.model_selection import PredefinedSplit
+
+    alphas, folds = _path(X, y)
+    options = {"family": "binomial", "l1_ratio": 1, "alphas": alphas, "cv": PredefinedSplit(folds)}
+    return import_module("fastreg").GeneralizedLinearRegressorCV(**options).fit(X, y)
+
+
+def path_by_glmnet(X, y, tol):
+    alphas, folds = (", ".join(map(str, own)) for own in _path(X, y))
+    setup = f"library(glmnet); grid <- c({alphas}); folds <- 1 + c({folds})"
+    timed = """cv.glmnet(X, y, family = "binomial", lambda = grid, foldid = folds,
+        standardize = FALSE, thresh = tol^2)"""
+    result = 'fit$lambda.min, as.vector(coef(fit, s = "lambda.min"))'
+    seconds, (alpha, intercept, *coef) = in_r(setup, timed, result, X, y, tol)
+    return SimpleNamespace(
+        alpha_=alpha, intercept_=intercept, coef_=np.array(coef), seconds=seconds
+    )
+
+
+LOGISTIC_PATH = [
+    Entrant("fastreg", "fastreg", path_by_fastreg),
+    Entrant("R's glmnet", "numpy", path_by_glmnet, TOLERANCES[1:]),
+]
+
+
+# From a file whose categories are text to a model. X is a SavedTable, and the read is timed too.
+
+
+def from_file(entrant):
+    def by_fastreg(X, y, tol):
+        rows = import_module("fastreg").read(X.path, "y", categorical="auto")
+        return entrant.fit(rows, None, tol)
+
+    def by_arrow(X, y, tol):
+        read = import_module(f"pyarrow{X.path.suffix}")
+        table = (read.read_csv if X.path.suffix == ".csv" else read.read_table)(X.path)
+        frame = table.to_pandas(strings_to_categorical=True)
+        for name, column in frame.select_dtypes("category").items():
+            frame[name] = column.cat.reorder_categories(sorted(column.cat.categories))
+        target = frame.pop("y")
+        return entrant.fit(frame, target, tol)
+
+    if entrant.name == "fastreg":
+        return entrant._replace(fit=by_fastreg)
+    return entrant._replace(name=f"Arrow and {entrant.name}", fit=by_arrow)
+
+
 # Fixed effects, with errors clustered by firm. A result gives the mean squared residual.
 
 FORMULA = f"y ~ x0 + x1 + x2 + x3 + x4 | {' + '.join(FACTORS)}"
@@ -107,6 +163,12 @@ def absorbed_by_pyfixest(X, y, tol):
     return SimpleNamespace(loss=lambda: np.sum(fit.resid() ** 2) / len(y))
 
 
+def absorbed_by_fereg(X, y, tol):
+    options = {"vcov": {"CRV1": "firm"}, "copy_data": False, "store_data": False}
+    fit = import_module("fereg").feols(FORMULA, X.assign(y=y), fixef_tol=tol, **options)
+    return SimpleNamespace(loss=lambda: np.sum(fit.resid() ** 2) / len(y))
+
+
 def absorbed_by_fixest(X, y, tol):
     setup = f"""library(fixest); d <- data.frame(X, y); names(d) <- c{(*X.columns, "y")}
         for (name in c{(*FACTORS,)}) d[[name]] <- as.integer(d[[name]])"""
@@ -117,6 +179,7 @@ def absorbed_by_fixest(X, y, tol):
 
 ABSORBING = [
     Entrant("fastreg", "fastreg", absorbed_by_fastreg),
+    Entrant("fereg", "fereg", absorbed_by_fereg, TOLERANCES[1:]),
     Entrant("R's fixest", "numpy", absorbed_by_fixest, TOLERANCES[1:]),
     Entrant("pyfixest", "pyfixest", absorbed_by_pyfixest, TOLERANCES[1:]),
 ]

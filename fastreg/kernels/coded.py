@@ -11,6 +11,7 @@ from fastreg.kernels.jit import kernel, strict_kernel
 from fastreg.kernels.rows import Csr
 
 _RUN = 2048  # rows of a vector that stay in the first-level cache
+_PATCH = 32  # the side of a square that is read by columns
 
 
 @kernel
@@ -87,23 +88,35 @@ def add_cell_pairs(
 
 @kernel
 def spread_pairs(
-    pairs: np.ndarray, starts: np.ndarray, totals: np.ndarray, of_cell: Csr, out: np.ndarray
+    pairs: np.ndarray,
+    starts: np.ndarray,
+    totals: np.ndarray,
+    of_cell: Csr,
+    owners: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    """Add the lower triangle of `of_cell.T @ C @ of_cell`, for C the weight of each two cells.
+    """Fill the zeros of `out` with the lower triangle of `of_cell.T @ C @ of_cell`.
 
-    `pairs` holds C between groups, as `add_cell_pairs` fills it, and `totals` its diagonal.
+    C is the weight of each two cells. `pairs` holds it between groups, as `add_cell_pairs` does,
+    and `totals` its diagonal. `owners` gives the row of each entry of `of_cell`.
     """
     data, indices, indptr, at = of_cell.data, of_cell.indices, of_cell.indptr, 0
     for a in range(len(starts) - 1):
         for b in range(a):
+            first, stop = uint64(indptr[starts[b]]), uint64(indptr[starts[b + 1]])
             for later in range(starts[a], starts[a + 1]):
+                origin = at - starts[b]
                 for s in range(uint64(indptr[later]), uint64(indptr[later + 1])):
-                    for earlier in range(starts[b], starts[b + 1]):
-                        value = data[s] * pairs[uint64(at + earlier - starts[b])]
-                        for t in range(uint64(indptr[earlier]), uint64(indptr[earlier + 1])):
-                            f, g = indices[s], indices[t]
-                            out[max(f, g), min(f, g)] += value * data[t]
+                    row, factor = out[indices[s]], data[s]
+                    for t in range(first, stop):
+                        row[indices[t]] += factor * data[t] * pairs[uint64(origin + owners[t])]
                 at += starts[b + 1] - starts[b]
+    p = of_cell.shape[1]
+    for top in range(0, p, _PATCH):  # rows were quicker to write, on whichever side they fell
+        for left in range(0, top + 1, _PATCH):
+            for i in range(uint64(top), uint64(min(top + _PATCH, p))):
+                for j in range(uint64(left), min(uint64(left + _PATCH), i)):
+                    out[i, j] += out[j, i]
     for own in range(len(totals)):
         for s in range(uint64(indptr[own]), uint64(indptr[own + 1])):
             for t in range(uint64(indptr[own]), s + uint64(1)):

@@ -88,7 +88,8 @@ class CellSums:
         of_cell = self.grouping.shifted(of_levels[:p])
         out = aligned_zeros(*[padded(len(shift) + 1)] * 2)
         totals = self.by_cell[:, -1].copy()
-        spread_pairs(self.pairs, self.grouping.starts, totals, from_scipy(of_cell), out)
+        owners = np.arange(len(totals)).repeat(np.diff(of_cell.indptr))
+        spread_pairs(self.pairs, self.grouping.starts, totals, from_scipy(of_cell), owners, out)
         by_level = of_cell.T @ self.by_cell
         out[:p, dense], out[dense, :p] = by_level, by_level.T
         out[np.ix_(dense, dense)] = self.dense
