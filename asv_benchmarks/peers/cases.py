@@ -79,7 +79,9 @@ class SavedTable:
         self._folder = tempfile.TemporaryDirectory()
         self.path, self.frame = Path(self._folder.name, f"table{suffix}"), frame
         labels = frame.select_dtypes("category")
+        self.categories = list(labels)
         for name, column in labels.items():  # as a reader will order them
+            column = column.cat.remove_unused_categories()
             frame[name] = column.cat.reorder_categories(sorted(column.cat.categories))
         plain = pa.table(frame.astype(dict.fromkeys(labels, str)).assign(y=y))
         (csv.write_csv if suffix == ".csv" else parquet.write_table)(plain, self.path)

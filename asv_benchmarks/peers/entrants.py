@@ -126,7 +126,7 @@ LOGISTIC_PATH = [
 
 def from_file(entrant):
     def by_fastreg(X, y, tol):
-        rows = import_module("fastreg").read(X.path, "y", categorical="auto")
+        rows = import_module("fastreg").read(X.path, "y", categorical=X.categories)
         return entrant.fit(rows, None, tol)
 
     def by_arrow(X, y, tol):
