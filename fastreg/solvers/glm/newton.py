@@ -123,7 +123,7 @@ class Newton:
         if step.excess <= descent.tol * descent.scale and problem.one_sided.any():
             return True  # no optimum exists, and the other columns have reached their limit
         at_rounding = step.solved and step.excess < 1e-19 * descent.scale
-        at_rounding |= descent.idle >= _MOST_IDLE_STEPS
+        at_rounding |= descent.idle >= _MOST_IDLE_STEPS + step.solved  # which may gain more
         # A long step could carry separated rows so far that rounding hides them.
         extrapolate = step.excess > 1e4 * problem.negligible
         if at_rounding or not descent.line_search(step.direction, 2 * step.excess, extrapolate):
