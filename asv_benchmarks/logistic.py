@@ -1,5 +1,7 @@
 """Logistic and softmax regression."""
 
+import numpy as np
+
 import fastreg as fr
 
 from . import common
@@ -34,3 +36,10 @@ class LogisticCV(Logistic):
 
     def model(self):
         return fr.LogisticRegressionCV(Cs=5, cv=3)
+
+
+class LogisticPath(Logistic):
+    params = common.grid(["wide"], ["float64"], ["memory"])
+
+    def model(self):
+        return fr.LogisticRegressionCV(Cs=np.geomspace(0.01, 0.1, 30), l1_ratios=[1], cv=3)

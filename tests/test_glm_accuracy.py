@@ -1,10 +1,14 @@
 """What the default `tol` means for a likelihood, and that a fit ends when it stops gaining."""
 
+import warnings
+from fractions import Fraction
+
 import numpy as np
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy.special import expit
+from sklearn.exceptions import ConvergenceWarning
 
 import fastreg as fr
 
@@ -94,3 +98,14 @@ def test_the_grid_starts_from_the_fit_of_the_unpenalised_columns(family, upper, 
     largest = fr.GeneralizedLinearRegressorCV(n_alphas=2, cv=2, **shared).fit(X, y).alphas_[0]
     assert not GLM(alpha=1.01 * largest, **shared).fit(X, y).coef_[1:].any()
     assert GLM(alpha=0.99 * largest, **shared).fit(X, y).coef_[1:].any()
+
+
+def test_the_objective_is_that_of_the_coefficients_where_huge_terms_cancel(rng):
+    start, length = 1.7e9 + rng.integers(0, 10**6, 200), rng.integers(1, 9, 200)
+    X, y = np.c_[start, start + length], rng.gamma(400, np.exp(length / 3) / 400)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        model = fr.GammaRegressor(alpha=0, fit_intercept=False).fit(X, y)
+    coef = [*map(Fraction, model.coef_)]
+    ratio = y / np.exp([float(Fraction(a) * coef[0] + Fraction(b) * coef[1]) for a, b in X])
+    assert_allclose(model.coef_, [-1 / 3, 1 / 3], atol=0.01)
+    assert_allclose(model.solution_.objective, np.mean(ratio - 1 - np.log(ratio)), rtol=1e-11)

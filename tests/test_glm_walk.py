@@ -177,3 +177,10 @@ def test_a_separating_column_keeps_its_number_among_empty_ones(rng):
     X[:, 5000], X[np.flatnonzero(y)[:20], 7000] = rng.normal(size=(200, 1)), 1.0
     with pytest.warns(ConvergenceWarning, match="column 7000"):
         fr.LogisticRegression(C=np.inf).fit(X.tocsr(), y)
+
+
+def test_a_scorer_sees_only_the_test_rows_of_a_fold(X, rng, full_fits):
+    sizes, rows = [], np.arange(N)
+    model = fr.LogisticRegressionCV(Cs=[0.1], scoring=lambda _, X, y: sizes.append(len(y)) or 0.0)
+    model.set_params(cv=[(rows[:70], rows[20:])]).fit(X, rng.random(N) < 0.5)
+    assert sizes == [70]

@@ -78,6 +78,10 @@ def _use_tiles() -> None:
     fr.RidgeCV(np.geomspace(1, 9, 64)).fit(X[:, :3], X)
     for dtype in np.float64, np.float32:
         fr.lasso_path(X.astype(dtype).T, X[0], alphas=4, eps=0.8)
+        wide: Any = X.reshape(512, -1).astype(dtype, order="F")
+        for rows in wide, (words := sp.csr_array(wide * (wide > 2))):  # too wide for a Hessian
+            fr.LogisticRegression(l1_ratio=0.1).fit(rows, wide[:, 0] > 0)
+        fr.Lasso(0.01).fit(words, wide[:, 0], np.arange(512))
 
 
 def _use_categories() -> None:

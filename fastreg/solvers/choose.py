@@ -259,7 +259,7 @@ def screened_columns(source: Source, n_rows: int, support: int = 0) -> int:
 def weighs_rows_out(source: Source, n_kept: int) -> bool:
     """Whether a fold reads all the rows, and gives the others no weight. Picking would copy X."""
     n, is_array = source.n_rows or 0, source.resident and not (source.coding or source.device)
-    if not is_array or n * source.row_size <= SMALL_GLM or 2 * n_kept < n:
+    if not is_array or n * source.row_size <= SMALL_GLM or n_kept < 0.6 * n:
         return False
     return (
         source.is_sparse or source.n_features >= LEAST_SCREENED or source.as_stored() is not source

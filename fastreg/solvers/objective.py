@@ -104,6 +104,11 @@ class Objective:
         shrinks = (self.l1 or self.l2) and (self.factors is None or self.factors.any())
         return not (shrinks or self.is_bounded)
 
+    @property
+    def is_elastic_net(self) -> bool:
+        """Whether its fields describe all of its penalty. A subclass may bring another."""
+        return type(self).penalty is Objective.penalty
+
     def bounds_for(self, n_features: int) -> tuple[np.ndarray, np.ndarray]:
         """The least and the greatest value of each coefficient, `positive` included."""
         for side, given in ("lower", self.lower), ("upper", self.upper):

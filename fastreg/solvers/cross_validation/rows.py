@@ -38,9 +38,13 @@ def _on_rows(
     rows = cells.view(source, counts)
     if rows.n_rows == 0:
         raise ValueError(EMPTY_FOLD)
-    if choose.weighs_rows_out(beneath_weights(source), rows.n_rows or 0):
-        rows = cells.reweighted(source, counts)
     return work(rows)
+
+
+def _on_training_rows(fit: Callable[[Source], Fits], split: Split, source: Source) -> Fits:
+    if choose.weighs_rows_out(beneath_weights(source), split.cells.size(split.train) or 0):
+        return fit(split.cells.reweighted(source, split.train))
+    return _on_rows(fit, split.cells, split.train, source)
 
 
 def cross_validate_rows(
@@ -66,7 +70,7 @@ def cross_validate_rows(
     )
 
     def fitted(batch: list[Split]) -> tuple[list[Split], list[Fits]]:
-        return batch, in_lockstep(source, [partial(_on_rows, fit, s.cells, s.train) for s in batch])
+        return batch, in_lockstep(source, [partial(_on_training_rows, fit, s) for s in batch])
 
     def scored() -> Iterator[tuple[Any, Sequence[Solution]]]:
         for batch, fits in map_in_order(fitted, batches, n_jobs if size == 1 else 1):

@@ -228,27 +228,24 @@ class GlmRows:
         centring = self.rows.centring
         if self._is_shifted or descent.noise <= 1e-7 * descent.scale:
             return False
-        return bool(
-            (far_from_zero(centring.mean, centring.variance, _FEW_DIGITS) & centring.live).any()
-        )
+        far = far_from_zero(centring.mean, centring.variance, _FEW_DIGITS)
+        return bool((far & centring.live).any())
 
     @serial_blas
     @quiet
     def fit(
         self, objective: Objective, tol: float, max_iter: int, start: Start | None = None
     ) -> Solution:
-        if max_iter and not (objective.is_bounded or self._is_shifted) and (part := self._occupied):
+        is_plain = objective.is_elastic_net and not (objective.is_bounded or self._is_shifted)
+        if max_iter and is_plain and (part := self._occupied):
             descent = part.descend(objective, tol, max_iter, start)
             if not part.needs_shift(descent):
                 return part.solution(descent, objective, tol)
         descent = self.descend(objective, tol, max_iter, start)
         if self.needs_shift(descent):
             if descent.gap < 1e-3 and not descent.separated:  # or rounding may have led it astray
-                params, centring = descent.point.params, self.rows.centring
-                start = (
-                    params[:, :-1],
-                    params[:, -1] - params[:, :-1] @ (centring.shift + centring.mean),
-                )
+                coef, level = descent.point.params[:, :-1], descent.point.params[:, -1]
+                start = coef, level - coef @ (self.rows.centring.shift + self.rows.centring.mean)
             self.rows, self._is_shifted, n_iter = self._prepare_shifted(), True, descent.n_iter
             descent = self.descend(objective, tol, max_iter, start)
             descent.n_iter = max(descent.n_iter, n_iter)

@@ -77,10 +77,7 @@ class LogisticRows:
     ) -> list[Solution]:
         """The Solution of each objective, from the one before it."""
         if self._null is None:
-            nothing: dict[str, Any] = {
-                "coef": np.zeros((1, self.shape[1])),
-                "intercept": np.zeros(1),
-            }
+            nothing: Any = {"coef": np.zeros((1, self.shape[1])), "intercept": np.zeros(1)}
             alone = certify(**nothing, solver="newton", objectives=np.zeros(1), gap=0.0, tol=tol)
             return [self._of_all_classes(alone) for _ in objectives]
         is_single = len(objectives) == 1 and start is None and self.shape[0] == 1

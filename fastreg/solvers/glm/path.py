@@ -117,9 +117,8 @@ def _of_columns(columns: np.ndarray, block: Block) -> Block:
 def on_support(solutions: Sequence[Solution], test: Source) -> tuple[list[Coefficients], Source]:
     """The models and the rows, without the columns that no model uses if those are most."""
     used = np.flatnonzero(reduce(np.logical_or, (each.coef.any(axis=0) for each in solutions)))
-    if not (
-        choose.screened_columns(test, test.n_rows or 0) and 0 < len(used) < test.n_features / 4
-    ):
+    is_wide = choose.screened_columns(test, test.n_rows or 0) > 0
+    if not (is_wide and 0 < len(used) < test.n_features / 4):
         return [Coefficients(each.coef, each.intercept) for each in solutions], test
     models = [Coefficients(each.coef[:, used], each.intercept) for each in solutions]
     return models, Transformed(test, partial(_of_columns, used))

@@ -25,8 +25,7 @@ _NEARLY_PERFECT = 1e-4  # of the null model's loss
 
 def _suits(source: Source, null: NullModel, objective: Objective) -> bool:
     regular = null.loss.bounds_gap and not (null.damped or null.is_optimum)
-    smooth = bool(regular) and not (objective.l1 or objective.is_bounded)
-    smooth &= type(objective).penalty is Objective.penalty  # a subclass may bring its own
+    smooth = regular and objective.is_elastic_net and not (objective.l1 or objective.is_bounded)
     centres = objective.fit_intercept or not objective.standardize
     if not (smooth and centres and null.loss.n_margins == 1 and choose.is_small_and_narrow(source)):
         return False

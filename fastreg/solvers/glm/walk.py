@@ -61,11 +61,8 @@ class Walk:
         earlier, step = np.diff([self._strengths[max(0, t - back)] for back in (2, 1, 0)])
         if not (0 < step / earlier <= 1.5 and last.converged and before.converged):
             return last.coef, last.intercept
-        share, used = (
-            step / earlier,
-            np.flatnonzero(last.coef.any(axis=0) | before.coef.any(axis=0)),
-        )
-        coef, centring = last.coef.copy(), self._whole.rows.centring
+        used = np.flatnonzero(last.coef.any(axis=0) | before.coef.any(axis=0))
+        share, coef, centring = step / earlier, last.coef.copy(), self._whole.rows.centring
         line = (1 + share) * coef[:, used] - share * before.coef[:, used]
         coef[:, used] = np.where(line * coef[:, used] > 0, line, 0.0)
         made_up = (line - coef[:, used]) @ (centring.shift[used] + centring.mean[used])
@@ -76,7 +73,7 @@ class Walk:
         rows, objective, max_iter = self._whole.rows, self._objectives[t], self._settings[1]
         is_plain = rows.null.loss.bounds_gap and not (objective.is_bounded or rows.sample)
         pays = len(self._objectives) > 1 and self._failures < _MOST_TRIES
-        return bool(objective.l1 and max_iter and is_plain and pays)
+        return bool(objective.is_elastic_net and objective.l1 and max_iter and is_plain and pays)
 
     def _batch(self, t: int) -> Sequence[Objective]:
         """The objectives from t on whose penalty is so little weaker that one copy may serve."""
