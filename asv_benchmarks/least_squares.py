@@ -37,6 +37,18 @@ class OneHot:
         fr.LinearRegression().fit(self.X, self.y)
 
 
+class ManyTargets:
+    """An alpha for each target, by leave-one-out."""
+
+    def setup(self):
+        self.X, y = common.dense(2000, 300)
+        self.Y = y[:, None] + np.random.default_rng(0).standard_normal((len(y), 1000))
+        self.time_fit()
+
+    def time_fit(self):
+        fr.RidgeCV(np.geomspace(1, 1e4, 20), alpha_per_target=True).fit(self.X, self.Y)
+
+
 class PartialFit:
     param_names = ["chunk_rows"]
     params = common.grid([10, 10_000])
