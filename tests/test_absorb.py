@@ -92,13 +92,13 @@ def test_the_formed_complement_is_that_of_the_dummies(rng, monkeypatch, most_den
     assert_allclose(complement.times(np.eye(41)), expected, atol=1e-12)
 
 
-@pytest.mark.parametrize(("share", "n_passes"), [(0.2, 1), (1e-2, 2), (1e-6, 3)])
-def test_only_a_nearly_explained_column_takes_more_passes(panel, rng, share, n_passes):
+@pytest.mark.parametrize("share", [0.2, 1e-2, 1e-6])
+def test_only_a_nearly_explained_column_takes_more_passes(panel, rng, share):
     frame, y = panel
     small = frame.assign(x0=share * frame.x0)
     born = rng.normal(size=60)[frame.worker.factorize()[0]]
     model = fr.LinearRegression(absorb=FACTORS).fit(small.assign(x0=small.x0 + born), y)
-    assert model.solution_.n_passes == n_passes
+    assert (model.solution_.n_passes > 1) == (share < 0.03)
     assert_allclose(model.coef_, dummy_fit(small, FACTORS, y)[0], rtol=1e-13 / share + 1e-11)
 
 

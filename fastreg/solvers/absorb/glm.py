@@ -233,7 +233,7 @@ def absorb_glm(
         scale = max(trial.value, least_value)
         highest = trial.value + _SUSPECT * scale  # a gain below that may be lost in rounding
         if ray := trial.ray(step, ridge > 0):
-            effects_escape |= not ray.coef.any()
+            effects_escape |= trial.n_led > 0
             leap = leaps.moved(ray, SEPARATED_EFFECT)  # the earlier leaps keep their rows away
             if n_iter <= max_iter and attempt(leap, 1.0, trial.value).reached <= highest:
                 point, leaps = point.moved(leap, 1.0), leaps.moved(leap, 1.0)

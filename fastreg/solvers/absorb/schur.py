@@ -18,6 +18,7 @@ from fastreg.solvers.absorb.pairs import Pairs, Table
 
 _MOST_DENSE = 64  # levels
 _MOST_FILL = 0.5  # of the table's entries: the most in the dense columns, and in the listed pairs
+_AMPLE = 2**21  # entries; beyond these the share falls to a sixteenth, to spare memory
 _NONE = np.empty((0, 0))
 
 
@@ -26,11 +27,12 @@ class Schur:
 
     def __init__(self, pairs: Pairs, weight: np.ndarray, n_jobs: int | None) -> None:
         """`weight` is that of each level."""
-        first, room = pairs.spans[0].stop, int(_MOST_FILL * len(pairs.data))
+        first, size = pairs.spans[0].stop, len(pairs.data)
+        room = min(int(_MOST_FILL * size), max(_AMPLE, size // 16))
         self._table, self._n_jobs = pairs.table, n_jobs
         self._inverse, self._weight = reciprocal(weight[:first]), weight[first:]
         n, sizes = len(self._weight), (len(weight) - span.start for span in pairs.spans[1:])
-        few = next((size for size in sizes if size <= _MOST_DENSE and size * n <= room), 0)
+        few = next((own for own in sizes if own <= _MOST_DENSE and own * n <= room), 0)
         listed = np.empty((room, 2), np.uint32), np.empty(room)
         out = Complement(weight[first:].copy(), aligned_zeros(n, padded(few)), *listed, n - few)
         scratch = np.zeros(padded(few) + 1), np.empty(n, np.int64)

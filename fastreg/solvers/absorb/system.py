@@ -48,8 +48,7 @@ class System:
         # The equations are singular. A ridge the size of the rounding in each level's sums keeps
         # that rounding from making them indefinite.
         sizes = np.array([span.stop - span.start for span in pairs.spans])
-        self.rounding = EPS * (16 + n_rows / sizes)  # of each factor's sums
-        ridge = weight * self.rounding.repeat(sizes)
+        ridge = weight * EPS * np.repeat(16 + n_rows / sizes, sizes)
         ridge[:first] = 0.0
         self._schur, self._ridge = Schur(pairs, weight + ridge, n_jobs), ridge[first:]
         self._scale = reciprocal(np.maximum(self._schur.diagonal, 1e-3 * weight[first:]))

@@ -109,15 +109,16 @@ def demean(
     )
     total, sums, shift, pairs = gather(source, panel, read, shift, with_pairs=True)
     assert pairs is not None
-    weight, has_singletons = sums[:-1, q].copy(), bool((sums[:-1, q + 1] == 1).any())
+    weight, n_rows = sums[:-1, q : q + 2].T.copy()
     system = System(pairs, weight, total.n_rows, source.n_jobs)
     squares = total.squares + total.weight * (total.mean - shift) ** 2
     solved = system.solve(sums, _SOLVED * squares, most_steps)
     effects, error, n_steps = solved.effects, solved.left, solved.n_steps
-    rest = total, weight, pairs.connected_sets(), has_singletons
+    rest = total, weight, pairs.connected_sets(), bool((n_rows == 1).any())
 
-    by_factor = np.array([weight[span] @ effects[span, :q] ** 2 for span in panel.spans])
-    subtracted = squares + by_factor.sum(axis=0)
+    # A level's sums may be off by one rounding for each of its rows.
+    explained, at_stake = np.array([weight, weight * n_rows]) @ effects[:-1, :q] ** 2
+    subtracted = squares + explained
     floor = (4 * EPS) ** 2 * subtracted  # the rounding of the subtraction itself
     rounding = rounding_noise(total.squares, total.weight * total.mean**2, True) + 16 * floor
     coarse = _EPS_32**2 * (total.squares + total.weight * total.mean**2)[:p]
@@ -125,7 +126,7 @@ def demean(
     constant = (total.squares == 0) & (np.arange(q) < p)
     if solved.finished and total.is_square:
         moments = _without(_unexplained(total, shift, sums, solved), constant)
-        margin = _LEAST_SHARE * subtracted + _LEAST_MARGIN * system.rounding @ by_factor
+        margin = _LEAST_SHARE * subtracted + _LEAST_MARGIN * EPS * at_stake
         margin += error / _PRECISE + rounding + np.pad(coarse, (0, q - p))
         noise, error = (rounding + 4 * q * error)[:p], error * ~constant
         if _is_clear(moments, noise, margin * ~constant):
