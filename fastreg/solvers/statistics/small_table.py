@@ -59,14 +59,14 @@ def easy_inverse(matrix: np.ndarray) -> np.ndarray | None:
 
 @np.errstate(all="ignore")
 def easy_moments(source: Source) -> Moments | None:
-    """The Moments in doubles, from one pass, if X is small and far from having weak directions."""
+    """The Moments in doubles, from one pass, if [X y] is small and far from having weak directions."""
     if not choose.is_small_and_narrow(source):
         return None
-    block, p = source.read(slice(0, source.n_rows)), source.n_features
-    if (table := small_table(block, True)) is None or easy_inverse(table.gram[:p, :p]) is None:
+    block = source.read(slice(0, source.n_rows))
+    if (table := small_table(block, True)) is None or easy_inverse(table.gram[:-1, :-1]) is None:
         return None
     source.count_pass()
-    return moments_of_gram(block, table.gram, table.shift, refined=False, **names_of(source))
+    return moments_of_gram(block, table.gram, table.shift, refined=True, **names_of(source))
 
 
 def names_of(source: Source) -> dict[str, Any]:
