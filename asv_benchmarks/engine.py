@@ -33,7 +33,8 @@ class FirstCall:
     params = common.grid(
         [
             *("Ridge", "LinearRegression", "LogisticRegression", "PoissonRegressor"),
-            *("HuberRegressor", "QuantileRegressor", "RidgeCV", "Lasso", "SGDRegressor"),
+            *("HuberRegressor", "QuantileRegressor", "RidgeCV", "Lasso", "LassoCV"),
+            "SGDRegressor",
         ],
         [2_000, 200_000],
         ["filled", "empty"],

@@ -303,7 +303,8 @@ class LinearRegressor(RegressorMixin, LinearModel):
     def predict(self, X: Any) -> Any:
         """`X @ coef_.T + intercept_`, computed a block at a time. X may be a Source."""
         self._require_fitted()
-        return self._margins(X, _flat if np.ndim(self.coef_) == 1 else unchanged)
+        ndim = coef.ndim if type(coef := self.coef_) is np.ndarray else np.ndim(coef)
+        return self._margins(X, _flat if ndim == 1 else unchanged)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """R², averaged over the targets, in one pass and constant memory. X may be a Source."""

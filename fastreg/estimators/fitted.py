@@ -49,8 +49,17 @@ class Fitted(NamedTuple):
         defaults = self._field_defaults
         return {name: own for name, own in self._asdict().items() if own is not defaults[name]}
 
+    def with_progress(self, progress: Progress) -> "Fitted":
+        """As `_replace`, which would be a tenth of a `partial_fit` on one row."""
+        fields = list(self)
+        fields[_PROGRESS] = progress
+        return tuple.__new__(Fitted, fields)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _from_fields, (self.set_fields(),)  # by name, so that their order may change
+
+
+_PROGRESS = Fitted._fields.index("progress")
 
 
 def _from_fields(fields: dict[str, Any]) -> Fitted:

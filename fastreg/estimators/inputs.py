@@ -317,14 +317,14 @@ def _read_like(
 
 def takes_plainly(model: Any, X: Any) -> bool:
     """Whether X is a few rows of the fitted columns, with nothing to convert or warn about."""
-    held, (coding, _, offset) = vars(model), inputs_of(model)[:3]
+    held, inputs = model.__dict__, model._fitted_.inputs
     p = held.get("n_features_in_", 0)
     return (
         p > 0
         and is_plain(X, 2**14 // p, p)
         and "feature_names_in_" not in held
-        and coding is None
-        and not offset
+        and inputs.coding is None
+        and not inputs.offset
         and (model.n_jobs is None or count_threads(model.n_jobs) > 0)
     )
 

@@ -194,7 +194,7 @@ class SGDModel(LinearModel):
 
     def _carry_on(self, solution: Solution, progress: Progress) -> Self:
         self.__dict__.update(self._results(solution, progress))
-        self._fitted_ = self._fitted_._replace(progress=progress)
+        self._fitted_ = self._fitted_.with_progress(progress)
         return self
 
     def _shaped(self, coef: np.ndarray) -> np.ndarray:
