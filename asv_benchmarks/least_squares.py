@@ -1,5 +1,7 @@
 """LinearRegression and Ridge."""
 
+from importlib import import_module
+
 import numpy as np
 
 import fastreg as fr
@@ -64,24 +66,31 @@ class PartialFit:
         return model.coef_
 
 
-class Tiny:
-    """What a library pays for each of thousands of small problems."""
+class Backend:
+    """What a library pays for each of thousands of small problems, beside NumPy's own solver."""
 
     def setup(self):
         self.X, self.y = common.dense(200, 5)
-        self.classes = self.y > np.median(self.y)
 
-    def time_backend(self):
+    def time_solve(self):
         solve_least_squares(as_source(self.X, self.y), Objective())
 
     def time_lstsq(self):
         np.linalg.lstsq(self.X, self.y)
 
-    def time_ridge(self):
-        fr.Ridge().fit(self.X, self.y)
 
-    def time_lasso(self):
-        fr.Lasso(0.1).fit(self.X, self.y)
+class Tiny:
+    """A fit of 100 x 5, where the cost is Python's."""
 
-    def time_logistic(self):
-        fr.LogisticRegression().fit(self.X, self.classes)
+    param_names = ["estimator", "library"]
+    params = common.grid(
+        ["LinearRegression", "Ridge", "Lasso", "LogisticRegression"],
+        ["fastreg", "sklearn.linear_model"],
+    )
+
+    def setup(self, name, library):
+        self.estimator, (self.X, y) = getattr(import_module(library), name), common.dense(100, 5)
+        self.y = y > np.median(y) if name == "LogisticRegression" else y
+
+    def time_fit(self, name, library):
+        self.estimator().fit(self.X, self.y)

@@ -237,7 +237,7 @@ def solve_path(
         intercept=intercept,
         objectives=unit * values,
         dual_gaps=unit * excess,
-        gaps=relative_gap(excess, values, floor),
+        gaps=relative_gap(excess, values, floor) if perfect.any() else gaps,
         bounded=_bounded(problem, penalty, alphas) & (~perfect | (values - excess >= floor)),
         tols=tols,
         shortfalls=np.where(perfect | coarse, Status.LIMITED_BY_ROUNDING, Status.OUT_OF_ITERATIONS),

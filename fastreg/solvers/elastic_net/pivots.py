@@ -6,6 +6,7 @@ dependent columns, it gives no answer, and coordinate descent has its turn.
 """
 
 import numpy as np
+from scipy.linalg.lapack import dposv
 
 from fastreg.data.block import Index
 from fastreg.kernels.lasso.gram_descent import Quadratic, Trace
@@ -49,10 +50,10 @@ def by_pivots(
         systems = gram * (held[:, None] * held[..., None])
         systems += identity(p) * (l2[unsettled] + (1 - held))[:, None]
         sides = linear * held - l1[unsettled] * own
-        try:
-            coef[unsettled] = np.linalg.solve(systems, sides[..., None])[..., 0]
-        except np.linalg.LinAlgError:
+        _, solved, failed = zip(*map(dposv, systems, sides), strict=True)
+        if any(failed):
             return None
+        coef[unsettled] = solved
         rounds[unsettled] += 1
         slope = linear - coef.dot(gram)
         wanted = np.where(signs, signs * (kinked * coef * signs >= 0), entering(slope))
