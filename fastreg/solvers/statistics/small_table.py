@@ -59,7 +59,7 @@ def easy_inverse(matrix: np.ndarray) -> np.ndarray | None:
 
 @np.errstate(all="ignore")
 def easy_moments(source: Source) -> Moments | None:
-    """The Moments in doubles, from one pass, if [X y] is small and far from having weak directions."""
+    """The Moments in doubles, from one pass, if [X y] is small and well conditioned."""
     if not choose.is_small_and_narrow(source):
         return None
     block = source.read(slice(0, source.n_rows))
