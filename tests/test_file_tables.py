@@ -14,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 
 import fastreg as fr
 from fastreg.data.files.csv import CsvFile
+from fastreg.data.files.typed import ParquetFile
 
 tables = pytest.mark.parametrize("kind", ["csv", "parquet"])
 LABELS = ["007", "7", "NA", "Zürich", "=1+1", 'a, "b"']
@@ -334,13 +335,25 @@ def test_one_pass_writes_nothing_and_an_error_leaves_nothing(frame, watched):
     assert [file.closed for file in watched[1]] == [True]
 
 
-def test_parquet_is_decoded_once_if_its_rows_stay_in_memory(frame, watched, monkeypatch):
-    frame["y"] = (frame.y > -3) * 1
-    source, made = fr.read(saved(frame, "parquet"), "y", categorical="auto"), watched[1]
-    fr.Ridge().fit(source)
-    assert not made
-    expected = fr.LogisticRegression().fit(source).coef_
-    assert [file.closed for file in made] == [True]
-    monkeypatch.setattr("fastreg.data.tables.spool.memory_limit", lambda: 10_000)
-    np.testing.assert_array_equal(fr.LogisticRegression().fit(source).coef_, expected)
-    assert len(made) == 1
+@pytest.mark.parametrize("options", [{"drop": "shop"}, {"categorical": "auto", "missing": "drop"}])
+def test_later_passes_replay_the_blocks(options, frame, watched, monkeypatch, small_blocks):
+    monkeypatch.setattr("fastreg.data.inputs.table_source._LEAST_REPLAYED", 0)
+    monkeypatch.setattr("fastreg.solvers.choose.SMALL_GLM", 0)
+    frame["y"], frame["w"], frame["o"] = (frame.y > -3) * 1, frame.index % 3, frame.index / 999
+    source = fr.read(saved(frame, "parquet"), "y", weight="w", offset="o", **options)
+    (_, made), read, widths = watched, ParquetFile.read, []
+    monkeypatch.setattr(ParquetFile, "read", lambda *a: widths.append(len(a[1])) or read(*a))
+
+    model = fr.PoissonRegressor(alpha=0.01)
+    expected, n_decoded = model.fit(source).coef_, widths.count(max(widths))
+    assert n_decoded <= 4 < model.solution_.n_passes and [file.closed for file in made] == [True]
+    held = frame.drop(columns=options.get("drop", []))
+    oracle = fr.PoissonRegressor(alpha=0.01, categorical="auto", tol=1e-12)
+    np.testing.assert_allclose(expected, oracle.fit(held, "y", "w", offset="o").coef_, atol=1e-3)
+
+    monkeypatch.setattr(Disk, "room", 9000)
+    np.testing.assert_array_equal(model.fit(source).coef_, expected)
+    assert len(made) == 2
+    monkeypatch.setattr("fastreg.data.scratch.memory_limit", lambda: 10_000)
+    np.testing.assert_allclose(model.fit(source).coef_, expected, atol=1e-9)
+    assert len(made) == 2

@@ -167,6 +167,10 @@ class Source(Columns):
         """
         return self
 
+    def replayed(self) -> Self:
+        """As `spooled`, for a solver of many passes: the blocks are kept too, if there is room."""
+        return self.spooled(at_once=True)
+
     def as_stored(self) -> "Source":
         """The same rows for a pass in this process, in blocks that may leave X by columns."""
         return self
@@ -407,6 +411,10 @@ class View(Source):
 
     def spooled(self, at_once: bool) -> Self:
         parent = self.parent.spooled(at_once)
+        return self if parent is self.parent else self.changed(parent=parent)
+
+    def replayed(self) -> Self:
+        parent = self.parent.replayed()
         return self if parent is self.parent else self.changed(parent=parent)
 
 

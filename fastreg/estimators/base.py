@@ -196,7 +196,7 @@ class LinearModel(Estimator):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
 
     def _training_source(self, X: Any, y: Any, sample_weight: Any, offset: Any = None) -> Source:
-        source = inputs.training_source(self, X, y, sample_weight, offset).spooled(at_once=True)
+        source = inputs.training_source(self, X, y, sample_weight, offset).replayed()
         if self._if_several_targets is not None:
             inputs.with_one_target(source, self._if_several_targets)
         return identified(self, source)

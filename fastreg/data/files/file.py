@@ -68,8 +68,7 @@ class Files(Table):
         return str(self._files[0].advice(text))
 
     def spooled(self, at_once: bool) -> Self:
-        whole = self._files[0].changed(n_rows=self.n_rows)  # one spool serves them all
-        if (first := whole.spooled(at_once)) is whole:
+        if (first := self._files[0].spooled(at_once)) is self._files[0]:
             return self
         return self.changed(_files=[file.changed(spool=first.spool) for file in self._files])
 

@@ -26,8 +26,6 @@ def _with_progress(batches: Iterable[pa.RecordBatch], n_rows: int | None) -> Pie
 
 
 class ParquetFile(ArrowFile):
-    is_packed = True
-
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         with self.explained(), self._opened() as file:

@@ -17,10 +17,14 @@ from fastreg.data.design.terms import Term
 from fastreg.data.inputs.arrays import ArraySource
 from fastreg.data.inputs.designed import Designed, merged, observed, role_arrays
 from fastreg.data.inputs.device_source import array_source
+from fastreg.data.inputs.replay import Replay
+from fastreg.data.scratch import is_small_to_keep
 from fastreg.data.source import NO_ROWS, Loader, Source
-from fastreg.data.tables.table import Batch, Request, Wanted
+from fastreg.data.tables.table import Batch, Held, Request, Wanted
 from fastreg.data.threads import count_threads, map_in_order
 from fastreg.messages import option
+
+_LEAST_REPLAYED = 2**24  # bytes; a fit holds a smaller table in memory
 
 
 class _Part(NamedTuple):
@@ -46,6 +50,7 @@ class TableSource(Designed):
 
     _every: Wanted | None = None  # the columns of the source whose `targets` these are
     _as_stored = False
+    _replay: Replay | None = None
     start: int | None = None  # where its rows begin among those kept, if it is a Dask partition
 
     def __init__(self, design: Design) -> None:
@@ -89,6 +94,11 @@ class TableSource(Designed):
         if (table := self.design.table.spooled(at_once)) is self.design.table:
             return self
         return self.changed(design=replace(self.design, table=table))
+
+    def replayed(self) -> Self:
+        source, table = self.spooled(at_once=True), self.design.table
+        is_decoded = table.has_columns and not (table.lends or isinstance(table, Held))
+        return source.changed(_replay=self._replay or Replay()) if is_decoded else source
 
     def categorised(self, categorical: Any = None) -> Source:
         """The pass that finds the levels counts the rows too, if no guess about blanks changes."""
@@ -160,6 +170,15 @@ class TableSource(Designed):
             return sum(part.n_rows for part in parts)
 
     def loaders(self, block_rows: int) -> Iterator[Loader]:
+        n_rows = self.n_rows or self._counts.n_kept or np.inf
+        size = 8.0 * n_rows * (self.row_size + self.n_targets)
+        is_usual = self.n_features and block_rows == self.block_rows and size > _LEAST_REPLAYED
+        if not (self._replay and is_usual and is_small_to_keep(size)):
+            return self._decoded(block_rows)
+        read = partial(self.changed(_as_stored=False)._decoded, block_rows)
+        return self._replay.loaders((self.design, self.encode, block_rows), read)
+
+    def _decoded(self, block_rows: int) -> Iterator[Loader]:
         design = self.completed()
         pieces: list[Block] = []
         batch: Batch | None = None

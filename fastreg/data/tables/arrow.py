@@ -19,7 +19,7 @@ from fastreg.data.tables.frames import (
     pandas_categories,
 )
 from fastreg.data.tables.labels import Encoded
-from fastreg.data.tables.spool import Pieces, Spool, is_small_to_keep
+from fastreg.data.tables.spool import Pieces, Spool
 from fastreg.data.tables.table import Batch, Request, Table, Wanted
 
 LABELS = pa.dictionary(pa.int32(), pa.string())
@@ -30,7 +30,6 @@ class ArrowTable(Table, ABC):
     """A subclass calls `describe` with its schema, and yields `pieces`."""
 
     is_dear = False  # whether to read it again costs much more than to read a temporary file
-    is_packed = False  # whether it costs more than to map one that is still in memory
     spool: Spool | None = None
 
     def describe(self, schema: pa.Schema, title: object) -> None:
@@ -55,8 +54,7 @@ class ArrowTable(Table, ABC):
         return self.kinds[column]
 
     def spooled(self, at_once: bool) -> Self:
-        size = 8.0 * (self.n_rows or np.inf) * len(self.header)
-        if not (self.is_dear or (at_once and self.is_packed and is_small_to_keep(size))):
+        if not self.is_dear:
             return self
         spool = self.spool or Spool()
         spool.at_once |= at_once

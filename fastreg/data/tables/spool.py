@@ -1,46 +1,31 @@
 """What was dear to read, kept in a temporary file for later passes, which map it into memory."""
 
-import mmap
-import shutil
-import tempfile
 import threading
-import weakref
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from io import FileIO
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from fastreg.data.memory import memory_limit
+from fastreg.data.scratch import Place, Scratch
 from fastreg.data.tables.table import Request, Wanted
 
 Pieces = Iterator[tuple[pa.Table, float]]  # each with the share of its table that has been read
+_Piece = tuple[Place, float]  # likewise
 
 
-class _Piece(NamedTuple):
-    start: int
-    size: int
-    progress: float
+class _Buffers(list[Any]):
+    """A sink for Arrow that notes what is written to it, and copies no column."""
 
-
-def is_small_to_keep(n_bytes: float) -> bool:
-    """Whether a spool of this size would stay in the page cache, and leave the disk most room."""
-    with suppress(OSError):
-        return n_bytes < min(memory_limit(), shutil.disk_usage(tempfile.gettempdir()).free) / 4
-    return False
+    closed, write = False, list.append
 
 
 class Spool:
-    """The file has no name, so it goes when this object does, or when the process ends.
-
-    If it cannot be written, nothing more is kept, and each pass reads the table again.
-    """
+    """If the file cannot be written, nothing more is kept, and each pass reads the table again."""
 
     def __init__(self) -> None:
         self.at_once = False  # whether another pass is certain to follow the first
-        self._file: FileIO | None = None
+        self._file: Scratch | None = None
         self._lock = threading.Lock()
         self._kept: dict[object, tuple[Wanted, list[_Piece]]] = {}
         self._seen: set[object] = set()
@@ -55,7 +40,7 @@ class Spool:
         """The wanted columns at least, of the table `key`. What is kept holds `every` column."""
         columns, kept = self._kept.get(key, (None, []))
         if columns is not None and request.wanted.items() <= columns.items():
-            return ((self._read(piece), piece.progress) for piece in kept)
+            return ((self._read(place), progress) for place, progress in kept)
         is_worth_it = self.at_once or key in self._seen
         self._seen.add(key)
         if may_read_again and (self._is_full or not is_worth_it):
@@ -68,7 +53,7 @@ class Spool:
             with self._lock:
                 try:
                     if not self._is_full:
-                        kept.append(_Piece(*self._write(table), progress))
+                        kept.append((self._write(table), progress))
                 except OSError:
                     if not may_give_up:
                         raise OSError("there is no room for its rows under TMPDIR") from None
@@ -78,34 +63,22 @@ class Spool:
             if not self._is_full:
                 self._kept[key] = columns, kept
 
-    def _write(self, table: pa.Table) -> tuple[int, int]:
-        if self._file is None:
-            self._file = tempfile.TemporaryFile(buffering=0, prefix="fastreg-")  # noqa: SIM115
-            weakref.finalize(self, self._file.close)
-        end, table = self._file.seek(0, 2), _compact(table)
-        start = self._file.seek(end + -end % mmap.ALLOCATIONGRANULARITY)
-        counter = pa.MockOutputStream()
-        for sink in counter, self._file:
-            with pa.ipc.new_stream(sink, table.schema) as stream:
-                stream.write_table(table)
-        if self._file.tell() != start + counter.size():  # Arrow overlooks a short write
-            raise OSError("the disk is full")
-        return start, counter.size()
+    def _write(self, table: pa.Table) -> Place:
+        self._file, table = self._file or Scratch(), _compact(table)
+        with pa.ipc.new_stream(buffers := _Buffers(), table.schema) as stream:
+            stream.write_table(table)
+        return self._file.append(buffers)
 
     def _give_up(self) -> None:
         """Hand back the room of all but the files that were kept whole."""
         self._is_full = True
-        ends = [piece.start + piece.size for _, kept in self._kept.values() for piece in kept[-1:]]
+        ends = [sum(place) for _, kept in self._kept.values() for place, _ in kept[-1:]]
         if self._file is not None:
-            with suppress(OSError):
-                self._file.truncate(max(ends, default=0))
+            self._file.truncate(max(ends, default=0))
 
-    def _read(self, piece: _Piece) -> pa.Table:
+    def _read(self, place: Place) -> pa.Table:
         assert self._file is not None
-        data = mmap.mmap(
-            self._file.fileno(), piece.size, access=mmap.ACCESS_READ, offset=piece.start
-        )
-        return pa.ipc.open_stream(pa.py_buffer(data)).read_all()
+        return pa.ipc.open_stream(pa.py_buffer(self._file.mapped(place))).read_all()
 
 
 def _compact(table: pa.Table) -> pa.Table:
