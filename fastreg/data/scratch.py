@@ -31,8 +31,8 @@ class Scratch:
         """The place of these bytes, written end to end. Only one thread may write at a time."""
         end = self._file.seek(0, 2)
         start = self._file.seek(end + -end % mmap.ALLOCATIONGRANULARITY)
-        for data in map(memoryview, buffers):
-            if self._file.write(data) != data.nbytes:
+        for data in buffers:
+            if self._file.write(data) != memoryview(data).nbytes:
                 raise OSError("the disk is full")
         return start, self._file.tell() - start
 
