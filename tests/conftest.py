@@ -13,11 +13,16 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--compiled", action="store_true", help="send small tables to the kernels too")
+    parser.addoption(
+        "--general", action="store_true", help="skip the solvers for easy small tables"
+    )
 
 
 def pytest_configure(config):
     if config.getoption("compiled"):
         choose.LARGEST_UNCOMPILED = 0
+    if config.getoption("general"):
+        choose.is_small_and_narrow = choose.pivots_suit = lambda *_: False
 
 
 @pytest.fixture

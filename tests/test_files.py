@@ -454,7 +454,7 @@ def test_a_missing_extra_says_what_to_install(monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["csv", "parquet", "npy"])
-def test_progress_shows_the_rate_and_the_time_left(kind, capsys):
+def test_progress_shows_the_rate_and_the_time_left(kind, capsys, compiled):
     np.save("t.npy", table())
     source = fr.read("t.npy" if kind == "npy" else saved(table(), kind), -1)
     fr.Ridge().fit(source)

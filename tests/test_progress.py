@@ -23,7 +23,7 @@ def test_every_named_place_exists(place):
         (fr.PoissonRegressor(), {"Null model", "Gradient", "Hessian"}),
         (fr.PoissonRegressor(absorb=[0]), {"Sums by level", "Line search"}),
     ],
-    ids=str,
+    ids=lambda value: "" if isinstance(value, set) else str(value),
 )
 def test_a_fit_names_its_passes(rng, capsys, model, names):
     X, y = rng.integers(3, size=(60, 2)), rng.random(60)
