@@ -89,6 +89,7 @@ def _use_categories() -> None:
     X, y = rng.integers(0, 9, (3000, 6)), rng.random(3000)
     fr.LinearRegression(categorical=[0, 1]).fit(X, y).predict(X)
     fr.PoissonRegressor(categorical=[0, 1]).fit(X, y)
+    fr.Ridge(categorical=[0, 1]).partial_fit(X[:9], y[:9])  # rows that wait are spelled out
     for dtype in np.int8, np.int16, np.int32:  # a DataFrame's codes are as narrow as they can be
         add_looked_up(frozen([0], dtype), frozen([0], np.uint32), np.empty(1, np.uint16))
         add_counts(frozen([0], dtype), np.zeros((1, 4), np.int64))
