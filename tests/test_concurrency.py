@@ -10,10 +10,10 @@ import joblib
 import numpy as np
 import pytest
 from subjects import each
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import fastreg as fr
-from fastreg.data.threads import count_threads, map_in_order
+from fastreg.data.threads import count_threads, map_in_order, serial_blas
 
 
 def global_state():
@@ -59,3 +59,13 @@ def test_joblib_workers_share_the_cores(backend):
 
 def test_work_inside_a_worker_starts_no_further_threads():
     assert set(map_in_order(count_threads, [4] * 8, 2)) == {1}
+
+
+def test_any_thread_holds_blas_to_one_thread_and_lets_it_go():
+    def counts():
+        return {own["num_threads"] for own in threadpool_info() if own["user_api"] == "blas"}
+
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as pool:
+        before = counts()
+        assert pool.submit(serial_blas(counts)).result() == {1}
+        assert counts() == before

@@ -223,7 +223,8 @@ def test_polynomial_features_compute_nothing(kind, lazy, data):
     with dask.config.set(scheduler=lambda *graph, **how: pytest.fail("computed")):
         expanded = fr.PolynomialFeatures(lazy=lazy).fit_transform(rows)
     expected = fr.PolynomialFeatures().fit_transform(X)
-    found = expanded.compute()
+    # A cluster that still holds these keys would mistake them for those of the fit's own graph.
+    found = expanded.compute(scheduler="synchronous")
     assert_allclose(found.toarray() if kind == "sparse" else found, expected)
     model = fr.Ridge(standardize=True)
     assert_allclose(

@@ -247,7 +247,7 @@ def test_a_bad_degree_is_refused_and_the_fit_kept(rng, degree):
 
 
 @pytest.fixture
-def shared_sums(monkeypatch):
+def shared_sums(monkeypatch, compiled):
     """Lets small fits share their sums, and lists whether each block did."""
     outcomes, original = [], PolynomialGram.shifted_gram
 

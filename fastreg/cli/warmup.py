@@ -110,7 +110,8 @@ def _compile(models: list[str], kind: tuple[type, Any]) -> None:
             if X.shape[1] < 10 and not models:
                 _use_other_tools(X, y)
         if kind == _KINDS[0]:
-            _use_tiles()
+            if not models:
+                _use_tiles()
             _use_categories()
             _use_fixed_effects()
 

@@ -70,6 +70,14 @@ def _blas_libraries() -> list[Any]:
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
+def _set_threads(library: Any, count: int) -> None:
+    """Newer threadpoolctl obeys only the thread that asked first, until its claim is cleared."""
+    clear = getattr(library, "clear_controlling_thread", lambda force: None)
+    clear(force=True)
+    library.set_num_threads(count)
+    clear(force=False)
+
+
 class _SerialBlas(ContextDecorator):
     """Hold BLAS to one thread until the last of any overlapping fits has ended.
 
@@ -87,7 +95,7 @@ class _SerialBlas(ContextDecorator):
                 for library in _blas_libraries():
                     if (threads := library.num_threads) != 1:
                         self._before.append((library, threads))
-                        library.set_num_threads(1)
+                        _set_threads(library, 1)
             self._holders += 1
 
     def __exit__(self, *error: object) -> None:
@@ -99,7 +107,7 @@ class _SerialBlas(ContextDecorator):
     def _restore(self) -> None:
         while self._before:
             library, threads = self._before.pop()
-            library.set_num_threads(threads)
+            _set_threads(library, threads)
 
     def forget_holders(self) -> None:
         """A forked child inherits none of the threads that were fitting."""

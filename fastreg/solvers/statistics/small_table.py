@@ -29,6 +29,8 @@ class SmallTable(NamedTuple):
 def small_table(block: Block, centred: bool) -> SmallTable | None:
     """The table about its means or about 0. None if a column is constant, far out or not finite."""
     (n, p), weight = block.X.shape, block.total_weight
+    if not isinstance(block.X, np.ndarray):  # a step of the user's may have made it sparse
+        return None
     rows = np.empty((p + block.y.shape[1] + 1, n))
     rows[:p], rows[p:-1], rows[-1] = np.asarray(block.X).T, block.y.T, 1.0
     columns = rows[:-1]
