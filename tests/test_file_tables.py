@@ -357,3 +357,15 @@ def test_later_passes_replay_the_blocks(options, frame, watched, monkeypatch, sm
     monkeypatch.setattr("fastreg.data.scratch.memory_limit", lambda: 10_000)
     np.testing.assert_allclose(model.fit(source).coef_, expected, atol=1e-9)
     assert len(made) == 2
+
+
+@pytest.mark.parametrize("n_rows", [600, 512])
+def test_a_polars_scan_is_read_in_slices(n_rows, frame, monkeypatch, small_blocks):
+    pl, frame = pytest.importorskip("polars"), frame[:n_rows]
+    monkeypatch.setattr("fastreg.data.tables.queries._SLICE", 1024)
+    monkeypatch.setattr(pl.LazyFrame, "collect_batches", None)
+    query = pl.scan_parquet(saved(frame, "parquet")).select("a", "b", "shop", "y")
+    found = fr.Ridge(categorical="auto").fit(query, "y")
+    expected = fr.Ridge(categorical="auto").fit(frame[["a", "b", "shop"]], frame.y)
+    np.testing.assert_allclose(found.coef_, expected.coef_)
+    np.testing.assert_allclose(found.predict(query), expected.predict(frame[["a", "b", "shop"]]))

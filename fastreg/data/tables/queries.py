@@ -7,6 +7,7 @@ numbers not even the same rows. Such a query is evaluated once for a fit, into a
 import re
 from abc import abstractmethod
 from collections.abc import Iterable
+from itertools import count
 from typing import Any
 
 import pyarrow as pa
@@ -14,6 +15,8 @@ import pyarrow as pa
 from fastreg.data.tables.arrow import ArrowTable
 from fastreg.data.tables.spool import Pieces, Spool
 from fastreg.data.tables.table import Wanted
+
+_SLICE = 2**24  # values
 
 
 class _Query(ArrowTable):
@@ -39,6 +42,7 @@ class _Polars(_Query):
         r"maintain_order: false|\bJOIN\b|\bSORT BY\b"
         r"|\.(unique|shuffle|sample\w*|mode|value_counts|top_k\w*|bottom_k\w*)\("
     )
+    _SEEKS = "SLICE: Positive { offset: 4321,"  # how a plan shows a scan that skips those rows
 
     def __init__(self, query: Any) -> None:
         schema = query.clear().collect().to_arrow().schema
@@ -49,8 +53,16 @@ class _Polars(_Query):
         import polars as pl
 
         own = self._query.select(pl.nth([self.header.find(name) for name in names]))
-        # Asked for batches of a size, Polars reads twice as far ahead.
-        return (frame.to_arrow() for frame in own.collect_batches())
+        plan = own.slice(4321, 1).explain()
+        if not (self.is_ordered and "Parquet SCAN" in plan and self._SEEKS in plan):
+            # Asked for batches of a size, Polars reads twice as far ahead.
+            yield from (frame.to_arrow() for frame in own.collect_batches())
+            return
+        step = max(n_rows, _SLICE // len(names))  # a stream would hold many row groups at once
+        for first in count(0, step):
+            yield (table := own.slice(first, step).collect().to_arrow())
+            if len(table) < step:
+                return
 
 
 class _DuckDB(_Query):
