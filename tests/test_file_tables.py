@@ -369,3 +369,14 @@ def test_a_polars_scan_is_read_in_slices(n_rows, frame, monkeypatch, small_block
     expected = fr.Ridge(categorical="auto").fit(frame[["a", "b", "shop"]], frame.y)
     np.testing.assert_allclose(found.coef_, expected.coef_)
     np.testing.assert_allclose(found.predict(query), expected.predict(frame[["a", "b", "shop"]]))
+
+
+def test_kept_batches_whose_labels_differ_can_be_joined(rng, monkeypatch):
+    """Each piece of the file has under 128 labels, and a block of Moments has more."""
+    monkeypatch.setattr("fastreg.data.source.BLOCK_SIZE", 2**6)
+    monkeypatch.setattr(CsvFile, "_all_pieces", lambda self, size: self._pieces(500))
+    days = [f"day {row // 3:03}" for row in range(900)]
+    frame = pd.DataFrame({"a": rng.normal(size=900), "day": days, "y": rng.normal(size=900)})
+    found = fr.Ridge().fit(fr.read(saved(frame, "csv"), "y", categorical=["day"])).coef_
+    expected = fr.Ridge(categorical=["day"]).fit(frame, "y").coef_
+    np.testing.assert_allclose(found, expected, atol=1e-10)

@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from fastreg.data.scratch import Place, Scratch
@@ -64,7 +63,7 @@ class Spool:
                 self._kept[key] = columns, kept
 
     def _write(self, table: pa.Table) -> Place:
-        self._file, table = self._file or Scratch(), _compact(table)
+        self._file, table = self._file or Scratch(), table.combine_chunks()
         with pa.ipc.new_stream(buffers := _Buffers(), table.schema) as stream:
             stream.write_table(table)
         return self._file.append(buffers)
@@ -79,17 +78,3 @@ class Spool:
     def _read(self, place: Place) -> pa.Table:
         assert self._file is not None
         return pa.ipc.open_stream(pa.py_buffer(self._file.mapped(place))).read_all()
-
-
-def _compact(table: pa.Table) -> pa.Table:
-    """The table in one chunk, with codes as narrow as their dictionaries allow."""
-    columns = [own.chunk(0) for own in table.combine_chunks().columns]
-    for j, own in enumerate(columns):
-        if pa.types.is_dictionary(own.type):
-            narrow = pa.from_numpy_dtype(np.min_scalar_type(-len(own.dictionary) - 1))
-            codes = own.indices.cast(narrow, safe=False)
-            columns[j] = pa.DictionaryArray.from_arrays(
-                codes, own.dictionary, ordered=own.type.ordered, safe=False
-            )
-    fields = [field.with_type(own.type) for field, own in zip(table.schema, columns, strict=True)]
-    return pa.table(columns, schema=pa.schema(fields, table.schema.metadata))
