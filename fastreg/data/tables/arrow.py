@@ -86,8 +86,9 @@ class ArrowTable(Table, ABC):
             if self.spool is None:
                 pieces = read(request.wanted)
             else:
-                pieces = self.spool.pieces(self.title, request, read, self.is_ordered)
-            for table, progress in _regrouped(pieces, request.n_rows):
+                kept = self.spool.pieces(self.title, request, read, self.is_ordered)
+                pieces = _regrouped(kept, request.n_rows)  # another pass may have cut them
+            for table, progress in pieces:
                 if positions is None:
                     places = {name: j for j, name in enumerate(table.column_names)}
                     positions = [places.get(name, table.num_columns) for name in columns]

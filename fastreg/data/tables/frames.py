@@ -219,10 +219,8 @@ class _Pandas(_Typed):
         return np.asarray(self._arrays[own][rows])
 
     def rectangle(self, rows: Index) -> np.ndarray:
-        is_a_few = 0 < self.shape[1] <= 32 and not isinstance(
-            self.positions, range
-        )  # `iloc` is slow
-        if not is_a_few and self._is_numeric():
+        is_a_few = 0 < self.shape[1] <= 32 and not isinstance(self.positions, range)
+        if not is_a_few and self._is_numeric():  # picking a few by `iloc` is slow
             part = self.values.iloc[rows]
             with suppress(TypeError, ValueError):  # column by column says why
                 own = part if isinstance(self.positions, range) else part.iloc[:, self.positions]
