@@ -145,7 +145,7 @@ def test_a_candidate_that_predicts_out_of_range_is_never_chosen():
 
 def test_one_warning_counts_the_short_fits(data):
     with pytest.warns(ConvergenceWarning) as heard:
-        CV(family="poisson", alphas=[0.1, 0.01], cv=3, max_iter=0).fit(*data[:2])
+        CV(family="poisson", alphas=[0.1], cv=6, max_iter=0).fit(*data[:2])
     assert "6 of its 6 fits" in str(heard[0].message) and len(heard) == 2  # and the last fit
 
 

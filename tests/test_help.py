@@ -44,6 +44,7 @@ def test_every_attribute_that_the_reference_names_is_explained(name):
 
 
 @each_class
+@pytest.mark.filterwarnings("error")
 def test_the_example_gives_what_it_shows(cls):
     text = sections(cls.__doc__)["Examples"]
     example = doctest.DocTestParser().get_doctest(text, {}, cls.__name__, None, 0)

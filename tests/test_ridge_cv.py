@@ -204,6 +204,18 @@ def test_folds_are_scikit_learns(shape, scoring, targets, cv, rng, small_blocks)
     assert_like(fr.RidgeCV(ALPHAS, cv=cv, scoring=scoring).fit(*given), expected)
 
 
+@pytest.mark.parametrize("shape", [(90, 5), (30, 80)])
+@pytest.mark.parametrize("scoring", SCORINGS)
+def test_folds_choose_for_each_target_as_for_that_target_alone(shape, scoring, rng):
+    X, y = problem(rng, *shape, (3,))
+    y[:, 1], weight = rng.normal(size=len(y)), rng.uniform(0.2, 3, len(y))
+    found = fr.RidgeCV(ALPHAS, cv=3, scoring=scoring, alpha_per_target=True).fit(X, y, weight)
+    alone = [sk.RidgeCV(ALPHAS, cv=3, scoring=scoring).fit(X, own, weight) for own in y.T]
+    assert len({*found.alpha_}) > 1
+    for name in "alpha_", "best_score_", "coef_", "intercept_":
+        np.testing.assert_allclose(getattr(found, name), [getattr(m, name) for m in alone], 1e-7)
+
+
 @pytest.mark.parametrize("cv", [None, 4])
 def test_a_scorer_of_ones_own(cv, rng):
     X, y = problem(rng, 80, 4)
@@ -246,7 +258,7 @@ def test_real_data(reference_data, load, cv):
         ({"scoring": ["r2"]}, "scoring"),
         ({"gcv_mode": "qr"}, "gcv_mode"),
         ({"cv": 3, "store_cv_results": True}, "store_cv_results"),
-        ({"cv": 3, "alpha_per_target": True}, "alpha_per_target"),
+        ({"cv": 3, "alpha_per_target": "yes"}, "alpha_per_target"),
     ],
 )
 def test_bad_options_are_named(params, message, rng):

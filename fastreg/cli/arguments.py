@@ -53,6 +53,7 @@ PARAMETERS: dict[str, dict[str, Any]] = {
     "C": {"type": _numbers, "help": "logistic: the inverse strength, inf for none; or a list"},
     "l1_ratio": {"type": _numbers, "metavar": "R", "help": "the share of L1, 0 to 1; or a list"},
     "cv": {"type": _positive, "metavar": "K", "help": "choose the strength on K folds"},
+    "rule": {"choices": ["min", "1se"], "help": "1se: the strongest within a standard error"},
     "standardize": {"action": "store_true", "help": "penalise columns as if of unit variance"},
     "class_weight": {"choices": ["balanced"], "help": "classifiers: weigh all classes alike"},
     "quantile": {"type": float, "metavar": "Q", "help": "quantile: which one (default: 0.5)"},

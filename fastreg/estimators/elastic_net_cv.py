@@ -68,7 +68,7 @@ class ElasticNetCV(LinearRegressor, RoutesMetadata):
     ----------
     n_iter_, dual_gap_
     alpha_ : float
-        Of the least mean error. Ties go to the first `l1_ratio`, then to the largest alpha.
+        As `rule` chose it. Ties go to the first `l1_ratio`, then to the largest alpha.
     l1_ratio_ : float
         The one that was chosen. `LassoCV` has none.
     alphas_ : array of shape (n_alphas,), or (n_l1_ratios, n_alphas) for several grids
@@ -80,8 +80,8 @@ class ElasticNetCV(LinearRegressor, RoutesMetadata):
     --------
     >>> import fastreg as fr
     >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
-    >>> print(fr.ElasticNetCV(l1_ratio=[0.5, 1], cv=2).fit(X, y).l1_ratio_)
-    1.0
+    >>> print(fr.ElasticNetCV(alphas=[0, 1], cv=2).fit(X, y).alpha_)
+    0.0
     """
 
     l1_ratio: Any = 0.5
@@ -121,7 +121,8 @@ class ElasticNetCV(LinearRegressor, RoutesMetadata):
         tasks = (_Task(fold, *path, settings) for fold in folds for path in paths)
         trials = cross_validate(tasks, _Task.fit, _Task.score, n_jobs=folds.n_jobs)
         search = searched(self, source, trials, "alpha", "mean squared error", self.l1_ratio, grids)
-        o, a = search.best("The errors overflow: rescale X and y.")
+        remedy = "The errors overflow: rescale X and y."
+        o, a = search.choose(self, remedy, from_null=isinstance(alphas, int))
         best, alpha = objectives[o], grids[o][a]
         chosen = replace(best, l1=alpha * best.l1, l2=alpha * best.l2)
         final = fit_elastic_net(folds.whole, chosen, **settings)
@@ -170,8 +171,8 @@ class LassoCV(ElasticNetCV):
     --------
     >>> import fastreg as fr
     >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
-    >>> print(fr.LassoCV(alphas=[0.01, 1], cv=2).fit(X, y).alpha_)
-    0.01
+    >>> print(fr.LassoCV(alphas=[0, 1], cv=2).fit(X, y).alpha_)
+    0.0
     """
 
     l1_ratio: float = field(default=1.0, init=False)

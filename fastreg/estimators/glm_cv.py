@@ -51,15 +51,15 @@ class GeneralizedLinearRegressorCV(GlmModel, RoutesMetadata):
     coef_path_, intercept_path_
         With a further axis, for the features or of length 1.
     alpha_, l1_ratio_ : float
-        Those of the least mean deviance.
+        Those that `rule` chose by the mean deviance.
 
     Examples
     --------
     >>> import fastreg as fr
     >>> X, y = [[0], [1], [2], [3]], [1, 2, 4, 8]
-    >>> model = fr.GeneralizedLinearRegressorCV(family="poisson", alphas=[0.001, 1], cv=2)
+    >>> model = fr.GeneralizedLinearRegressorCV(family="poisson", alphas=[0, 1], cv=2)
     >>> model.fit(X, y).alpha_
-    0.001
+    0.0
     """
 
     family: str | Loss = "normal"
@@ -138,9 +138,11 @@ class GeneralizedLinearRegressorCV(GlmModel, RoutesMetadata):
         rows_of = partial(GlmPath, objective=objective)
         trials = cross_validate_paths(source, splits, rows_of, paths, settings, score)
         search = searched(self, source, trials, "alpha", "deviance", ratios, grid)
-        r, a = search.best(
+        r, a = search.choose(
+            self,
             "Each gives some test row a mean that is out of range. Use larger alphas, or a link "
-            "such as the log."
+            "such as the log.",
+            from_null=self.alphas is None,
         )
         coef = search.arranged(each.coef[0] for each in trials.solutions)
         intercept = search.arranged(each.intercept for each in trials.solutions)

@@ -71,7 +71,7 @@ class LogisticRegressionCV(LogisticModel, RoutesMetadata):
     --------
     >>> import fastreg as fr
     >>> X, y = [[0], [1], [2], [3]], ["no", "no", "yes", "yes"]
-    >>> fr.LogisticRegressionCV(Cs=3, cv=2).fit(X, y).predict([[0], [3]]).tolist()
+    >>> fr.LogisticRegressionCV(Cs=[1e-4, 1, 1e4], cv=2).fit(X, y).predict([[0], [3]]).tolist()
     ['no', 'yes']
     """
 
@@ -102,6 +102,8 @@ class LogisticRegressionCV(LogisticModel, RoutesMetadata):
         X, y, sample_weight = carrying_groups(self, X, y, sample_weight, groups)
         (ratios, Cs), settings = self._candidates(), self._settings()
         refit, legacy = check.flag(self, "refit"), check.flag(self, "use_legacy_attributes")
+        if self.rule == "1se" and not refit:
+            raise ValueError("`rule='1se'` chooses over all the folds. Leave `refit=True`.")
         given = self._training_source(X, y, sample_weight).counted()
         source, counts = self._labelled(given)
         # Class weights count in the fits, and not in the scores.
@@ -110,7 +112,8 @@ class LogisticRegressionCV(LogisticModel, RoutesMetadata):
         trials = self._try(source, judged, groups, ratios, Cs, counts.classes, scorer)
         search = searched(self, source, trials, "C", SCORE, ratios, Cs)
         folds, remedy = range(len(search.values)), "Choose another `scoring`."
-        best = [search.best(remedy)] if refit else [search.best(remedy, fold) for fold in folds]
+        overall = search.choose(self, remedy)
+        best = [overall] if refit else [search.best(remedy, fold) for fold in folds]
         r, c = np.transpose(best)
 
         def each(name: str) -> np.ndarray:

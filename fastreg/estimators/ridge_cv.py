@@ -25,7 +25,7 @@ from fastreg.estimators.scoring import (
     plain_cv,
     quadratic_scores,
 )
-from fastreg.estimators.search import SCORE, Search
+from fastreg.estimators.search import SCORE, Search, chosen_strengths
 from fastreg.messages import IN_PYTHON
 from fastreg.solvers.cross_validation.driver import Fits, cross_validate
 from fastreg.solvers.cross_validation.folds import Fold, SquaredErrorFolds
@@ -38,10 +38,10 @@ from fastreg.solvers.statistics.moments import Moments
 
 
 class _Scored(NamedTuple):
-    scores: np.ndarray  # (alphas,), or (targets, alphas) under alpha_per_target
-    by_fold: np.ndarray  # (folds, alphas)
+    scores: np.ndarray  # (folds, curves, alphas): one curve, or one for each target
     whole: Source | Moments  # what the final fit reads
     cv_results: np.ndarray | None = None
+    by_row: np.ndarray | None = None  # leave-one-out errors, with rows for folds, under "1se"
 
 
 class _Predictions(RegressorMixin, BaseEstimator):
@@ -66,8 +66,10 @@ class RidgeCV(MultiOutputMixin, LinearRegressor, RoutesMetadata):
         By default exact leave-one-out, in two passes for all alphas. Folds take one.
     gcv_mode : "auto", "svd" or "eigen", optional
         Checked, and without effect: the decomposition follows the data's shape and condition.
-    store_cv_results, alpha_per_target : bool
-        For leave-one-out alone: keep `cv_results_`; choose an alpha for each target.
+    store_cv_results : bool
+        Keep `cv_results_`, for leave-one-out alone.
+    alpha_per_target : bool
+        Choose an alpha for each column of y.
 
     Attributes
     ----------
@@ -79,9 +81,9 @@ class RidgeCV(MultiOutputMixin, LinearRegressor, RoutesMetadata):
     Examples
     --------
     >>> import fastreg as fr
-    >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
-    >>> print(fr.RidgeCV(alphas=[0.01, 1]).fit(X, y).alpha_)
-    0.01
+    >>> X, y = [[0], [1], [2], [3]], [1, 3, 6, 5]
+    >>> print(fr.RidgeCV(alphas=[0.01, 1, 100]).fit(X, y).alpha_)
+    1.0
     """
 
     alphas: Any = field(default=(0.1, 1.0, 10.0), kw_only=False)
@@ -110,7 +112,10 @@ class RidgeCV(MultiOutputMixin, LinearRegressor, RoutesMetadata):
         else:
             require_room_to_fit(source.n_features, source.n_targets, len(alphas))
             scored = self._folds(source, objective, alphas, scorer, groups)
-        alpha = alphas[self._best(scored.scores)]
+        chosen, means = self._choose(alphas, scored), scored.scores.mean(axis=0)
+        alpha, score = alphas[chosen], means[np.arange(len(means)), chosen]
+        if len(chosen) == 1:
+            alpha, score = alpha[0], score[0]
         final = self._ridge(alpha, objective).fit(scored.whole)
         is_error = self.cv is None and self.scoring is None
         measure, sign = ("mean squared error", -1) if is_error else (SCORE, 1)
@@ -120,12 +125,14 @@ class RidgeCV(MultiOutputMixin, LinearRegressor, RoutesMetadata):
             intercept_=final.intercept_,
             solution_=replace(final.solution_, n_passes=source.n_passes),
             alpha_=alpha,
-            search=Search.of("alpha", measure, 0.0, alphas, sign * scored.by_fold),
-            best_score_=np.fmax.reduce(scored.scores, axis=-1),
+            search=Search.of("alpha", measure, 0.0, alphas, sign * scored.scores.mean(axis=1)),
+            best_score_=score,
             **{} if scored.cv_results is None else {"cv_results_": scored.cv_results},
         )
 
-    def _best(self, scores: np.ndarray) -> Any:
+    def _choose(self, alphas: np.ndarray, scored: _Scored) -> np.ndarray:
+        """The number of each curve's alpha."""
+        scores = scored.scores.mean(axis=0)
         if self.cv is not None and np.isnan(scores).all():
             warnings.warn(
                 "No alpha has a score, so RidgeCV takes the first, as scikit-learn does. R² needs "
@@ -133,16 +140,28 @@ class RidgeCV(MultiOutputMixin, LinearRegressor, RoutesMetadata):
                 f"{IN_PYTHON}scoring='neg_mean_squared_error' takes a fold of one row.",
                 stacklevel=4,
             )
-            return 0
+            return np.zeros(len(scores), np.intp)
         if not np.isfinite(scores).any(axis=-1).all():
             raise ValueError("No alpha has a finite score. Rescale X and y, or change scoring.")
-        return np.nanargmax(scores, axis=-1)
+        errors = -scored.scores if scored.by_row is None else scored.by_row
+        return chosen_strengths(self, "alpha", alphas, errors, np.nanargmax(scores, axis=-1))
+
+    def _judged(self, n_targets: int) -> list[slice]:
+        """The targets of each curve of scores."""
+        apart = self.alpha_per_target and n_targets > 1
+        return [slice(t, t + 1) for t in range(n_targets)] if apart else [slice(None)]
 
     def _check_options(self, alphas: np.ndarray, groups: Any) -> None:
         check.choice(self, "gcv_mode", (None, "auto", "svd", "eigen"))
-        for name in "store_cv_results", "alpha_per_target":
-            if check.flag(self, name) and self.cv is not None:
-                raise ValueError(f"cv!=None and {name}=True are incompatible. Leave cv=None.")
+        check.flag(self, "alpha_per_target")
+        if check.flag(self, "store_cv_results") and self.cv is not None:
+            raise ValueError("cv!=None and store_cv_results=True are incompatible. Leave cv=None.")
+        by_squares = self.scoring in (None, "neg_mean_squared_error")
+        if self.cv is None and self.rule == "1se" and not by_squares:
+            raise ValueError(
+                "Under leave-one-out `rule='1se'` needs each row's squared error. Leave out "
+                "`scoring`, or set `cv=5`."
+            )
         if self.cv is None and groups is not None:
             raise ValueError("Leave-one-out takes no account of groups. Pass cv=GroupKFold().")
         if self.cv is None and not alphas.min() > 1e-300 * alphas.max(initial=1):
@@ -161,18 +180,18 @@ class RidgeCV(MultiOutputMixin, LinearRegressor, RoutesMetadata):
     def _leave_one_out(
         self, source: Source, objective: Objective, alphas: np.ndarray, scorer: Scorer
     ) -> _Scored:
-        keep = bool(self.store_cv_results) or self.scoring not in QUADRATIC
+        keep = bool(self.store_cv_results) or self.scoring not in QUADRATIC or self.rule == "1se"
         found = leave_one_out(source, objective, alphas, keep)
-        k = source.n_targets
-        apart = self.alpha_per_target and k > 1
-        judged = [slice(t, t + 1) for t in range(k)] if apart else [slice(None)]
-        results = None
+        judged, results, by_row = self._judged(source.n_targets), None, None
         if keep:
             assert found.residuals is not None
             targets = gathered(source.targets())
-            if self.scoring is None:
-                results = found.residuals**2 * targets.full_weight()[:, None, None]
-            else:
+            weight = targets.full_weight()
+            if self.scoring is None or self.rule == "1se":
+                results = found.residuals**2 * weight[:, None, None]
+            if results is not None and self.rule == "1se":
+                by_row = np.stack([results[weight > 0, part].mean(axis=1) for part in judged], 1)
+            if self.scoring is not None:
                 results = targets.y[:, :, None] - found.residuals
 
         def scores_of(part: slice) -> Any:
@@ -182,7 +201,7 @@ class RidgeCV(MultiOutputMixin, LinearRegressor, RoutesMetadata):
                 mse = found.squares[part] / found.weight
                 return quadratic_scores(self.scoring, Errors(mse, found.variance[part], 2))
             assert results is not None
-            column = part.start or 0 if apart or source.flat_target else part
+            column = part.start or 0 if len(judged) > 1 or source.flat_target else part
             y, each = targets.y[:, column], np.moveaxis(results[:, column], -1, 0)
             return [scorer(_Predictions(), predicted, y, targets.weight) for predicted in each]
 
@@ -191,7 +210,7 @@ class RidgeCV(MultiOutputMixin, LinearRegressor, RoutesMetadata):
         if self.store_cv_results and results is not None:
             stored = results[:, 0] if source.flat_target else results
         whole = source if found.moments is None else found.moments
-        return _Scored(scores if apart else scores[0], scores.mean(axis=0), whole, stored)
+        return _Scored(scores[None], whole, stored, by_row)
 
     def _folds(
         self, source: Source, objective: Objective, alphas: np.ndarray, scorer: Scorer, groups: Any
@@ -200,20 +219,26 @@ class RidgeCV(MultiOutputMixin, LinearRegressor, RoutesMetadata):
         splits = split_rows(source, plain_cv(self.cv, source.n_rows), groups)
         tall = choose_method(source, weakest) == "cholesky"
         folds = SquaredErrorFolds(source, splits, tall, weakest)
+        judged = self._judged(source.n_targets)
 
         def fit(fold: Fold) -> Fits:
             return Fits(*ridge_path(fold.train, objective, alphas))
 
         def score(fold: Fold, fits: Fits) -> Any:
-            if self.scoring in QUADRATIC:
-                return quadratic_scores(self.scoring, errors(fold.test, fits, fold.train))
-            t = 0 if source.n_targets == 1 else slice(None)
+            if self.scoring not in QUADRATIC:
+                return [by_scorer(fold, fits, part) for part in judged]
+            mse, variance, n_rows = errors(fold.test, fits, fold.train)
+            each = (Errors(mse[part], variance[part], n_rows) for part in judged)
+            return [quadratic_scores(self.scoring, own) for own in each]
+
+        def by_scorer(fold: Fold, fits: Fits, part: slice) -> Any:
+            t = part.start or 0 if len(judged) > 1 or source.n_targets == 1 else part
             models = (
                 candidate(Ridge(alpha), fits.coef[t, a], fits.intercept[t, a])
                 for a, alpha in enumerate(alphas)
             )
-            return scorer.on_fold(models, fold.split)
+            return scorer.on_fold(models, fold.split, target=part.start)
 
         alone = self.scoring not in QUADRATIC or not isinstance(folds.whole, Moments)
         trials = cross_validate(folds, fit, score, n_jobs=1 if alone else source.n_jobs)
-        return _Scored(trials.scores.mean(axis=0), trials.scores, folds.whole)
+        return _Scored(trials.scores, folds.whole)

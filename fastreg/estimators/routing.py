@@ -6,7 +6,9 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
+from fastreg.estimators import parameters as check
 from fastreg.estimators.declaring import with_parameters
+from fastreg.estimators.search import RULES
 
 
 class Routed(NamedTuple):
@@ -23,9 +25,14 @@ class RoutesMetadata(BaseEstimator):
     cv : int, splitter or iterable of (train, test), optional
         A number, 5 by default, gives the folds of `KFold`. In a stream of unknown length, row i
         goes to fold `i % cv`.
+    rule : "min" or "1se"
+        Choose the best candidate, or the strongest penalty of its `l1_ratio` whose mean error is
+        within one standard error of that. A choice at the edge of the grid warns, unless the error
+        has levelled off there.
     """
 
     cv: Any = None
+    rule: str = "min"
 
     def get_metadata_routing(self) -> Any:
         """What this estimator, its splitter and its scorer request."""
@@ -46,6 +53,7 @@ class RoutesMetadata(BaseEstimator):
 
     def _route(self, method: str, sample_weight: Any, groups: Any, **params: Any) -> Routed:
         name = type(self).__name__
+        check.choice(self, "rule", RULES)
         if not get_config()["enable_metadata_routing"]:
             if params.keys() & {"offset", "exposure"}:
                 raise ValueError(f"{name} takes no offset. Use GeneralizedLinearRegressorCV.")

@@ -83,15 +83,24 @@ class Scorer:
         self._told = {"labels": self.classes} if "labels" in options else {}
 
     def on_fold(
-        self, candidates: Iterable[Any], split: Split, test: Source | None = None
+        self,
+        candidates: Iterable[Any],
+        split: Split,
+        test: Source | None = None,
+        target: int | None = None,
     ) -> list[float]:
-        """The score of each fitted model on the test rows, which the caller may have at hand."""
+        """The score of each fitted model on the test rows, which the caller may have at hand.
+
+        `target` is the one column of y that the models predict, if they do not predict all.
+        """
         test = split.cells.view(self._source, split.test) if test is None else test
         targets = gathered(test.targets())
         if self.classes is not None:
             y = self.classes[targets.y[:, 0].astype(np.intp)]
+        elif target is not None or test.flat_target:
+            y = targets.y[:, target or 0]
         else:
-            y = targets.y[:, 0] if test.flat_target else targets.y
+            y = targets.y
         X = gathered(test).storage.matrix() if self._reads_X else test
         metadata, n = dict(self._routed), self._source.n_rows
         for name, value in metadata.items():

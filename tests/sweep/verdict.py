@@ -24,6 +24,7 @@ def fit_and_listen(fit, *arguments, **options):
     """What `fit` returns, and whether it gave a ConvergenceWarning. Other warnings are errors."""
     with warnings.catch_warnings(record=True) as heard:
         warnings.simplefilter("error")
+        warnings.filterwarnings("ignore", ".*at the edge of its grid")
         warnings.simplefilter("always", ConvergenceWarning)
         return fit(*arguments, **options), bool(heard)
 

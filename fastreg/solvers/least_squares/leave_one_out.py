@@ -285,7 +285,7 @@ def _require_room(n_rows: int, n_targets: int, ratios: np.ndarray) -> None:
     require_memory(
         24.0 * n_rows * n_targets * len(ratios),
         f"The errors of {n_rows:,} rows at {len(ratios)} alphas",
-        "Leave store_cv_results False, and score by squared error or R².",
+        "Leave store_cv_results False and `rule` at 'min', and score by squared error or R².",
     )
 
 
@@ -300,7 +300,8 @@ def leave_one_out(
     weakest, ratios = at_strength(objective, alphas.min()), alphas / alphas.min()
     source, n, p = source.counted(), source.n_rows, source.n_features
     if keep:
-        source.require_host("Leave-one-out under store_cv_results or a scorer", "Pass `cv=5`")
+        kept = "Leave-one-out under store_cv_results, a scorer or `rule='1se'`"
+        source.require_host(kept, "Pass `cv=5`")
     if n is None or n > p + 1:
         return _primal(source, weakest, ratios, keep)
     source.require_host("Leave-one-out on a wide X", "Pass `cv=5`")
