@@ -23,8 +23,7 @@ class RoutesMetadata(BaseEstimator):
     Parameters
     ----------
     cv : int, splitter or iterable of (train, test), optional
-        A number, 5 by default, gives the folds of `KFold`. In a stream of unknown length, row i
-        goes to fold `i % cv`.
+        A number, 5 by default, gives the folds of `KFold`.
     rule : "min" or "1se"
         Choose the best candidate, or the strongest penalty of its `l1_ratio` whose mean error is
         within one standard error of that. A choice at the edge of the grid warns, unless the error
