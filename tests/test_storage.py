@@ -5,12 +5,16 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.interpolate import BSpline
 
 from fastreg.data import as_source
 from fastreg.data.block import UNWEIGHTED, concatenate, frozen
+from fastreg.data.inputs.replay import Replay
 from fastreg.data.storage import Coefficients, stack_rows, storage_of
+from fastreg.data.storage.base import Curves, Run
 from fastreg.data.storage.column_major import ColumnMajor
 from fastreg.data.storage.plain import plain
+from fastreg.data.storage.spline import Spline
 
 pytestmark = pytest.mark.kernels
 N = 37
@@ -24,6 +28,7 @@ HOLDERS = {
     "columns": lambda A: _in_two_pieces(A),
     "columns float32": lambda A: _in_two_pieces(A.astype(np.float32)),
     "codes": lambda A: as_source(_with_labels(A)).categorised([2, 3]),
+    "slopes": lambda A: _with_slopes(A),
 }
 
 
@@ -33,6 +38,13 @@ def _in_two_pieces(A):
 
 def _with_labels(A):
     return pd.DataFrame(A[:, :2]).assign(a=A[:, 2:6].argmax(axis=1), b=A[:, 6:].argmax(axis=1))
+
+
+def _with_slopes(A):
+    """The last category as a slope for each level, on a number that is 1."""
+    run = Run(A[:, 6:].argmax(axis=1).astype(np.uint32), None, np.ones(N), None, np.c_[6:9])
+    coded = as_source(_with_labels(A)).categorised([2, 3]).read(slice(None)).storage
+    return Curves(coded.moved(np.r_[:6, 9, 9, 9], 9), (run,))
 
 
 @pytest.fixture
@@ -45,7 +57,7 @@ def A(rng):
 @pytest.fixture(params=HOLDERS)
 def storage(request, A):
     X = HOLDERS[request.param](A)
-    is_stored = request.param.startswith(("plain", "columns"))
+    is_stored = request.param.startswith(("plain", "columns", "slopes"))
     return storage_of(X if is_stored else as_source(X).read(slice(None)).X)
 
 
@@ -150,3 +162,75 @@ def test_scipy_can_compare_a_matrix_whose_columns_were_reordered(storage, A):
     order = np.arange(9)[::-1]
     positive = storage_of(storage.columns(order)).matrix() > 0
     assert_array_equal(positive @ np.eye(9), A[:, order] > 0)
+
+
+@pytest.mark.parametrize("degree", [1, 3, 5])
+def test_a_clamped_spline_is_scipys_without_its_first_function(degree):
+    breaks, x = [-1, 0.1, 0.2, 3], np.r_[np.linspace(-2, 4, 61), 0.1, 3]
+    knots = np.r_[[-1] * degree, breaks, [3] * degree]
+    expected = BSpline.design_matrix(x, knots, degree, extrapolate=True).toarray()[:, 1:]
+    assert_allclose(Spline.clamped(breaks, degree).basis(x), expected, atol=1e-11)
+
+
+def test_an_even_spline_goes_on_as_a_line_or_repeats():
+    x, line, cycle = np.linspace(2, 5, 31), Spline.even(2, 5, 6), Spline.even(2, 5, 6, cyclic=True)
+    each = BSpline(np.arange(-1.0, 9), np.eye(6), 3)
+    assert_allclose(line.basis(x), each(x), atol=1e-14)
+    assert_allclose(line.basis([0, 9]), each([2, 5]) + [[-2], [4]] * each([2, 5], nu=1), atol=1e-14)
+    periodic = BSpline(np.arange(0.5, 7, 0.5), np.eye(6)[np.arange(9) % 6], 3, "periodic")
+    assert_allclose(cycle.basis(x * 5 - 20), periodic(x * 5 - 20), atol=1e-13)
+
+
+@pytest.fixture
+def curves(A, rng, monkeypatch):
+    """Every kind of run, with held features and rows beyond the knots, and its dense matrix."""
+    monkeypatch.setattr("fastreg.data.storage.curved._IN_CACHE", 1)  # so that 600 rows take turns
+    A, runs = A[np.arange(n := 600) % N], []
+    columns, level = [A], rng.integers(0, 3, n).astype(np.uint32)
+    for spline, by, scale in [
+        (Spline.even(0, 1, 7), None, None),
+        (Spline.even(0, 1, 4, cyclic=True), level, None),
+        (Spline.clamped([0, 0.05, 0.1, 0.9, 1], 5), level, rng.normal(size=n)),
+        (Spline.clamped([0, 0.5, 1], 1), None, None),
+        (None, level, rng.normal(size=n)),
+    ]:
+        x = spline and np.r_[rng.uniform(-0.1, 1.1, n - 3), 0, 0.5, 1]
+        values = spline.basis(x) if spline else np.ones((n, 1))
+        values = values if scale is None else values * scale[:, None]
+        indicators = np.ones((n, 1)) if by is None else np.eye(3)[by]
+        product = indicators[:, :, None] * values[:, None]
+        features = sum(part.shape[1] for part in columns) + np.arange(product[0].size)
+        columns.append(product.reshape(n, -1))
+        runs.append(Run(by, x, scale, spline, features.reshape(product.shape[1:])))
+    B = np.hstack(columns)
+    coded = as_source(_with_labels(A)).categorised([2, 3]).read(slice(None)).storage
+    whole = storage_of(Curves(coded.moved(np.arange(9), B.shape[1]), tuple(runs)))
+    kept = np.delete(np.arange(B.shape[1]), [2, 10, 30, -2])
+    return storage_of(whole.columns(kept)), B[:, kept]
+
+
+@pytest.mark.parametrize("shifted", [[], [0, 3], [0, 11]])
+def test_curves_multiply_as_their_basis_does(curves, rng, weight, shifted):
+    (storage, B), (n, p) = curves, curves[1].shape
+    weight = frozen(np.resize(weight, n)) if len(weight) else weight
+    coef, vectors, shift = rng.normal(size=(2, p)), rng.normal(size=(2, n)), np.zeros(p + 1)
+    y, w, shift[shifted] = frozen(vectors[:1].T), weight if len(weight) else np.ones(n), 1.0
+    assert_allclose(storage.toarray(), B, atol=1e-11)
+    assert_allclose(storage.matvec(Coefficients(coef)), coef @ B.T, atol=1e-9)
+    assert_allclose(storage.transpose_matvec(vectors), vectors @ B, atol=1e-9)
+    C = np.column_stack([np.hstack([B, y]) - shift, np.ones(n)])
+    gram = storage.sandwich(y, weight, shift)[: p + 2, : p + 2]
+    assert_allclose(np.tril(gram), np.tril(C.T * w @ C), atol=1e-8)
+    sums = storage.deviations(shift[:p], weight)[:2]
+    assert_allclose(sums, [w @ C[:, :p], w @ C[:, :p] ** 2], atol=1e-8)
+
+
+def test_curves_are_stacked_and_replayed(curves):
+    (storage, B), p = curves, curves[1].shape[1]
+    places = np.where(np.arange(p) % 5 == 4, p, np.arange(p))
+    parts = [storage.rows(np.array([7, 3])), storage.moved(places, p)]
+    assert_allclose(dense(stack_rows(parts)), np.vstack([B[[7, 3]], B * (places < p)]), atol=1e-11)
+    block, replay = as_source(B).read(slice(None))._replace(X=storage.X), Replay()
+    for read in (lambda: [lambda: block]), list:
+        (again,) = (load() for load in replay.loaders(0, read))
+        assert_array_equal(dense(again.X), storage.toarray())

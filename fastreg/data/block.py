@@ -7,7 +7,7 @@ import numpy as np
 
 from fastreg.data.device import beside, on_device
 from fastreg.data.storage import Storage, Stored, stack_rows, storage_of
-from fastreg.data.storage.base import Codes, Index, frozen
+from fastreg.data.storage.base import Index, codes_in, frozen
 from fastreg.data.storage.plain import Uncompiled, plain
 
 UNWEIGHTED = frozen(np.empty(0))
@@ -114,7 +114,7 @@ class Block(NamedTuple):
         if not finite.all():
             row, column = self.storage.locate(first := int(finite.argmin()))
             label = column_label(column, names := self.column_names)
-            if isinstance(self.X, Codes) and names is not None:  # its number would count levels
+            if codes_in(self.X) and names is not None:  # its number would count levels
                 label = repr(names[column])
             refuse_value("X", values[first], self.origin[row], label)
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from fastreg.data.block import Block
 from fastreg.data.design.coding import Coding
 from fastreg.data.design.levels import Levels
+from fastreg.data.storage.spline import Spline
 from fastreg.data.views.monomials import Monomials
 from fastreg.estimators.fitted import Fitted
 from fastreg.estimators.inputs import Inputs
@@ -96,6 +97,7 @@ RECORDS = {
         Coding, "n_columns column_names levels held ignore_unknown absent refuses_absent unnamed"
     ),
     "Levels": Record(Levels, "labels declared blank"),
+    "Spline": Record(Spline, "breaks degree ends"),  # it checks itself as it is built
     "Effects": Record(Effects, "columns", values=array("k", "levels")),
     "Demeaning": Record(
         Demeaning,

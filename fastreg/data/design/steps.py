@@ -8,8 +8,9 @@ import numpy as np
 from fastreg.data.block import Block, frozen
 from fastreg.data.design.coding import Coding, require_same_categories
 from fastreg.data.design.levels import UNKNOWN
-from fastreg.data.storage.base import Codes
+from fastreg.data.storage.base import Codes, Curves, with_codes
 from fastreg.data.storage.coded import Coded
+from fastreg.data.storage.curved import Curved
 from fastreg.data.storage.sparse import Sparse
 from fastreg.kernels.rows import Csr
 
@@ -37,7 +38,7 @@ def _relabel(
             label = own.levels[j].listed()[feature - own.spans[j].start]
             wanted.refuse(j, label, int(block.origin[row]))
     storage = block.storage
-    assert isinstance(storage, Coded | Sparse)
+    assert isinstance(storage, Coded | Curved | Sparse)
     return block._replace(X=storage.moved(places, wanted.n_features), names=wanted.feature_names)
 
 
@@ -50,9 +51,10 @@ def _filled(values: np.ndarray, fill_values: np.ndarray) -> np.ndarray:
 def fill_block(fill_values: np.ndarray, block: Block) -> Block:
     """`fill_values` has an entry for each column that holds numbers."""
     X = block.X
-    if isinstance(X, Codes):
-        dense = X.dense if block.storage.is_finite() else _filled(X.numbers, fill_values)
-        return block._replace(X=X._replace(dense=dense))
+    if isinstance(X, Codes | Curves):
+        codes = X.codes if isinstance(X, Curves) else X
+        dense = codes.dense if block.storage.is_finite() else _filled(codes.numbers, fill_values)
+        return block._replace(X=with_codes(X, codes._replace(dense=dense)))
     if isinstance(X, Csr):
         return block._replace(X=X._replace(data=_filled(X.data, fill_values[X.indices])))
     return block._replace(X=_filled(X, fill_values))

@@ -11,7 +11,7 @@ import numpy as np
 from fastreg.data.block import Block
 from fastreg.data.scratch import Place, Scratch
 from fastreg.data.source import Loader
-from fastreg.data.storage.base import Codes
+from fastreg.data.storage.base import Codes, Curves, Run, codes_in, with_codes
 
 _ALIGNMENT = 64  # bytes
 
@@ -32,9 +32,13 @@ class _Pass:
     def keep(self, number: int, load: Loader) -> Block:
         block = own = load()
         shared: tuple[Any, ...] = (block.names,)
-        if isinstance(X := block.X, Codes):  # its sums round alike whether it is kept or not
-            block = block._replace(X=(X := X._replace(dense=X.numbers)))
-            own, shared = block._replace(X=X[:2]), (block.names, *X[2:])  # type: ignore[arg-type]
+        if codes := codes_in(block.X):  # its sums round alike whether it is kept or not
+            codes = codes._replace(dense=codes.numbers)
+            block = block._replace(X=with_codes(block.X, codes))
+            runs = block.X.runs if isinstance(block.X, Curves) else ()
+            by_row: Any = [codes[:2], *(run[:3] for run in runs)]
+            own = block._replace(X=by_row)
+            shared = block.names, codes[2:], *(run[3:] for run in runs)
         arrays: list[pickle.PickleBuffer] = []
         rest = pickle.dumps(own._replace(names=None), 5, buffer_callback=arrays.append)
         parts = [*(array.raw() for array in arrays), memoryview(rest)]
@@ -55,8 +59,12 @@ class _Pass:
         data, sizes = self._file.mapped(kept.place), np.array(kept.sizes)
         starts = np.cumsum([0, *(sizes + -sizes % _ALIGNMENT)])
         *arrays, rest = (data[a : a + size] for a, size in zip(starts, sizes, strict=False))
-        block, (names, *of_codes) = pickle.loads(rest, buffers=arrays), kept.shared
-        return block._replace(X=Codes(*block.X, *of_codes) if of_codes else block.X, names=names)
+        block, (names, *common) = pickle.loads(rest, buffers=arrays), kept.shared
+        if not common:
+            return block._replace(names=names)
+        fields, *runs = (own + shared for own, shared in zip(block.X, common, strict=True))
+        X = Curves(Codes(*fields), tuple(Run(*run) for run in runs)) if runs else Codes(*fields)
+        return block._replace(X=X, names=names)
 
 
 class Replay:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import scipy.sparse as sp
 
 from fastreg.data.device import DeviceArray
-from fastreg.data.storage.base import Codes, Coefficients, Storage, Stored
+from fastreg.data.storage.base import Codes, Coefficients, Curves, Storage, Stored
 from fastreg.data.storage.coded import Coded
 from fastreg.data.storage.column_major import ColumnMajor
 from fastreg.data.storage.columnar import Columnar
+from fastreg.data.storage.curved import Curved
 from fastreg.data.storage.dense import Dense
 from fastreg.data.storage.plain import Plain, Uncompiled
 from fastreg.data.storage.sparse import Sparse, from_scipy
@@ -20,6 +21,8 @@ __all__ = ["Coefficients", "Storage", "Stored", "stack_rows", "storage_of"]
 def storage_of(X: Stored) -> Storage:
     if isinstance(X, Codes):
         return Coded(X)
+    if isinstance(X, Curves):
+        return Curved(X)
     if isinstance(X, ColumnMajor):
         return Columnar(X)
     if type(X) in (Uncompiled, DeviceArray):

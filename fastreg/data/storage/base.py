@@ -9,6 +9,7 @@ import numpy as np
 
 from fastreg.data.device import DeviceArray, refuse_on_device
 from fastreg.data.storage.grouping import Grouping
+from fastreg.data.storage.spline import Spline
 from fastreg.kernels.column_stats import residual_gradient
 from fastreg.kernels.rows import Rows, margins
 from fastreg.kernels.vector.simd import padded
@@ -41,7 +42,44 @@ class Codes(NamedTuple):
         return Codes, (self.numbers, *self[1:])  # addresses mean nothing in a copy
 
 
-Stored = Rows | Codes  # any X of a block
+class Run(NamedTuple):
+    """A spline or a number, for each level of some categories. Its arrays have a value a row."""
+
+    level: np.ndarray | None  # uint32: the row of `features`. None stands for zeros
+    x: np.ndarray | None  # the spline's argument
+    scale: np.ndarray | None  # which multiplies the spline, or is the one value if there is none
+    spline: Spline | None
+    features: np.ndarray  # (levels, the spline's size or 1) intp: columns of X, or p for none
+
+    def levels(self) -> np.ndarray:
+        values = self.scale if self.x is None else self.x
+        return np.zeros_like(values, np.uint32) if self.level is None else self.level
+
+
+class Curves(NamedTuple):
+    """An (n, p) matrix. The runs fill the columns that the codes leave empty."""
+
+    codes: Codes
+    runs: tuple[Run, ...]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.codes.shape
+
+
+Stored = Rows | Codes | Curves  # any X of a block
+
+
+def codes_in(X: Stored) -> Codes | None:
+    """The numbers and categories of an X that has categories or curves."""
+    if isinstance(X, Curves):
+        return X.codes
+    return X if isinstance(X, Codes) else None
+
+
+def with_codes(X: Stored, codes: Codes) -> Codes | Curves:
+    """X with other `codes_in` it."""
+    return X._replace(codes=codes) if isinstance(X, Curves) else codes
 
 
 def frozen(array: Any, dtype: Any = None) -> np.ndarray:

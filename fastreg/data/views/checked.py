@@ -11,7 +11,7 @@ from fastreg.data.block import Block, frozen
 from fastreg.data.inputs.arrays import checked_extra, checked_weights, require_finite_rows
 from fastreg.data.source import Source
 from fastreg.data.storage import storage_of
-from fastreg.data.storage.base import Codes
+from fastreg.data.storage.base import codes_in
 from fastreg.data.tables.matrices import as_matrix, as_numbers
 from fastreg.kernels.rows import Csr
 
@@ -50,7 +50,7 @@ def _checked(step: Callable[[Block], Block], n_features: int, n_targets: int, ol
         raise TypeError(
             f"A Transformed step returned a {type(new).__name__}. Return block._replace(...)."
         )
-    if isinstance(old.X, Codes) and new.X is not old.X:
+    if codes_in(old.X) and new.X is not old.X:
         raise ValueError(
             "A Transformed step may not change an X that has categories. Change the table itself, "
             "or each chunk of it."

@@ -10,7 +10,7 @@ from fastreg.data.block import Block, frozen
 from fastreg.data.inputs.opening import as_source, is_dask, require_same_order
 from fastreg.data.source import Source, Transformed
 from fastreg.data.storage import Coefficients
-from fastreg.data.storage.base import Codes
+from fastreg.data.storage.base import codes_in
 from fastreg.data.tables.frames import as_frame
 from fastreg.data.tables.labels import BLANK, encode
 
@@ -81,8 +81,8 @@ def with_labels(X: Any, y: Any, sample_weight: Any, clusters: dict[str, Any]) ->
 def _read_labels(places: dict[str, tuple[int | None, np.ndarray]], block: Block) -> Block:
     extras = dict(block.extras)
     for role, (category, numbering) in places.items():
-        if category is not None and isinstance(block.X, Codes):
-            extras[role] = frozen(block.X.features_of(category))
+        if category is not None and (codes := codes_in(block.X)):
+            extras[role] = frozen(codes.features_of(category))
         else:
             extras[role] = block.storage.matvec(Coefficients(numbering[None]))[0]
     return block._replace(extras=extras)

@@ -9,7 +9,7 @@ import numpy as np
 from fastreg.data.block import Block, frozen
 from fastreg.data.design.coding import Coding
 from fastreg.data.source import BLOCK_SIZE, Source
-from fastreg.data.storage.base import Codes
+from fastreg.data.storage.base import Codes, codes_in
 from fastreg.data.storage.grouping import Grouping
 from fastreg.kernels.absorb.levels import (
     AHEAD,
@@ -138,9 +138,10 @@ class Panel:
         return tables
 
     def levels(self, block: Block) -> np.ndarray:
-        assert isinstance(block.X, Codes)
+        codes = codes_in(block.X)
+        assert codes is not None
         levels = np.empty((block.n_rows, len(self.spans)), np.uint32)
-        _, cells, grouping, _ = block.X
+        _, cells, grouping, _ = codes
         for factor, table in enumerate(self._levels_by_cell(grouping)):
             group = grouping.places[self._factors[factor, 0]][0]
             number_levels(cells[group], grouping.starts[group], table, factor, levels)
@@ -150,8 +151,8 @@ class Panel:
         return Rows(block.without_features(), self.levels(block))
 
     def part(self, block: Block) -> Rows:
-        assert isinstance(block.X, Codes)
-        X = block.X.numbers
-        if not self._only_numbers:
+        if self._only_numbers and isinstance(block.X, Codes):
+            X = block.X.numbers
+        else:
             X = frozen(block.storage.matrix()[:, self.features].toarray())
         return Rows(block._replace(X=X, names=self.names), self.levels(block))
