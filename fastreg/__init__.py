@@ -11,6 +11,7 @@ from fastreg.catalogue import ESTIMATORS
 from fastreg.moved import MovedModules
 
 if TYPE_CHECKING:
+    from fastreg import plot as plot
     from fastreg.curves import learning_curve as learning_curve
     from fastreg.curves import validation_curve as validation_curve
     from fastreg.data import Source as Source
@@ -69,6 +70,8 @@ sys.meta_path.append(MovedModules())
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plot":  # it needs matplotlib, so `import *` leaves it out
+        return import_module("fastreg.plot")
     if name not in _HOMES:
         raise AttributeError(f"module 'fastreg' has no attribute {name!r}")
     try:

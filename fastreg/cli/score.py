@@ -1,4 +1,4 @@
-"""`fastreg score`. Each measure is a weighted mean over the rows, and over any several targets."""
+"""`fastreg score`. But for AUC, a measure is a weighted mean over the rows and the targets."""
 
 from argparse import Namespace
 from collections.abc import Callable
@@ -13,8 +13,10 @@ from fastreg.data.block import Block
 from fastreg.data.source import Source
 from fastreg.data.views.basic import InMemory
 from fastreg.data.views.labels import comparable
+from fastreg.solvers.losses.families import Binomial
 from fastreg.solvers.losses.links import LINKS
 from fastreg.solvers.statistics.column_stats import NO_WEIGHT
+from fastreg.solvers.statistics.ranking import Ranking, area_under_roc
 
 Terms = dict[str, np.ndarray]  # each row's part in each measure
 
@@ -46,18 +48,41 @@ def _number_terms(model: Any, X: Source, y: np.ndarray) -> Terms:
     return {name: values.mean(axis=1) for name, values in terms.items()}
 
 
+def _ranking(model: Any, X: Source, block: Block) -> Ranking | None:
+    """The weights of the two outcomes by the model's score, if it has just two."""
+    y = block.y[:, 0]
+    if isinstance(getattr(model, "family_", None), Binomial):
+        scores = model.predict(X)
+    elif not is_classifier(model) or len(model.classes_) != 2:
+        return None
+    elif hasattr(model, "decision_function"):  # probabilities would round to ties at 1
+        scores = model.decision_function(X)
+    elif hasattr(model, "predict_proba"):
+        scores = model.predict_proba(X)[:, 1]
+    else:
+        return None
+    if is_classifier(model):
+        no, yes = comparable(model.classes_, y) == model.classes_[:, None]
+    else:
+        no, yes = 1 - y, y
+    return Ranking.of(scores, block.full_weight() * no, block.full_weight() * yes)
+
+
 def _means(model: Any, rows: Source, terms: Callable[..., Terms]) -> dict[str, float]:
-    def of_block(block: Block) -> dict[str, float]:
-        weight = block.full_weight()
+    def of_block(block: Block) -> dict[str, Any]:
+        X, weight = InMemory(rows, [block]), block.full_weight()
         counted = weight > 0
-        found = terms(model, InMemory(rows, [block]), block.y)
+        found = terms(model, X, block.y)
         sums = {name: weight[counted] @ values[counted] for name, values in found.items()}
+        if (ranking := _ranking(model, X, block)) is not None:
+            sums["auc"] = ranking
         return sums | {"weight": block.total_weight}
 
     sums = rows.reduce(of_block, lambda a, b: {name: a[name] + b[name] for name in a})
     if not (total := sums.pop("weight")):
         raise ValueError(NO_WEIGHT)
-    return {name: float(value / total) for name, value in sums.items()}
+    area = {"auc": area_under_roc(sums.pop("auc"))} if "auc" in sums else {}
+    return {name: float(value / total) for name, value in sums.items()} | area
 
 
 def measures(model: Any, rows: Source) -> dict[str, float]:

@@ -13,6 +13,7 @@ except ImportError as error:
 
 from fastreg.plot.intervals import coefficients
 from fastreg.plot.predictions import class_probabilities, decision_regions, fitted_curve
+from fastreg.plot.ranked import calibration, lift
 from fastreg.plot.training import (
     coefficient_path,
     cv_error,
@@ -22,6 +23,7 @@ from fastreg.plot.training import (
 )
 
 __all__ = [
+    "calibration",
     "class_probabilities",
     "coefficient_path",
     "coefficients",
@@ -30,5 +32,6 @@ __all__ = [
     "descent_paths",
     "fitted_curve",
     "learning_curve",
+    "lift",
     "loss_curves",
 ]
