@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from fastreg.estimators.rolling import rolling as rolling
     from fastreg.estimators.sgd import SGDClassifier as SGDClassifier
     from fastreg.estimators.sgd import SGDRegressor as SGDRegressor
+    from fastreg.inference.summary import Summary as Summary
     from fastreg.solvers import Moments as Moments
     from fastreg.solvers import Objective as Objective
     from fastreg.solvers import Solution as Solution
@@ -56,6 +57,7 @@ _HOMES = {name: f"estimators.{entry.module}" for name, entry in ESTIMATORS.items
     "rolling": "estimators.rolling",
     "learning_curve": "curves",
     "validation_curve": "curves",
+    "Summary": "inference.summary",
     "save": "store",
     "load": "store",
     "read": "data.files.read",

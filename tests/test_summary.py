@@ -1,6 +1,7 @@
 """Standard errors equal NIST's certified ones and statsmodels'."""
 
 import pickle
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -186,7 +187,7 @@ def test_one_of_several_targets(data):
 def test_the_table_is_aligned_and_named(data):
     frame = pd.DataFrame(data[0], columns=["age", "body mass", "two\nlines", "d"])
     model = fr.LinearRegression().fit(frame, data[1])
-    header, _, *rows = table = str(model.summary()).splitlines()[3:]
+    header, _, *rows = table = str(model.summary()).splitlines()[4:]
     assert len({len(line) for line in table}) == 1 and len(header) <= 80
     assert [row.split()[0] for row in rows] == ["intercept", "age", "body", r"'two\nlines'", "d"]
     assert float(rows[1].split()[1]) == pytest.approx(model.coef_[0], 1e-5)
@@ -260,6 +261,7 @@ def test_a_pickle_without_the_later_fields_still_works(data):
     summary = fr.LinearRegression().fit(*data).summary()
     fields = "title names coef stderr level n_observations df_residual r_squared log_likelihood "
     fields += "adjusted_r_squared residual_stderr"
+    summary = replace(summary, f_statistic=None, df_model=None)
     old = pickle.loads(b"cfastreg.estimators.summary\nSummary\n)\x81.")
     vars(old).update({name: getattr(summary, name) for name in fields.split()})
     assert str(old) == str(summary) and old.to_frame().equals(summary.to_frame())

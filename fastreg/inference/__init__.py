@@ -5,5 +5,10 @@ bread, the scores of its rows and its degrees of freedom. `covariances` estimate
 `summary` makes the table.
 """
 
-COVARIANCES = "classical", "HC0", "HC1", "HC2", "HC3", "cluster"
+COVARIANCES = "classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"
 WEIGHTS = "precision", "counts"
+
+
+def spelled(cov: object) -> object:
+    """The covariance's name as `COVARIANCES` has it, whatever its case. All else is unchanged."""
+    return next((name for name in COVARIANCES if name.lower() == str(cov).lower()), cov)

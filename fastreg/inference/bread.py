@@ -79,6 +79,11 @@ class Bread:
         whitener[len(root) :, -1] = np.sqrt(self._of_ones)
         return whitener
 
+    def in_whitened(self, functions: np.ndarray) -> np.ndarray:
+        """Each function as a combination of those of the `whitener`."""
+        slopes, ones = self._factor.times(self.whitener[:, :-1]), self.whitener[:, -1]
+        return functions @ np.column_stack([slopes, ones * self.centring.weight]).T
+
     def shifted(self, block: Block) -> Block:
         if not self.shift.any():
             return block

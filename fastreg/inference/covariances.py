@@ -3,22 +3,24 @@
 Each is `bread @ meat @ bread`. The meat is the sum of the squares of the observations' scores
 (White, 1980; HC1 to HC3 are from MacKinnon and White, 1985), or of the clusters' summed scores
 (Liang and Zeger, 1986). Under two clusterings it is the sum of both, less that of their
-intersections (Cameron, Gelbach and Miller, 2011).
+intersections (Cameron, Gelbach and Miller, 2011). Errors for time series add the products of
+nearby rows' scores (Newey and West, 1987), or of nearby periods' (Driscoll and Kraay, 1998).
 """
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastreg.data.block import Block
 from fastreg.data.threads import serial_blas
-from fastreg.data.views.clusters import CLUSTERS
+from fastreg.data.views.clusters import CLUSTERS, TIME, order_in_time
 from fastreg.inference import clusters
 from fastreg.inference.bread import Bread, weighted_moments
 from fastreg.inference.fit import Fit, Scores, require_freedom
+from fastreg.inference.serial import Stretch, usual_lags
 from fastreg.solvers.losses.rows import quiet, weighted
 from fastreg.solvers.statistics.measuring import moments_block_rows
 from fastreg.solvers.statistics.moments import Moments
@@ -28,12 +30,13 @@ class Estimate(NamedTuple):
     matrix: np.ndarray  # with any intercept first
     n_observations: float
     n_clusters: tuple[int, ...] = ()
+    lags: int | None = None
+    n_periods: int | None = None
 
 
 class Covariance(ABC):
     """A meat that is summed over blocks of rows. They are merged in their order."""
 
-    needs_leverage = False  # which only least squares without fixed effects provides
     sums_moments = True  # and so wants long blocks
 
     @abstractmethod
@@ -53,7 +56,7 @@ class Robust(Covariance):
     """HC0 to HC3: each observation is independent, and has a variance of its own."""
 
     def __init__(self, kind: int) -> None:
-        self.kind, self.needs_leverage = kind, kind > 1
+        self.kind = kind
 
     @staticmethod
     def _unit(fit: Fit) -> float:
@@ -63,7 +66,7 @@ class Robust(Covariance):
     def of_block(self, fit: Fit, scores: Scores) -> Moments:
         observations = np.where(scores.observations > 0, scores.observations, 1.0)
         squares = (scores.slope / observations) * (scores.slope / self._unit(fit))
-        if self.needs_leverage:
+        if self.kind > 1:
             weight = scores.block.full_weight() / observations
             slack = np.where(weight > 0, 1 - weight * fit.bread.margin_variances(scores.shifted), 1)
             self._require_slack(slack, scores.block)
@@ -88,9 +91,10 @@ class Clustered(Covariance):
     """Rows may be correlated if they share a label of one of the extras `CLUSTERS`."""
 
     sums_moments = False
+    roles: tuple[str, ...] = CLUSTERS
 
     def of_block(self, fit: Fit, scores: Scores) -> list[clusters.Clusters]:
-        labels = [scores.block.extras[name] for name in CLUSTERS if name in scores.block.extras]
+        labels = [scores.block.extras[name] for name in self.roles if name in scores.block.extras]
         X = scores.shifted.storage.matrix()
         return [clusters.summed(labels, scores.observations, scores.slope, X, scores.slope)]
 
@@ -103,9 +107,12 @@ class Clustered(Covariance):
         if len(finest.labels) == 2:
             each = [finest.by(0), finest.by(1)]
             matrix = between(each[0]) + between(each[1]) - matrix
-        n = fit.n_observations
-        correction = (n - 1) / (n - fit.n_parameters + fit.n_nested)
-        return Estimate(correction * matrix, n, tuple(len(groups.weight) for groups in each))
+        sizes = tuple(len(groups.weight) for groups in each)
+        return Estimate(_correction(fit) * matrix, fit.n_observations, sizes)
+
+
+def _correction(fit: Fit) -> float:
+    return (fit.n_observations - 1) / (fit.n_observations - fit.n_parameters + fit.n_nested)
 
 
 def _between(bread: Bread, influence: np.ndarray, groups: clusters.Clusters) -> np.ndarray:
@@ -122,8 +129,63 @@ def _between(bread: Bread, influence: np.ndarray, groups: clusters.Clusters) -> 
     return out * size / (size - 1)
 
 
-NAMED: dict[str, Covariance] = {f"HC{kind}": Robust(kind) for kind in range(4)}
-NAMED["cluster"] = Clustered()
+class NeweyWest(Covariance):
+    """The observations are a time series, in their order, and correlated up to `lags` apart."""
+
+    sums_moments = False
+
+    def __init__(self, lags: int | None) -> None:
+        self.lags = lags
+
+    def of_block(self, fit: Fit, scores: Scores) -> Stretch:
+        bread, X, slope = fit.bread, scores.shifted.storage.matrix(), scores.slope
+        lags, counted = _lags(self.lags, fit.n_observations), scores.observations > 0
+
+        def stretch(run: slice) -> Stretch:
+            values = bread.apply(bread.whitener, X[run], np.ones(len(slope[run])))
+            values *= slope[run, None]
+            return Stretch.of(values if counted.all() else values[counted[run]], lags)
+
+        return reduce(Stretch.then, map(stretch, bread.panels(bread.whitener, len(slope))))
+
+    def merge(self, earlier: Stretch, later: Stretch) -> Stretch:
+        return earlier.then(later)
+
+    def finish(self, fit: Fit, influence: np.ndarray, meat: Stretch) -> Estimate:
+        n, moves = fit.n_observations, fit.bread.in_whitened(influence)
+        return Estimate(n / (n - fit.n_parameters) * moves @ meat.meat @ moves.T, n, (), meat.lags)
+
+
+class DriscollKraay(Clustered):
+    """Rows may be correlated if their labels of the extra `TIME` are up to `lags` periods apart."""
+
+    roles = (TIME,)
+
+    def __init__(self, lags: int | None) -> None:
+        self.lags = lags
+
+    def finish(self, fit: Fit, influence: np.ndarray, meat: Any) -> Estimate:
+        periods = clusters.joined(meat)
+        if (size := len(order := order_in_time(periods.labels[0]))) < 2:
+            raise ValueError("All the rows have the same `time`. Use `cov='HC1'`, or clusters.")
+        lags, moves = _lags(self.lags, size), partial(fit.bread.apply, influence)
+        runs = (order[run] for run in fit.bread.panels(influence, size))
+        parts = (Stretch.of(moves(periods.scored[run], periods.score[run]), lags) for run in runs)
+        matrix = _correction(fit) * size / (size - 1) * reduce(Stretch.then, parts).meat
+        return Estimate(matrix, fit.n_observations, (), lags, size)
+
+
+def _lags(given: int | None, n_periods: float) -> int:
+    if given is not None and given >= n_periods:
+        raise ValueError(f"`lags={given}` reaches beyond the {n_periods:,.0f} periods. Use fewer.")
+    return usual_lags(n_periods) if given is None else given
+
+
+def covariance_named(name: str, fit: Fit, lags: int | None = None) -> Covariance | None:
+    """The Covariance of one of the `COVARIANCES`. None is the classical one."""
+    if name == "HAC":
+        return (DriscollKraay if fit.rows and TIME in fit.rows.extra_names else NeweyWest)(lags)
+    return {"cluster": Clustered(), **{f"HC{kind}": Robust(kind) for kind in range(4)}}.get(name)
 
 
 class _Totals(NamedTuple):
@@ -149,11 +211,15 @@ def _merged(covariance: Covariance, a: _Totals, b: _Totals) -> _Totals:
 
 
 @serial_blas
-def estimate(fit: Fit, covariance: Covariance | None) -> Estimate:
-    """The covariance of the coefficients, from one pass. None is the classical one, from none."""
+def estimate(fit: Fit, covariance: Covariance | None, whitened: bool = False) -> Estimate:
+    """The covariance of the coefficients, from one pass. None is the classical one, from none.
+
+    If `whitened`, they are those of the bread's whitener, in which no variance cancels digits.
+    """
     bread, rows = fit.bread, fit.rows
     if covariance is None:
-        return Estimate(bread.inverse * fit.dispersion, fit.n_observations)
+        inverse = np.eye(bread.rank) if whitened else bread.inverse
+        return Estimate(inverse * fit.dispersion, fit.n_observations)
     assert rows is not None
     long_blocks = covariance.sums_moments or fit.expected
     block_rows = moments_block_rows(rows) if long_blocks else rows.block_rows
@@ -163,9 +229,10 @@ def estimate(fit: Fit, covariance: Covariance | None) -> Estimate:
     weight, value, n = sums.totals
     fit.require_own_rows(weight, value)
     require_freedom(n, fit.n_parameters)
-    influence = bread.influence
+    influence = bread.whitener if whitened else bread.influence
     if fit.expected:
         rising, falling = (bread.gram(bread.whitener, part) for part in sums.hessian)
-        influence = bread.combinations @ bread.whitener.T
-        influence = influence @ np.linalg.solve(rising - falling, bread.whitener)
+        influence = np.linalg.solve(rising - falling, bread.whitener)
+        if not whitened:
+            influence = bread.combinations @ bread.whitener.T @ influence
     return covariance.finish(replace(fit, n_observations=n), influence, sums.meat)

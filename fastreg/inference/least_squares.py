@@ -15,31 +15,48 @@ from fastreg.inference.fit import (
     require_same_weight,
 )
 from fastreg.solvers.least_squares.normal_equations import factorise
+from fastreg.solvers.losses.rows import quiet
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.solution import Solution
 from fastreg.solvers.statistics.measuring import measure
 from fastreg.solvers.statistics.moments import Moments
 
 
-def explained(residual: float, total: float) -> float:
+def _plain(values: Any) -> Any:
+    """A float for one target, and the array for several."""
+    return values if np.ndim(values) else float(values)
+
+
+@quiet
+def explained(residual: Any, total: Any) -> Any:
     """R², from two sums of squares. Where there is nothing to explain, it is 1."""
-    return float(1 - residual / total) if total > 0 else 1.0
+    return _plain(np.where(total > 0, 1 - np.divide(residual, total), 1.0))
 
 
 def normal_figures(
-    residual: float, total: float, n: float, rank: int, constant: float, has_constant: bool = True
+    residual: Any, total: Any, n: float, rank: int, constant: float, has_constant: bool = True
 ) -> dict[str, Any]:
     """The figures of a Summary of least squares. `constant` is added to the log-likelihood."""
     require_freedom(n, rank)
     with np.errstate(divide="ignore"):
-        log_likelihood = float(constant - n / 2 * (np.log(2 * np.pi * residual / n) + 1))
+        log_likelihood = _plain(constant - n / 2 * (np.log(2 * np.pi * residual / n) + 1))
     return {
         "r_squared": explained(residual, total),
         "adjusted_r_squared": explained(residual * (n - has_constant) / (n - rank), total),
-        "residual_stderr": float(np.sqrt(residual / (n - rank))),
+        "residual_stderr": _plain(np.sqrt(residual / (n - rank))),
         "log_likelihood": log_likelihood,
         "aic": 2 * rank - 2 * log_likelihood,
     }
+
+
+@quiet
+def _overall(residual: Any, total: Any, n: float, rank: int, has_constant: bool) -> dict[str, Any]:
+    """The classical F from the sums of squares, which holds for dependent columns too."""
+    if not (df := rank - has_constant):
+        return {}
+    gain = np.maximum(total - residual, 0.0)
+    f = np.where(gain > 0, gain / df / (residual / (n - rank)), 0.0)
+    return {"f_statistic": _plain(f), "df_model": df}
 
 
 def least_squares_fit(
@@ -69,6 +86,7 @@ def least_squares_fit(
     has_constant = fit_intercept or factorise(moments, Objective()).rank < bread.rank
     residual, total = solution.objectives[target], moments.centring(has_constant).y_squares[target]
     figures = normal_figures(residual, total, n, bread.rank, log_weight / 2, has_constant)
+    figures |= _overall(residual, total, n, bread.rank, has_constant)
     return Fit(
         coef=coef,
         intercept=solution.intercept[target],
