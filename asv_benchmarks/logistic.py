@@ -1,4 +1,4 @@
-"""Logistic and softmax regression."""
+"""Logistic and softmax regression, and the ridge classifiers."""
 
 import numpy as np
 
@@ -29,6 +29,18 @@ class Softmax(Logistic):
 
     def target(self, y):
         return common.classes(y, 5)
+
+
+class RidgeClassifier(Softmax):
+    def model(self):
+        return fr.RidgeClassifier()
+
+
+class RidgeClassifierCV(Softmax):
+    params = common.grid(["small", "tall"], ["float64"], ["memory"])
+
+    def model(self):
+        return fr.RidgeClassifierCV(np.geomspace(1e-2, 1e4, 20))
 
 
 class LogisticCV(Logistic):

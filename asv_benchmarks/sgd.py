@@ -45,6 +45,17 @@ class SGDClassifier(SGDRegressor):
         return np.logaddexp(0, (1 - 2 * self.y) * model.decision_function(self.X))
 
 
+class Perceptron(common.Fit):
+    params = SGDClassifier.params
+    track_gap = None  # it has no optimum to reach
+
+    def model(self):
+        return fr.Perceptron(**FIVE_EPOCHS)
+
+    def target(self, y):
+        return common.classes(y)
+
+
 class Batches:
     param_names = ["batch_size"]
     params = common.grid([64, 16_384, None])

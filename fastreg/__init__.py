@@ -36,10 +36,13 @@ if TYPE_CHECKING:
     from fastreg.estimators.paths import lasso_path as lasso_path
     from fastreg.estimators.poisson import PoissonRegressor as PoissonRegressor
     from fastreg.estimators.polynomial import PolynomialFeatures as PolynomialFeatures
+    from fastreg.estimators.ridge_classifier import RidgeClassifier as RidgeClassifier
+    from fastreg.estimators.ridge_classifier import RidgeClassifierCV as RidgeClassifierCV
     from fastreg.estimators.ridge_cv import RidgeCV as RidgeCV
     from fastreg.estimators.robust import HuberRegressor as HuberRegressor
     from fastreg.estimators.robust import QuantileRegressor as QuantileRegressor
     from fastreg.estimators.rolling import rolling as rolling
+    from fastreg.estimators.sgd import Perceptron as Perceptron
     from fastreg.estimators.sgd import SGDClassifier as SGDClassifier
     from fastreg.estimators.sgd import SGDRegressor as SGDRegressor
     from fastreg.inference.summary import Summary as Summary

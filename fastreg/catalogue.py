@@ -26,6 +26,8 @@ ESTIMATORS = {
     "ElasticNetCV": Entry("elastic_net_cv", "elastic-net-cv", _SHORT_PATH),
     "LogisticRegression": Entry("logistic", "logistic", ({}, {"l1_ratio": 1, "C": 0.1})),
     "LogisticRegressionCV": Entry("logistic_cv", "logistic-cv", ({"Cs": [0.1], "cv": 2},)),
+    "RidgeClassifier": Entry("ridge_classifier", "ridge-classifier"),
+    "RidgeClassifierCV": Entry("ridge_classifier", "ridge-classifier-cv"),
     "HuberRegressor": Entry("robust", "huber"),
     "QuantileRegressor": Entry("robust", "quantile", ({"alpha": 0.01},)),
     "PoissonRegressor": Entry("poisson", "poisson"),
@@ -35,6 +37,7 @@ ESTIMATORS = {
     "GeneralizedLinearRegressorCV": Entry("glm_cv", "glm-cv", ({"alphas": [0.1], "cv": 2},)),
     "SGDRegressor": Entry("sgd", "sgd-regressor", _DESCENTS),
     "SGDClassifier": Entry("sgd", "sgd-classifier", _DESCENTS),
+    "Perceptron": Entry("sgd", "perceptron", ({"max_iter": 2},)),
     "ByGroup": Entry("by_group", None, ()),
     "PolynomialFeatures": Entry("polynomial", None, ()),
 }

@@ -29,7 +29,7 @@ def test_bagging_with_a_rare_class(n_classes, rng):
     assert_allclose(found.predict_proba(X), expected.predict_proba(X), atol=1e-4)
 
 
-@classifiers
+@each(lambda subject: subject.classifies and not subject.raw_steps)
 def test_the_only_class_with_weight_is_predicted(subject, rng):
     X, y = subject.data(rng)
     model = subject().fit(X, y, sample_weight=y)

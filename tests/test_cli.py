@@ -37,7 +37,7 @@ def table(rng, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_every_model_fits_and_predicts_as_in_memory(model, command, table):
-    target, other = ("kind", "y") if re.match("logistic|sgd-c", model) else ("y", "kind")
+    target, other = ("kind", "y") if re.search("logi|class|percep", model) else ("y", "kind")
     if re.match("poisson|gamma", model):
         table["y"] = np.exp(table.y / 4)
         table.to_csv("t.csv", index=False)

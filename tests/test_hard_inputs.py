@@ -16,6 +16,10 @@ def exact(subject):
     return subject.exact
 
 
+def optimises(subject):
+    return not subject.raw_steps
+
+
 def regresses(subject):
     return not subject.classifies
 
@@ -57,7 +61,7 @@ def test_a_column_equal_to_another_plus_two_gives_the_same_predictions(subject, 
     np.testing.assert_allclose(found, expected, atol=10 * subject.tolerance)
 
 
-@each()
+@each(optimises)
 @pytest.mark.parametrize("value", [0.0, 0.1, -7e5])
 @pytest.mark.parametrize("twist", ["plain", "sparse", "weighted", "standardize", "warm_start"])
 def test_a_constant_column_gets_a_coefficient_of_zero(subject, value, twist, rng):
@@ -108,7 +112,7 @@ def test_one_class_is_an_error(subject, rng):
         subject().fit(rng.normal(size=(30, 2)), np.ones(30))
 
 
-@each()
+@each(optimises)
 @pytest.mark.parametrize("size", [1e100, 1e200, 1e-200])
 @pytest.mark.parametrize("whole_column", [True, False])
 def test_extreme_values_give_a_sound_fit_or_a_clear_error(subject, size, whole_column, rng):
@@ -259,6 +263,8 @@ def test_results_are_bit_identical_on_any_number_of_threads(subject, rng, small_
 def test_a_bad_value_is_located_and_the_model_is_kept(
     subject, value, word, form, rng, small_blocks
 ):
+    if subject.raw_steps and form == "no_weight":
+        pytest.skip("it never reads a row without weight")
     X, y = subject.data(rng, n=1000)
     model = subject().fit(X, y)
     before = pickle.dumps(model)

@@ -41,7 +41,7 @@ def test_sixty_million_columns(name):
     model = getattr(fr, name)()
     assert_refused(model.fit, wide(60_000_000), Y)
     if hasattr(model, "partial_fit"):
-        classes = {"classes": [1, 2]} if name == "SGDClassifier" else {}
+        classes = {"classes": [1, 2]} if name in ("SGDClassifier", "Perceptron") else {}
         assert_refused(model.partial_fit, wide(60_000_000), Y, **classes)
 
 

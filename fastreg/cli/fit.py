@@ -175,4 +175,5 @@ def run(options: Namespace) -> int:
     else:
         tables = summaries or [_coefficients_as_text(result, by_rows=bool(options.by))]
         print(*tables, facts_as_text(_facts(result)), sep="\n\n")
-    return 0 if result["converged"] else _STOPPED_SHORT
+    as_asked = result["converged"] or result["status"] == Status.STOPPED_EARLY  # a perceptron
+    return 0 if as_asked else _STOPPED_SHORT

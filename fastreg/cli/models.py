@@ -77,7 +77,7 @@ def penalty_of(model: Any) -> dict[str, float] | None:
         return value if value is None else float(np.ravel(value)[0])
 
     name = "alpha" if used("C") is None else "C"
-    if used(name, 0) in (0, np.inf):
+    if used(name, 0) in (0, np.inf) or getattr(model, "penalty", "") is None:
         return None
     kind = "l1" if isinstance(model, fr.QuantileRegressor) else getattr(model, "penalty", "")
     l1_ratio = {"l1": 1.0, "l2": 0.0}.get(kind, used("l1_ratio") or 0.0)

@@ -1,36 +1,29 @@
 """LogisticRegressionCV."""
 
-from collections.abc import Sequence
 from itertools import product
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 
-from fastreg.data.block import Block
-from fastreg.data.folds.cells import EMPTY_FOLD, Runs
+from fastreg.data.folds.cells import Runs
 from fastreg.data.folds.splits import Split, split_rows
 from fastreg.data.memory import require_room_to_fit
-from fastreg.data.predictions import block_margins, margin_rows
 from fastreg.data.source import Source, gathered
 from fastreg.data.storage import Coefficients
 from fastreg.data.threads import serial_blas
 from fastreg.data.views.labels import class_totals, comparable, with_class_numbers
 from fastreg.data.views.relabelled import holding_first_levels
 from fastreg.estimators import parameters as check
-from fastreg.estimators.classifier import winners
 from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.fitted import Fitted
 from fastreg.estimators.inputs import carrying_groups
 from fastreg.estimators.logistic import LogisticModel, LogisticRegression
 from fastreg.estimators.routing import RoutesMetadata
-from fastreg.estimators.scoring import BY_BLOCKS, Scorer, candidate
+from fastreg.estimators.scoring import BY_BLOCKS, Scorer, candidate, scores_by_blocks
 from fastreg.estimators.search import SCORE, searched
 from fastreg.solvers.cross_validation.driver import Fits, Trials
-from fastreg.solvers.cross_validation.means import weighted_means
 from fastreg.solvers.glm.path import cross_validate_paths, on_support
-from fastreg.solvers.linalg.twofold import EPS
-from fastreg.solvers.losses.probabilities import log_one_against_rest, log_softmax
 from fastreg.solvers.solution import Status, certify
 
 
@@ -166,9 +159,7 @@ class LogisticRegressionCV(LogisticModel, RoutesMetadata):
         def score(split: Split, fits: Fits, test: Source) -> Any:
             if self.scoring in BY_BLOCKS:
                 likelihood = self.scoring == "neg_log_loss"
-                return _scores_by_blocks(
-                    *on_support(fits.solutions, test), likelihood, against_rest
-                )
+                return scores_by_blocks(*on_support(fits.solutions, test), likelihood, against_rest)
             shared = {"classes_": scorer.classes, "_fitted_": Fitted(against_rest=against_rest)}
             models = (
                 candidate(LogisticRegression(C=C, l1_ratio=r), s.coef, s.intercept, **shared)
@@ -215,7 +206,7 @@ class LogisticRegressionCV(LogisticModel, RoutesMetadata):
         if source.device and self.scoring == "neg_log_loss":
             rows = with_class_numbers(source, self.classes_)
             return float(
-                _scores_by_blocks([Coefficients(*self._coefficients())], rows, True, rest)[0]
+                scores_by_blocks([Coefficients(*self._coefficients())], rows, True, rest)[0]
             )
         source.require_host(f"scoring={self.scoring!r}", "Score the predictions yourself")
         targets = gathered(source.targets().recoded(np.asarray))
@@ -226,28 +217,3 @@ class LogisticRegressionCV(LogisticModel, RoutesMetadata):
             model = candidate(LogisticRegression(), *self._coefficients(), **shared)
             X = Runs(np.array([0, targets.n_rows])).view(source, np.ones(1, np.intp))  # one fold
         return float(Scorer(self, source, to_scorer)(model, X, y, targets.weight))
-
-
-def _of_own_class(table: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    return table.ravel()[np.arange(len(labels), like=labels) * table.shape[1] + labels]
-
-
-def _scores_by_blocks(
-    models: Sequence[Coefficients],
-    test: Source,
-    likelihood: bool,
-    against_rest: bool,
-) -> np.ndarray:
-    """The accuracy or the mean log likelihood of every model, in one pass."""
-    logs = log_one_against_rest if against_rest else log_softmax
-
-    def summed(model: Coefficients, block: Block) -> Any:
-        labels, margins = (
-            block.y[:, 0].astype(np.intp),
-            block_margins(block, model.coef, model.intercept),
-        )
-        if likelihood:  # scikit-learn clips a probability at the same place
-            return block.full_weight() @ _of_own_class(logs(margins), labels).clip(np.log(EPS))
-        return block.full_weight() @ (winners(margins) == labels)
-
-    return weighted_means(test, summed, models, EMPTY_FOLD, margin_rows(test, len(models[0].coef)))

@@ -1,7 +1,7 @@
 """What model selection shares: reading `cv` and `scoring`, and scoring a fold."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from inspect import signature
 from typing import Any
@@ -12,10 +12,18 @@ from sklearn.metrics import check_scoring
 from sklearn.model_selection import KFold
 from sklearn.utils.metadata_routing import get_routing_for_object
 
+from fastreg.data.block import Block
+from fastreg.data.folds.cells import EMPTY_FOLD
 from fastreg.data.folds.splits import Split
+from fastreg.data.predictions import block_margins, margin_rows
 from fastreg.data.source import Source, gathered
+from fastreg.data.storage import Coefficients
 from fastreg.estimators.base import LinearModel, r_squared
+from fastreg.estimators.classifier import winners
+from fastreg.solvers.cross_validation.means import weighted_means
 from fastreg.solvers.cross_validation.squared_error import Errors
+from fastreg.solvers.linalg.twofold import EPS
+from fastreg.solvers.losses.probabilities import log_one_against_rest, log_softmax
 
 QUADRATIC = (None, "r2", "neg_mean_squared_error", "neg_root_mean_squared_error")
 BY_BLOCKS = (None, "accuracy", "neg_log_loss")  # a classifier's, which are summed as rows are read
@@ -71,7 +79,7 @@ class Scorer:
         if model.scoring not in (QUADRATIC if classes is None else BY_BLOCKS):
             names = ", ".join(map(repr, (QUADRATIC if classes is None else BY_BLOCKS)[1:]))
             source.require_host(f"scoring={model.scoring!r}", f"Choose from {names}")
-        self._source, self._routed = source, routed or {}
+        self.source, self._routed = source, routed or {}
         self._reads_X = callable(model.scoring)  # a user's own scorer may
         self._score = check_scoring(model, model.scoring)
         self._weighted = routed is None or bool(
@@ -93,7 +101,7 @@ class Scorer:
 
         `target` is the one column of y that the models predict, if they do not predict all.
         """
-        test = split.cells.view(self._source, split.test) if test is None else test
+        test = split.cells.view(self.source, split.test) if test is None else test
         targets = gathered(test.targets())
         if self.classes is not None:
             y = self.classes[targets.y[:, 0].astype(np.intp)]
@@ -102,7 +110,7 @@ class Scorer:
         else:
             y = targets.y
         X = gathered(test).storage.matrix() if self._reads_X else test
-        metadata, n = dict(self._routed), self._source.n_rows
+        metadata, n = dict(self._routed), self.source.n_rows
         for name, value in metadata.items():
             if np.shape(value)[:1] == (n,):
                 metadata[name] = np.asarray(value)[split.cells.positions(split.test, 0, len(value))]
@@ -113,3 +121,28 @@ class Scorer:
         given = self._told | weights | self._routed | metadata
         with config_context(enable_metadata_routing=True) if self._told else nullcontext():
             return self._score(model, X, y, **given)
+
+
+def _of_own_class(table: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    return table.ravel()[np.arange(len(labels), like=labels) * table.shape[1] + labels]
+
+
+def scores_by_blocks(
+    models: Sequence[Coefficients],
+    test: Source,
+    likelihood: bool = False,
+    against_rest: bool = False,
+) -> np.ndarray:
+    """The accuracy or the mean log likelihood of every model, in one pass."""
+    logs = log_one_against_rest if against_rest else log_softmax
+
+    def summed(model: Coefficients, block: Block) -> Any:
+        labels, margins = (
+            block.y[:, 0].astype(np.intp),
+            block_margins(block, model.coef, model.intercept),
+        )
+        if likelihood:  # scikit-learn clips a probability at the same place
+            return block.full_weight() @ _of_own_class(logs(margins), labels).clip(np.log(EPS))
+        return block.full_weight() @ (winners(margins) == labels)
+
+    return weighted_means(test, summed, models, EMPTY_FOLD, margin_rows(test, len(models[0].coef)))

@@ -1,4 +1,4 @@
-"""SGDRegressor and SGDClassifier."""
+"""SGDRegressor, SGDClassifier and Perceptron."""
 
 import math
 from dataclasses import field
@@ -157,3 +157,37 @@ class SGDClassifier(SGDModel, LinearClassifier):
         if self.loss == "log_loss":
             return self._margins(X, log_softmax)
         return self._margins(X, _log_shares)
+
+
+@with_parameters
+class Perceptron(SGDClassifier):
+    """Rosenblatt's rule: a step of `eta0` towards each row that is on the wrong side.
+
+    It is `SGDClassifier("perceptron", learning_rate="constant")`. It has no optimum to reach, so
+    its status is "stopped early".
+
+    Parameters
+    ----------
+    eta0 : float
+        The size of a step.
+    max_iter, tol, n_iter_no_change
+        Stop after `max_iter` epochs, or after `n_iter_no_change` in a row that gain less than
+        `tol`. `tol=None` never stops early.
+
+    Examples
+    --------
+    >>> import fastreg as fr
+    >>> X, y = [[0], [1], [2], [3]], ["no", "no", "yes", "yes"]
+    >>> fr.Perceptron().fit(X, y).score(X, y)
+    1.0
+    """
+
+    penalty: str | None = None
+    eta0: float = 1.0
+    random_state: Any = 0
+    loss: str = field(default="perceptron", init=False)
+    learning_rate: str = field(default="constant", init=False)
+    batch_size: int = field(default=1, init=False)
+    epsilon: float = field(default=0.1, init=False)
+    power_t: float = field(default=0.5, init=False)
+    average: int = field(default=False, init=False)

@@ -18,6 +18,7 @@ class Subject:
     tolerance: float = 1e-9  # between two fits of the same problem, relative to the largest entry
     exact: bool = True  # whether it finds the optimum, whatever the order of the rows
     squared: bool = True  # whether a regressor's loss is the squared error
+    raw_steps: bool = False  # whether it steps on the rows as they are, and seeks no optimum
 
     def __call__(self, **params):
         return getattr(fr, self.name)(**self.params | params)

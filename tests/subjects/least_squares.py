@@ -1,3 +1,3 @@
 from subjects import Subject
 
-SUBJECTS = [Subject("LinearRegression"), Subject("Ridge")]
+SUBJECTS = [Subject("LinearRegression"), Subject("Ridge"), Subject("RidgeClassifier")]

@@ -97,15 +97,33 @@ def draw_model(rng, d, k):
 def test_a_fit_is_at_its_optimum_or_says_so(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     d, k = draw_design(rng), pick(rng, 1, 1, 2)
-    n, p = d.X.shape
-    Y = d.signal[:, None] + pick(rng, 0, 1e-3, 0.3, 1) * rng.normal(size=(n, k))
+    Y = d.signal[:, None] + pick(rng, 0, 1e-3, 0.3, 1) * rng.normal(size=(len(d.X), k))
     lower_thresholds(rng, monkeypatch)
-    model = draw_model(rng, d, k)
-    if isinstance(model, fr.RidgeCV) and (d.storage == "stream" or d.weights == "whole"):
+    assert_optimal(draw_model(rng, d, k), d, Y, Y)
+
+
+@seeds(30)
+def test_a_ridge_classifier_is_at_its_optimum_or_says_so(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    d, k = draw_design(rng), pick(rng, 2, 3)
+    labels = np.argsort(np.argsort(d.signal + rng.normal(size=len(d.X)))) * k // len(d.X)
+    signs = np.where(labels[:, None] == np.arange(k), 1.0, -1.0)[:, k == 2 :]
+    lower_thresholds(rng, monkeypatch)
+    while isinstance(like := draw_model(rng, d, signs.shape[1]), fr.LinearRegression):
+        pass
+    model = fr.RidgeClassifier() if isinstance(like, fr.Ridge) else fr.RidgeClassifierCV()
+    model.set_params(**{key: vars(like)[key] for key in vars(like).keys() & vars(model).keys()})
+    assert_optimal(model, d, labels, signs)
+
+
+def assert_optimal(model, d, given, Y):
+    """The model is fitted to the y that is `given`, which stands for the targets Y."""
+    p, k = d.X.shape[1], Y.shape[1]
+    if hasattr(model, "cv") and (d.storage == "stream" or d.weights == "whole"):
         model.cv = None  # a stream has no folds without a length, and a fold may have no weight
     print(d, d.X.shape, model)
     try:
-        _, warned = fit_and_listen(model.fit, *d.held(Y))
+        _, warned = fit_and_listen(model.fit, *d.held(given))
     except ValueError as error:
         assert "Leave-one-out is undefined" in str(error)
         return

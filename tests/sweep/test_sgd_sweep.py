@@ -5,6 +5,7 @@ import pytest
 from scipy.optimize import minimize
 from sgd_losses import PROBLEMS, estimator, losses_and_slopes
 
+import fastreg as fr
 from sweep import designs, pick, seeds
 from sweep.verdict import fit_and_listen, judge, margins
 
@@ -132,3 +133,16 @@ def test_repeated_partial_fit_approaches_the_optimum(seed):
         return model
 
     assert_approaches_the_optimum(case, carry_on)
+
+
+@seeds(10)
+def test_the_perceptron_follows_rosenblatts_rule(seed):
+    d = designs.draw_design(np.random.default_rng(seed), WELL_CONDITIONED, ["tall"])
+    signs = np.where(d.signal > np.median(d.signal), 1, -1)
+    X, y, weight = d.held(signs)
+    model = fr.Perceptron(shuffle=False, tol=None, max_iter=1).fit(X, y, sample_weight=weight)
+    rows, expected = np.c_[d.X, np.ones(len(d.X))], np.zeros(d.X.shape[1] + 1)
+    for row, sign, own in zip(rows, signs, d.weight, strict=True):
+        expected += own * sign * row * (sign * row @ expected <= 0)
+    found = np.append(model.coef_, model.intercept_)
+    np.testing.assert_allclose(found, expected, atol=1e-9 * np.abs(expected).max())

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.data.block import Block, frozen
+from fastreg.data.block import Block, Index, frozen
 from fastreg.data.device import beside, doubted, fetched, on_device
 from fastreg.data.source import Source, Transformed
 from fastreg.data.tables.labels import tidy
@@ -168,6 +168,8 @@ def beneath_weights(source: Source) -> Source:
 
 
 def _weigh(class_weight: np.ndarray, block: Block) -> Block:
+    if not block.y.shape[1]:  # it is read for predictions
+        return block
     weight = beside(block.y, class_weight)[block.y[:, 0].astype(np.intp)]
     return block._replace(weight=frozen(weight * block.weight if len(block.weight) else weight))
 
@@ -184,3 +186,35 @@ def with_class_numbers(
     """A view whose y is 0, 1, 2, ... and whose weights are multiplied by their class's."""
     source = source.recoded(partial(encode_labels, classes))
     return source if class_weight is None else ClassWeighted(source, class_weight)
+
+
+def _as_signs(numbers: np.ndarray, block: Block) -> Block:
+    if not block.y.shape[1]:
+        return block
+    return block._replace(y=frozen(2.0 * (block.y == beside(block.y, numbers)) - 1.0, np.float64))
+
+
+class Signs(Reweighted):
+    """A y with a column for each of these class `numbers`: 1 in its rows, and -1 in the others.
+
+    A wide X can still be read by columns.
+    """
+
+    def __init__(self, parent: Source, numbers: np.ndarray) -> None:
+        super().__init__(parent, partial(_as_signs, numbers))
+        self._numbers, self.n_targets, self.flat_target = numbers, len(numbers), False
+        self.resident = beneath_weights(parent).resident
+
+    def targets(self) -> Source:
+        return Signs(self.parent.targets(), self._numbers)
+
+    def of_targets(self, targets: np.ndarray) -> Source:
+        return Signs(self.parent, self._numbers[targets])
+
+    def columns(self, index: Index) -> np.ndarray:
+        return beneath_weights(self).columns(index)
+
+
+def with_signs(source: Source, n_classes: int) -> Source:
+    """The Signs of every class, where y holds class numbers. Of two, those of the second alone."""
+    return Signs(source, np.arange(1.0 if n_classes == 2 else 0.0, n_classes))

@@ -268,7 +268,9 @@ class Stepper:
     def require_bounded(self, mean_loss: float, growth: float = 1e6) -> None:
         if not math.isfinite(mean_loss):
             self._fail()
-        if not self.rule.tuned and mean_loss > growth * self.baseline > 0:
+        # A perceptron stays bounded at any step, and its loss has no scale.
+        may_diverge = not self.rule.tuned and self.plan.loss != "perceptron"
+        if may_diverge and mean_loss > growth * self.baseline > 0:
             # "optimal" starts with wild steps by design, and a bounded slope recovers from them.
             unbounded = self.plan.loss.startswith("squared")
             if unbounded or self.plan.learning_rate != "optimal":
