@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from fastreg.estimators.elastic_net_cv import LassoCV as LassoCV
     from fastreg.estimators.glm import GammaRegressor as GammaRegressor
     from fastreg.estimators.glm import GeneralizedLinearRegressor as GeneralizedLinearRegressor
+    from fastreg.estimators.glm import PoissonRegressor as PoissonRegressor
     from fastreg.estimators.glm import TweedieRegressor as TweedieRegressor
     from fastreg.estimators.glm_cv import (
         GeneralizedLinearRegressorCV as GeneralizedLinearRegressorCV,
@@ -34,7 +35,6 @@ if TYPE_CHECKING:
     from fastreg.estimators.logistic_cv import LogisticRegressionCV as LogisticRegressionCV
     from fastreg.estimators.paths import enet_path as enet_path
     from fastreg.estimators.paths import lasso_path as lasso_path
-    from fastreg.estimators.poisson import PoissonRegressor as PoissonRegressor
     from fastreg.estimators.polynomial import PolynomialFeatures as PolynomialFeatures
     from fastreg.estimators.ridge_classifier import RidgeClassifier as RidgeClassifier
     from fastreg.estimators.ridge_classifier import RidgeClassifierCV as RidgeClassifierCV
@@ -49,6 +49,11 @@ if TYPE_CHECKING:
     from fastreg.solvers import Moments as Moments
     from fastreg.solvers import Objective as Objective
     from fastreg.solvers import Solution as Solution
+    from fastreg.solvers.losses.families import Binomial as Binomial
+    from fastreg.solvers.losses.families import NegativeBinomial as NegativeBinomial
+    from fastreg.solvers.losses.families import QuasiBinomial as QuasiBinomial
+    from fastreg.solvers.losses.families import QuasiPoisson as QuasiPoisson
+    from fastreg.solvers.losses.families import Tweedie as Tweedie
     from fastreg.store import load as load
     from fastreg.store import save as save
 
@@ -69,6 +74,11 @@ _HOMES = {name: f"estimators.{entry.module}" for name, entry in ESTIMATORS.items
     "Moments": "solvers",
     "Objective": "solvers",
     "Solution": "solvers",
+    "Binomial": "solvers.losses.families",
+    "NegativeBinomial": "solvers.losses.families",
+    "QuasiBinomial": "solvers.losses.families",
+    "QuasiPoisson": "solvers.losses.families",
+    "Tweedie": "solvers.losses.families",
 }
 __all__ = list(_HOMES)
 sys.meta_path.append(MovedModules())

@@ -30,7 +30,7 @@ ESTIMATORS = {
     "RidgeClassifierCV": Entry("ridge_classifier", "ridge-classifier-cv"),
     "HuberRegressor": Entry("robust", "huber"),
     "QuantileRegressor": Entry("robust", "quantile", ({"alpha": 0.01},)),
-    "PoissonRegressor": Entry("poisson", "poisson"),
+    "PoissonRegressor": Entry("glm", "poisson"),
     "GammaRegressor": Entry("glm", "gamma"),
     "TweedieRegressor": Entry("glm", "tweedie"),
     "GeneralizedLinearRegressor": Entry("glm", "glm"),

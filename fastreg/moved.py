@@ -10,6 +10,7 @@ MOVED = {
     "fastreg.data.categories.coding": "fastreg.data.design.coding",
     "fastreg.data.categories.levels": "fastreg.data.design.levels",
     "fastreg.data.monomials": "fastreg.data.views.monomials",
+    "fastreg.estimators.poisson": "fastreg.estimators.glm",
     "fastreg.estimators.summary_table": "fastreg.inference.summary",
     "fastreg.kernels.step_state": "fastreg.kernels.sgd.state",
     "fastreg.solvers.columns": "fastreg.solvers.statistics.column_stats",

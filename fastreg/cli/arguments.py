@@ -62,7 +62,7 @@ PARAMETERS: dict[str, dict[str, Any]] = {
     "link": {"help": "glm and tweedie: identity, log, logit, probit or cloglog"},
     "power": {"type": float, "help": "tweedie: the variance grows as this power of the mean"},
     "handle_unknown": _HANDLE_UNKNOWN,
-    "absorb": {**_COLUMNS, "help": "linear and poisson: columns of fixed effects"},
+    "absorb": {**_COLUMNS, "help": "linear, logistic and GLMs: columns of fixed effects"},
     "loss": {"help": "SGD: squared_error, huber, hinge, log_loss, or another of scikit-learn's"},
     "penalty": {"choices": ["l2", "l1", "elasticnet"], "help": "SGD: the kind of penalty"},
     "random_state": {"type": int, "metavar": "SEED", "help": "SGD: the seed (default: 0)"},

@@ -9,7 +9,6 @@ from sklearn.base import is_classifier
 
 import fastreg as fr
 from fastreg.cli.arguments import MODELS, PARAMETERS, flag
-from fastreg.solvers.losses.families import family_named
 
 # A flag serves the parameter of its own name, or else the list that cross-validation tries.
 _LISTS = {"alpha": "alphas", "C": "Cs", "l1_ratio": "l1_ratios"}
@@ -65,7 +64,7 @@ def _has_log_link(estimator: Any) -> bool:
     if given.get("link", "auto") != "auto":
         return given["link"] in ("log", "cloglog")
     if "family" in given:
-        return getattr(family_named(given["family"]), "link", None) == "log"
+        return getattr(estimator._family(), "link", None) == "log"
     return not is_classifier(estimator) and given.get("power", 1) > 0
 
 

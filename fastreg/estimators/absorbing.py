@@ -7,7 +7,7 @@ any others. Only their coefficients are kept apart, in `Fitted.effects`.
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -22,7 +22,10 @@ from fastreg.solvers.absorb.effects import AbsorbedFit, Effects
 from fastreg.solvers.absorb.glm import absorb_glm
 from fastreg.solvers.absorb.least_squares import absorb_least_squares
 from fastreg.solvers.absorb.panel import Panel, largest_first
+from fastreg.solvers.losses import Binomial, Loss
 from fastreg.solvers.solution import Status
+
+_GLM_DEFAULTS = {"standardize": False, "penalty_factor": None, "warm_start": False}
 
 
 class FixedEffect(NamedTuple):
@@ -54,28 +57,55 @@ def fit_least_squares(model: Any, X: Any, y: Any, sample_weight: Any) -> tuple[S
 
 
 def fit_glm(
-    model: Any, X: Any, y: Any, sample_weight: Any, offset: Any
+    model: Any, loss: Loss, alpha: float, X: Any, y: Any, sample_weight: Any, offset: Any
 ) -> tuple[Source, AbsorbedFit]:
     """The rows as they were read, and their fit under the model's checked parameters."""
-    _require_defaults(
-        model, {"l1_ratio": 0.0, "standardize": False, "penalty_factor": None, "warm_start": False}
-    )
-    alpha = 0.0 if model.alpha is None else check.number(model, "alpha")
+    bounds = {name: None for name in ("lower_bounds", "upper_bounds") if hasattr(model, name)}
+    _require_defaults(model, {"l1_ratio": 0.0, **_GLM_DEFAULTS, **bounds})
     fit_intercept, (tol, max_iter) = check.flag(model, "fit_intercept"), model._settings()
     source, columns = _training_source(model, X, y, sample_weight, offset, penalised=alpha > 0)
-    source = with_one_target(source, "Fit a model to each.")
-    fit = absorb_glm(source, columns, model._family(), fit_intercept, alpha, tol, max_iter)
+    fit = absorb_glm(source, columns, loss, fit_intercept, alpha, tol, max_iter)
     _warn_of_separation(model, fit)
     return source, fit
+
+
+def fit_logistic(
+    model: Any, C: float, l1_ratio: float, X: Any, y: Any, sample_weight: Any, offset: Any
+) -> tuple[Source, AbsorbedFit, dict[str, Any]]:
+    """As `fit_glm`, with the attributes of a classifier."""
+    if l1_ratio:
+        _refuse(model, "l1_ratio", l1_ratio, 0.0)
+    _require_defaults(model, _GLM_DEFAULTS)
+    fit_intercept, penalised = check.flag(model, "fit_intercept"), np.inf > C
+    given, columns = _training_source(model, X, y, sample_weight, offset, penalised)
+    source, (classes, totals, _) = model._labelled(given)
+    if len(classes) > 2:
+        raise ValueError(
+            f"`absorb` needs two classes, but y has {len(classes)}. Fit one class against the "
+            "rest, or pass those columns in `categorical` instead."
+        )
+    scale = totals.sum() * (C if penalised else 1.0)  # of this objective, over that of a GLM
+    fit = absorb_glm(
+        source, columns, Binomial(), fit_intercept, penalised / scale, *model._settings()
+    )
+    fit.solution.objectives *= scale
+    _warn_of_separation(model, fit)
+    n_iter = np.array([fit.solution.n_iter], np.int32)
+    kept = {"classes_": classes, "class_totals": totals, "penalised": penalised, "n_iter_": n_iter}
+    return source, fit, kept
 
 
 def _require_defaults(model: Any, defaults: Mapping[str, Any]) -> None:
     for name, value in defaults.items():
         if np.ndim(given := getattr(model, name)) or given != value:
-            raise ValueError(
-                f"{type(model).__name__} cannot combine `absorb` with `{name}={given!r}`. Leave "
-                f"`{name}` at {value!r}, or pass those columns in `categorical` instead."
-            )
+            _refuse(model, name, given, value)
+
+
+def _refuse(model: Any, name: str, given: Any, default: Any) -> NoReturn:
+    raise ValueError(
+        f"{type(model).__name__} cannot combine `absorb` with `{name}={given!r}`. Leave "
+        f"`{name}` at {default!r}, or pass those columns in `categorical` instead."
+    )
 
 
 def _training_source(
@@ -83,6 +113,8 @@ def _training_source(
 ) -> tuple[Source, tuple[int, ...]]:
     """The rows, with the absorbed columns among their categories, and those columns."""
     source, columns = panel_source(model, absorbed_columns(model), X, y, sample_weight, offset)
+    if model._if_several_targets is not None:
+        with_one_target(source, model._if_several_targets)
     assert source.coding is not None
     ordered = largest_first(source.coding, columns)
     return source if penalised else _holding_first_levels(source, ordered), ordered
@@ -106,8 +138,9 @@ def _warn_of_separation(model: Any, fit: AbsorbedFit) -> None:
         names = replace(fit.coding, unnamed=None).feature_names[levels]
         warnings.warn(
             f"{type(model).__name__} found the outcomes separated by the levels "
-            f"{some(names.tolist(), 10)}: their y are all 0. They predict 0, "
-            "and the rest is the fit without their rows. Drop those rows to silence this.",
+            f"{some(names.tolist(), 10)}: in each of these {len(levels):,}, all y lie at one end "
+            "of their range, such as 0. Their rows predict that end, and the rest is the fit "
+            "without them. Drop those rows to silence this.",
             ConvergenceWarning,
             stacklevel=4,
         )

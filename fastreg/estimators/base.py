@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import BaseEstimator, RegressorMixin, is_classifier
 from sklearn.exceptions import (
     ConvergenceWarning,
     NotFittedError,
@@ -212,9 +212,11 @@ class LinearModel(Estimator):
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
     def _replace_absorbed_fit(self, source: Source, fit: AbsorbedFit, **attributes: Any) -> Self:
-        attributes |= regression_attributes(fit.solution, source.flat_target)
-        attributes |= {"effects": fit.effects, "demeaning": fit.demeaning}
-        self._replace_fit(source, **attributes, n_iter_=fit.solution.n_iter)
+        results = regression_attributes(
+            fit.solution, source.flat_target and not is_classifier(self)
+        )
+        kept = {"effects": fit.effects, "demeaning": fit.demeaning, "n_iter_": fit.solution.n_iter}
+        self._replace_fit(source, **results | kept | attributes)
         inputs.set_coding(self, fit.coding)
         return self
 

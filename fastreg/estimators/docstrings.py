@@ -27,7 +27,8 @@ absorb : list of column names or numbers, optional
     Factors that get an effect for each level, however many, and no place in `coef_` or the penalty.
 family : str or Loss
     "normal", "binomial", "poisson", "gamma", "inverse.gaussian", "tweedie(power)",
-    "negative.binomial(theta)", or a Loss of your own.
+    "negative.binomial(theta)", "quasipoisson", "quasibinomial", or a Loss of your own. Without
+    cross-validation, "negative.binomial(estimate)" fits theta too, as `family_.theta`.
 link : "auto", "identity", "log", "logit", "probit" or "cloglog"
     "auto" is the identity for the normal family, the logit for the binomial, and else the log.
 lower_bounds, upper_bounds : float, array, dict or Series, optional

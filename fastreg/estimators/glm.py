@@ -1,28 +1,42 @@
 """Generalised linear models: Poisson, gamma, Tweedie, and any family with any link."""
 
+import warnings
+from copy import copy
 from dataclasses import field, replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
 
 from fastreg.data.device import doubted
 from fastreg.data.source import Source
+from fastreg.data.storage import Coefficients
+from fastreg.estimators import absorbing
 from fastreg.estimators import parameters as check
 from fastreg.estimators.base import LinearModel, regression_attributes
 from fastreg.estimators.declaring import with_parameters
-from fastreg.estimators.inputs import offset_from
+from fastreg.estimators.inputs import new_source, offset_from
 from fastreg.estimators.per_feature import shared_terms
 from fastreg.estimators.summary import likelihood_state, likelihood_summary
 from fastreg.solvers.glm.fit import MAX_ITER, TOLERANCE, solve_glm
 from fastreg.solvers.glm.null import explained_share
+from fastreg.solvers.glm.theta import best_family, is_settled
 from fastreg.solvers.losses import Loss
-from fastreg.solvers.losses.families import FAMILIES, Family, family_named, tweedie
+from fastreg.solvers.losses.families import (
+    FAMILIES,
+    Family,
+    NegativeBinomial,
+    asks_for_theta,
+    family_named,
+    tweedie,
+)
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.solution import Solution
 
 _SOLVERS = ("auto", "lbfgs", "newton-cholesky", "irls-ls", "irls-cd")
+_MOST_FITS = 25  # in the search for theta
 
 
 @np.errstate(over="ignore", under="ignore")
@@ -135,10 +149,17 @@ class GlmRegressor(GlmModel):
     ----------
     alpha : float
         The penalty's strength. 0 or None gives the maximum of the likelihood, and a `summary`.
+
+    Attributes
+    ----------
+    fixed_effects_
     """
 
     alpha: float | None = 1.0
     warm_start: bool = False
+    absorb: Any = None
+
+    fixed_effects_ = property(absorbing.fixed_effects)
 
     def fit(
         self,
@@ -154,10 +175,16 @@ class GlmRegressor(GlmModel):
         y, `sample_weight`, `offset` and `exposure` each have a value for each row, or are the name
         of a column of X. An exposure is an offset of its logarithm.
         """
-        offset = offset_from(offset, exposure)
+        return self._fit(X, y, sample_weight, offset_from(offset, exposure))
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Self:
         alpha = 0.0 if self.alpha is None else check.number(self, "alpha")
         l1_ratio, (tol, max_iter) = check.number(self, "l1_ratio", 0, 1), self._settings()
-        self._family()  # a wrong name should cost no pass
+        family = self._family()  # a wrong name should cost no pass
+        if absorbing.absorbed_columns(self):
+            source, fit = absorbing.fit_glm(self, family, alpha, X, y, sample_weight, offset)
+            kept = {"family_": family, "penalised": alpha > 0}
+            return self._replace_absorbed_fit(source, fit, offset=offset, **kept)
         source = self._training_source(X, y, sample_weight, offset).counted()
         objective, start = (
             self._objective(source, alpha, l1_ratio),
@@ -165,6 +192,22 @@ class GlmRegressor(GlmModel):
         )
         solution = solve_glm(source, objective, tol=tol, max_iter=max_iter, start=start)
         return self._replace_fit(source, offset, **self._attributes(solution, objective, source))
+
+
+@with_parameters
+class PoissonRegressor(GlmRegressor):
+    """Counts and rates, with the log link. The objective is that of `GeneralizedLinearRegressor`.
+
+    Examples
+    --------
+    >>> import fastreg as fr
+    >>> X, y = [[0], [1], [2], [3]], [1, 2, 4, 8]
+    >>> fr.PoissonRegressor(alpha=0).fit(X, y).predict([[4]]).round(2)
+    array([16.])
+    """
+
+    def _family(self) -> Loss:
+        return FAMILIES["poisson"]
 
 
 @with_parameters
@@ -236,4 +279,33 @@ class GeneralizedLinearRegressor(GlmRegressor):
     upper_bounds: Any = None
 
     def _family(self) -> Loss:
-        return family_named(self.family, self.link)
+        first = "negative.binomial" if asks_for_theta(self.family) else self.family
+        return family_named(first, self.link)
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Self:
+        """To estimate theta, it and the coefficients are fitted in turn, as in R's `glm.nb`."""
+        if not asks_for_theta(self.family):
+            return super()._fit(X, y, sample_weight, offset)
+        trial, family, n_passes = copy(self), self._family(), 0
+        for _ in range(_MOST_FITS):
+            trial.family = family
+            trial._fit(X, y, sample_weight, offset)
+            # A row without weight may have a level that the fit has dropped.
+            rows = new_source(trial, X, y, sample_weight, offset, ignore_unknown=True).counted()
+            family = best_family(rows, trial.family, Coefficients(*trial._coefficients()))
+            n_passes += trial.solution_.n_passes + rows.n_passes
+            if is_settled(trial.family, family):
+                break
+            trial.warm_start = not absorbing.absorbed_columns(self)
+        else:
+            message = f"theta still moves after {_MOST_FITS} fits. Give it as a number."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        if not isinstance(family, NegativeBinomial):
+            message = (
+                "y is not overdispersed, so theta is 0 and the fit is Poisson's. Use 'poisson'."
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        trial.family, trial.warm_start = self.family, self.warm_start
+        trial.solution_.n_passes = n_passes
+        self.__dict__ = trial.__dict__
+        return self

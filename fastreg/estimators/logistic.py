@@ -9,6 +9,7 @@ import numpy as np
 
 from fastreg.data.source import Source
 from fastreg.data.views.labels import ClassCounts
+from fastreg.estimators import absorbing
 from fastreg.estimators import parameters as check
 from fastreg.estimators.classifier import LinearClassifier
 from fastreg.estimators.declaring import with_parameters
@@ -131,7 +132,7 @@ class LogisticRegression(LogisticModel):
 
     Attributes
     ----------
-    n_iter_, fitted_offset_
+    n_iter_, fitted_offset_, fixed_effects_
 
     Examples
     --------
@@ -146,7 +147,10 @@ class LogisticRegression(LogisticModel):
     l1_ratio: float | None = 0.0
     warm_start: bool = False
     intercept_scaling: float = 1
+    absorb: Any = None
     _takes = "offset", "device"
+
+    fixed_effects_ = property(absorbing.fixed_effects)
 
     def _strength(self) -> tuple[float, float]:
         """C and the l1 ratio, however they were spelled."""
@@ -170,6 +174,9 @@ class LogisticRegression(LogisticModel):
         `offset` joins the log odds of two classes. It has a value for each row, or names a column.
         """
         strength, settings = self._strength(), self._settings()
+        if absorbing.absorbed_columns(self):
+            source, fit, kept = absorbing.fit_logistic(self, *strength, X, y, sample_weight, offset)
+            return self._replace_absorbed_fit(source, fit, offset=offset, **kept)
         given = self._training_source(X, y, sample_weight, offset).counted()
         objective, (source, counts) = self._objective(given, *strength), self._labelled(given)
         if len(counts.classes) > 2:

@@ -27,7 +27,7 @@ from fastreg.inference.summary import Naming, summarise
 from fastreg.inference.summary import Summary as Summary  # pickles of version 0.1 look here
 from fastreg.solvers.losses import Loss
 from fastreg.solvers.losses.classification import Logistic
-from fastreg.solvers.losses.families import Family
+from fastreg.solvers.losses.families import Binomial, Family
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.solution import Solution, Status
 
@@ -135,7 +135,9 @@ def _likelihood_fit(model: Any, request: Request) -> Fit:
             "the families by name.",
         )
     if effects_of(model) is not None:
-        return _absorbed_fit(model, request, 0, model.family_)
+        if _weighs_classes(model):
+            require_robust(request.cov)
+        return _absorbed_fit(model, request, 0, Binomial() if classifies else model.family_)
     if state.information is None:
         raise _no_summary(
             model,
@@ -201,7 +203,8 @@ def _absorbed_fit(model: Any, request: Request, target: int, family: Family | No
     columns = own_columns(model, request.labels()).values()
     same = [factor for factor, j in enumerate(state.effects.columns) if j in columns]
     kept = state.demeaning, panel_of(model), factor_names(model), same, solution, target, family
-    return _with_rows(model, request, partial(absorbed_fit, *kept), target)
+    trials = state.demeaning.samples is not None and state.demeaning.samples[0].trials
+    return _with_rows(model, request, partial(absorbed_fit, *kept), target, trials=trials)
 
 
 def _with_rows(

@@ -1,7 +1,8 @@
 """The Fit of a model with fixed effects.
 
 Its coefficients, residuals and covariance are those of a fit to the within rows, with no intercept.
-Only the counts of its observations and parameters differ.
+Only the counts of its observations and parameters differ. As in fixest, a GLM's bread is the
+expected information under every covariance.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -27,7 +28,7 @@ from fastreg.inference.likelihood import likelihood_figures
 from fastreg.kernels.vector.simd import aligned_zeros, padded
 from fastreg.solvers.absorb.effects import Demeaning
 from fastreg.solvers.absorb.panel import Panel, marked
-from fastreg.solvers.absorb.samples import Sample, measure_samples, without_separated
+from fastreg.solvers.absorb.samples import Optimum, Sample, measure_samples, without_separated
 from fastreg.solvers.absorb.within import factor_of
 from fastreg.solvers.losses.families import Family
 from fastreg.solvers.solution import Solution, Status
@@ -56,7 +57,8 @@ def absorbed_fit(
         rows = without_separated(rows, panel, family, demeaning.least_slope, *model)
     sample, notes = _sample(demeaning, panel, family, counts, rows)
     bread = Bread(demeaning.moments, False, factor_of(demeaning.moments, demeaning.noise))
-    n, n_effects = sample.n_observations, demeaning.n_parameters(panel, sample)
+    count = partial(demeaning.n_parameters, panel, sample.counted, sample.n_singletons)
+    n, n_effects = sample.n_observations, count(frozenset())
     require_freedom(n, rank := bread.rank + n_effects)
     value, null = float(demeaning.value[target]), float(sample.null_value[target])
     if family is None:
@@ -65,8 +67,9 @@ def absorbed_fit(
         within = demeaning.moments.centring(False).y_squares[target]
         figures["within_r_squared"] = explained(value, within)
     else:
-        dispersion = 1.0
-        figures = likelihood_figures(2 * value, 2 * null, sample.constant - value, rank, dispersion)
+        dispersion = sample.dispersion
+        likelihood = sample.constant - value if np.isfinite(sample.constant) else None
+        figures = likelihood_figures(family, 2 * value, 2 * null, likelihood, rank, dispersion)
 
     nested = frozenset() if rows is None else _nested(rows, panel, sample.counted, clusters)
     sizes = [
@@ -78,9 +81,9 @@ def absorbed_fit(
     if sample.n_singletons:
         notes.append(f"Left out: {sample.n_singletons:,} singletons, each alone in a level.")
     if n_separated := np.sum(~demeaning.counted):
-        notes.append(f"Left out: the rows of {n_separated:,} levels whose y are all 0.")
+        notes.append(f"Left out: the rows of {n_separated:,} levels that separate the outcomes.")
     if demeaning.least_slope is not None:
-        notes.append("Left out: the rows whose y are 0 and that features or effects separate.")
+        notes.append("Left out: the rows that features or effects separate.")
     elif solution.status is Status.SEPARATED and (solution.separating or not n_separated):
         notes.append("Some rows are separated. They have no score, but count as observations.")
     if rows is not None:
@@ -93,7 +96,7 @@ def absorbed_fit(
         dispersion=dispersion,
         n_observations=n,
         n_parameters=rank,
-        n_nested=n_effects - demeaning.n_parameters(panel, sample, nested),
+        n_nested=n_effects - count(nested),
         rows=rows,
         weight=demeaning.weight,
         value=value,
@@ -111,7 +114,8 @@ def _sample(
     if demeaning.samples is not None:
         return demeaning.samples[counts], []
     if rows is not None:
-        weight, samples = measure_samples(rows, panel, demeaning.counted, family)
+        glm = None if family is None else Optimum(family, demeaning.value[0])
+        weight, samples = measure_samples(rows, panel, demeaning.counted, glm)
         require_same_weight(weight, demeaning.weight)
         return samples[counts], []
     notes = ["Any singletons count as observations, unless the rows of the fit are passed."]

@@ -6,7 +6,6 @@ weights are counts: its weight is its trials.
 """
 
 import operator
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,7 +15,6 @@ from scipy.linalg.lapack import dpotrf
 from scipy.special import xlogy
 
 from fastreg.data.block import Block, frozen
-from fastreg.data.device import on_device
 from fastreg.data.source import Source, Transformed
 from fastreg.data.storage import Coefficients
 from fastreg.data.threads import serial_blas
@@ -32,14 +30,12 @@ from fastreg.solvers import choose
 from fastreg.solvers.glm.null import null_loss
 from fastreg.solvers.linalg.pivoting import WEAK
 from fastreg.solvers.losses.base import Loss
-from fastreg.solvers.losses.families import Binomial, Family, Tweedie
+from fastreg.solvers.losses.families import Binomial, Family, NegativeBinomial
+from fastreg.solvers.losses.likelihoods import dispersion_and_likelihood
 from fastreg.solvers.losses.rows import quiet, weighted, with_offset
 from fastreg.solvers.solution import Solution, Status
 from fastreg.solvers.statistics.measuring import measure, moments_block_rows
 from fastreg.solvers.statistics.moments import Moments
-
-_CANONICAL = Tweedie(0.0, "identity"), Tweedie(1.0, "log"), Binomial("logit")
-_GRID = 2049  # points
 
 
 class Likelihood(NamedTuple):
@@ -74,11 +70,6 @@ class _Measured(NamedTuple):
         return _Measured(*map(operator.add, self, other))
 
 
-def is_canonical(loss: Loss) -> bool:
-    """Whether the curvature equals its expectation."""
-    return not isinstance(loss, Family) or loss in _CANONICAL
-
-
 def null_deviance_of_classes(totals: np.ndarray) -> float:
     return float(-2 * xlogy(totals, totals / totals.sum()).sum())
 
@@ -87,7 +78,7 @@ def _derivatives(loss: Loss, model: Coefficients, block: Block) -> tuple[np.ndar
     """Each row's loss, slope and expected curvature."""
     margin = with_offset(block.storage.matvec(model), block)
     value, slope, curvature = loss.derivatives(block.y[:, 0], margin)
-    if isinstance(loss, Family) and not is_canonical(loss):
+    if isinstance(loss, Family) and not loss.is_canonical:
         curvature = loss.information(margin)
     return value, slope, curvature
 
@@ -156,59 +147,16 @@ def _measured(
     return sums._replace(information=replace(found, refined=True, coding=None, feature_names=None))
 
 
-def _interpolated(function: Callable[[np.ndarray], np.ndarray], y: np.ndarray) -> np.ndarray:
-    """A dear function of y > 0 from a spline, if one on half the knots meets the others to 1e-9."""
-    from scipy.interpolate import CubicSpline  # slow to import
-
-    if len(y) > 2 * _GRID and y.max() > 1.001 * y.min():
-        logs = np.log(y)
-        grid = np.linspace(logs.min(), logs.max(), _GRID)
-        values = function(np.exp(grid))
-        if np.isfinite(values).all():
-            missed = CubicSpline(grid[::2], values[::2])(grid) - values
-            if np.abs(missed).max() < 1e-9:
-                return CubicSpline(grid, values)(logs)
-    return function(y)
-
-
-@quiet
-def _saturated(family: Family, dispersion: float, counts: bool, block: Block) -> float:
-    """The log-likelihood where each mean is its y. A y that then has no variance is certain."""
-    y, weight = block.y[:, 0], block.full_weight()
-    counted = (weight > 0) & (family.variance(y) != 0)
-    y, weight = y[counted], weight[counted]
-    repeats, precision = (weight, 1.0) if counts and family.has_dispersion else (1.0, weight)
-    if not (isinstance(family, Tweedie) and 1 < family.power < 2):
-        return float((repeats * family.log_likelihood(y, y, precision, dispersion)).sum())
-    if on_device(y):  # which lacks Wright's function
-        return np.nan
-
-    # The series takes microseconds for each row. Scaled to a y of 1, a row has one argument left.
-    def at_one(precision: np.ndarray) -> np.ndarray:
-        ones = np.ones(len(precision))
-        return family.log_likelihood(ones, ones, precision, dispersion)
-
-    scaled = _interpolated(at_one, precision * y ** (2 - family.power))
-    return float((repeats * (scaled - np.log(y))).sum())
-
-
 def _dispersion_and_likelihood(
     rows: Source, loss: Loss, sums: _Measured, fit_intercept: bool, counts: bool
 ) -> dict[str, Any]:
     """The dispersion and the log-likelihood, as fields of a Likelihood."""
-    n, dispersion, scale = sums.weight if counts else sums.n_rows, 1.0, 1.0
     if not isinstance(loss, Family):
-        return {"dispersion": dispersion, "log_likelihood": -float(sums.value)}
-    if loss.has_dispersion:
-        freedom = n - Bread(sums.information, fit_intercept).rank
-        dispersion = float(sums.pearson / freedom) if freedom > 0 else np.inf
-        # As in least squares, the normal family's likelihood is at its maximum over the scale.
-        scale = 2 * sums.value / n if loss == _CANONICAL[0] else dispersion
-    if not scale > 0:
-        return {"dispersion": dispersion, "log_likelihood": np.inf}
-    constant = rows.targets().reduce(partial(_saturated, loss, scale, counts))
-    found = float(constant - sums.value / scale) if np.isfinite(constant) else None
-    return {"dispersion": dispersion, "log_likelihood": found}
+        return {"dispersion": 1.0, "log_likelihood": -float(sums.value)}
+    n = sums.weight if counts else sums.n_rows
+    rank = Bread(sums.information, fit_intercept).rank if loss.has_dispersion else 0
+    found = dispersion_and_likelihood(rows, loss, n, rank, sums.value, sums.pearson, counts)
+    return {"dispersion": found[0], "log_likelihood": found[1]}
 
 
 def _count(source: Source) -> np.ndarray:
@@ -269,16 +217,22 @@ def measure_likelihood(
     if not by_rows.trials:
         n_separated = float(all_weight - sums.weight)
         by_weight = by_rows._replace(n_observations=by_rows.weight, n_separated=n_separated)
-    if sums.n_uneven and isinstance(loss, Family) and loss.has_dispersion:
+    if sums.n_uneven and loss.has_dispersion and not by_rows.trials:
         counted = _dispersion_and_likelihood(rows, loss, sums, fit_intercept, counts=True)
         by_weight = by_weight._replace(**counted)
     return sums.information, by_weight._replace(by_rows=by_rows)
 
 
 def likelihood_figures(
-    deviance: float, null: float, log_likelihood: float | None, rank: int, dispersion: float
+    loss: Loss,
+    deviance: float,
+    null: float,
+    log_likelihood: float | None,
+    rank: int,
+    dispersion: float,
 ) -> dict[str, Any]:
     """The figures of a Summary of a fit by maximum likelihood."""
+    rank += isinstance(loss, NegativeBinomial) and loss.estimated
     return {
         "r_squared": 1 - deviance / null if null > 0 else 1.0,
         "log_likelihood": log_likelihood,
@@ -323,7 +277,7 @@ def likelihood_fit(
         intercept=solution.intercept[0],
         bread=bread,
         loss=loss,
-        expected=not is_canonical(loss),
+        expected=not loss.is_canonical,
         dispersion=found.dispersion,
         n_observations=found.n_observations,
         n_parameters=bread.rank,
@@ -332,7 +286,12 @@ def likelihood_fit(
         value=stored.deviance / 2,
         lacks_count=lacks_count,
         figures=likelihood_figures(
-            found.deviance, found.null_deviance, found.log_likelihood, bread.rank, found.dispersion
+            loss,
+            found.deviance,
+            found.null_deviance,
+            found.log_likelihood,
+            bread.rank,
+            found.dispersion,
         ),
         separated=separated,
         notes=tuple(notes),

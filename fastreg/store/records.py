@@ -23,7 +23,13 @@ from fastreg.kernels.sgd.state import N_SCALARS, Rule
 from fastreg.solvers import Moments, Solution
 from fastreg.solvers.absorb.effects import Demeaning, Effects
 from fastreg.solvers.absorb.samples import Sample
-from fastreg.solvers.losses import Binomial, NegativeBinomial, Tweedie
+from fastreg.solvers.losses.families import (
+    Binomial,
+    NegativeBinomial,
+    QuasiBinomial,
+    QuasiPoisson,
+    Tweedie,
+)
 from fastreg.solvers.sgd.progress import Progress
 from fastreg.solvers.small_fits.group_moments import GroupMoments
 from fastreg.solvers.statistics.column_stats import ColumnStats
@@ -116,7 +122,7 @@ RECORDS = {
     ),
     "Sample": Record(
         Sample,
-        "n_observations constant",
+        "n_observations constant dispersion trials",
         counted=array("levels", dtype=bool),
         n_singletons=count(),
         null_value=array("k"),
@@ -158,7 +164,9 @@ RECORDS = {
     ),
     "Tweedie": Record(Tweedie, "power link"),
     "Binomial": Record(Binomial, "link"),
-    "NegativeBinomial": Record(NegativeBinomial, "theta link"),
+    "NegativeBinomial": Record(NegativeBinomial, "theta link", estimated=bool),
+    "QuasiPoisson": Record(QuasiPoisson, "link"),
+    "QuasiBinomial": Record(QuasiBinomial, "link"),
     "Likelihood": Record(
         Likelihood,
         "weight n_observations deviance null_deviance log_likelihood dispersion trials n_separated",

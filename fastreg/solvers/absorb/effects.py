@@ -9,7 +9,7 @@ from fastreg.data.design.coding import Coding
 from fastreg.data.design.levels import Levels
 from fastreg.kernels.twofold import add_doubles
 from fastreg.solvers.absorb.panel import Panel
-from fastreg.solvers.absorb.samples import Sample, Samples
+from fastreg.solvers.absorb.samples import Samples
 from fastreg.solvers.absorb.within import Within
 from fastreg.solvers.linalg.intercept import exact_intercepts
 from fastreg.solvers.linalg.twofold import widened
@@ -62,15 +62,20 @@ class Demeaning:
         return cls(*kept, counted, n_sets, weight, value, samples, least_slope=least_slope)
 
     def n_parameters(
-        self, panel: Panel, sample: Sample, nested: frozenset[int] = frozenset()
+        self,
+        panel: Panel,
+        counted: np.ndarray,
+        n_singletons: int,
+        nested: frozenset[int] = frozenset(),
     ) -> int:
         """The degrees of freedom that the effects take, if the `nested` factors take none.
 
+        `counted` and `n_singletons` are those of a Sample.
         It is exact for one or two factors. For more, or with any nested, it is fixest's count.
         """
         if len(panel.spans) == 2 and not nested:  # each singleton took one with it
-            return int(self.counted.sum()) - self.n_sets - sample.n_singletons
-        sizes = [int(sample.counted[span].sum()) for span in panel.spans]
+            return int(self.counted.sum()) - self.n_sets - n_singletons
+        sizes = [int(counted[span].sum()) for span in panel.spans]
         return 1 + sum(size - 1 for factor, size in enumerate(sizes) if factor not in nested)
 
 

@@ -4,12 +4,12 @@ The effects have no penalty. Each Newton step is a weighted least-squares fit wi
 (iteratively reweighted least squares), and is halved until the objective falls. The gap is the
 Newton decrement at the point that is returned.
 
-A level whose y all lie at one end of their range, as counts of 0 do, has an infinite effect. Its
-rows are left out, and it is reported. Any other separation shows in steps that go on moving some
-rows towards their end, and leave the other rows where they are. The fit then leaps along that ray,
-and goes on without the rows that it has left with no slope.
+The rows of the levels that `survey` finds separated are left out. Any other separation shows in
+steps that go on moving some rows towards their end, and leave the other rows where they are. The
+fit then leaps along that ray, and goes on without the rows that it has left with no slope.
 """
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -20,14 +20,15 @@ from fastreg.data.source import Source
 from fastreg.data.storage import Coefficients
 from fastreg.data.threads import serial_blas
 from fastreg.solvers.absorb.effects import AbsorbedFit, Demeaning, Effects, centre, intercepts
-from fastreg.solvers.absorb.gathering import gather
 from fastreg.solvers.absorb.panel import Panel, Rows, marked
 from fastreg.solvers.absorb.samples import (
+    Optimum,
     is_separated,
     measure_samples,
     whole_samples,
     without_separated,
 )
+from fastreg.solvers.absorb.survey import survey
 from fastreg.solvers.absorb.within import Within, demean, factor_of
 from fastreg.solvers.glm.null import null_model
 from fastreg.solvers.losses.base import Loss
@@ -40,7 +41,8 @@ from fastreg.solvers.statistics.column_stats import ColumnStats, block_stats
 SEPARATED_EFFECT = 100.0  # for infinity: the mean is at its end beside any other, and still finite
 _SOLVED = 1e-15  # a gap at which standard errors have their digits too
 _SUSPECT = 1e-9  # below this gap, steps that still move rows far are a sign of separation
-_FAR, _STILL = 0.5, 1e-6  # moves of a margin: a separated row's is about 1
+_FAR = 0.5  # of a row's own Newton step, which is about what it moves if it is separated
+_STILL = 1e-6  # a move of a margin
 _NO_SLOPE = 1e-18  # of an average row's curvature: a leap leaves less to the rows that it moves far
 _MOST_RESPONSE = 1e8  # times the size of a margin; it bounds that of a row with no curvature
 _MOST_HALVINGS = 40
@@ -121,6 +123,15 @@ class _Model(NamedTuple):
         response -= np.divide(slope, curvature, out=np.zeros(len(slope)), where=curvature > 0)
         return rows.with_targets(response[:, None], rows.block.weight * curvature)
 
+    @quiet
+    def expected_rows(self, family: Family, point: Parameters, block: Block) -> Rows:
+        """The rows under the expected curvature. The squares of y sum to Pearson's statistic."""
+        rows, margin = self.opened(block, point)
+        slope, curvature = self.derivatives(rows, margin)
+        information = np.where(curvature > 0, family.information(margin), 0.0)
+        residual = np.where(family.has_dispersion & (information > 0), slope / information, 0.0)
+        return rows.with_targets(residual[:, None], rows.block.weight * information)
+
     def value(self, rows: Rows, margin: np.ndarray) -> float:
         block = rows.block.without_features()._replace(extras={"offset": frozen(margin)})
         if fused := self.loss.fused_sums(block, _NO_FEATURES):
@@ -133,11 +144,12 @@ class _Model(NamedTuple):
     ) -> np.ndarray:
         """The sums of a Trial, whose `value` is 0 unless `at_point`."""
         rows, margin = self.opened(block, point)
-        curvature = rows.block.weight * self.derivatives(rows, margin)[1]
+        slope, curvature = self.derivatives(rows, margin)
+        least_far, curvature = _FAR * np.abs(slope) / curvature, rows.block.weight * curvature
         move, counted = rows.margins(self.shift, *step), curvature > 0
         side, counts = self.loss.escape_side(block.y[:, 0]), []
         for own in move, rows.total(step.effects):
-            far, moved = (side * own > _FAR) & counted, (np.abs(own) > _STILL) & counted
+            far, moved = (side * own > least_far) & counted, (np.abs(own) > _STILL) & counted
             counts += [np.count_nonzero(far), np.count_nonzero(moved & ~far)]
         values = self.value(rows, margin) if at_point else 0.0, self.value(rows, margin + move)
         return np.array([*values, curvature @ np.where(counted, move, 0.0) ** 2, *counts])
@@ -145,16 +157,6 @@ class _Model(NamedTuple):
 
 def _linked(family: Family, mean: np.ndarray) -> np.ndarray:
     return LINKS[family.link].margin(mean)
-
-
-def _survey_rows(panel: Panel, loss: Loss, block: Block) -> Rows:
-    """The levels beside four columns: y, whether it resists a rise and a fall, and the offset."""
-    y = block.y[:, 0]
-    side, offset = loss.escape_side(y), block.extras.get("offset", np.zeros(len(y)))
-    columns = frozen(np.column_stack([y, side != 1, side != -1, offset]))
-    return Rows(
-        block._replace(X=columns, y=frozen(block.y[:, :0]), names=None), panel.levels(block)
-    )
 
 
 def _newton_step(within: Within, coef: np.ndarray, ridge: float) -> tuple[Parameters, int]:
@@ -166,6 +168,24 @@ def _newton_step(within: Within, coef: np.ndarray, ridge: float) -> tuple[Parame
         step += factor.solve(slope - factor.times(step))
         step += factor.without_null(step, np.ones(p))
     return Parameters(step[0], within.effects[:, p] - within.effects[:, :p] @ step[0]), factor.rank
+
+
+def _with_samples(
+    demeaning: Demeaning, rows: Source, panel: Panel, family: Family, within: Within, rank: int
+) -> Demeaning:
+    """The demeaning, with the rows that count in the errors."""
+
+    def n_parameters(counted: np.ndarray, n_singletons: int) -> int:
+        return rank + demeaning.n_parameters(panel, counted, n_singletons)
+
+    pearson = within.total.centring(False).y_squares[0]
+    optimum = Optimum(family, float(demeaning.value[0]), pearson, n_parameters)
+    if not within.has_singletons:
+        samples = whole_samples(rows, panel, optimum, within)
+        if not samples[1].trials:  # so that its count is its weight
+            return replace(demeaning, weight=samples[1].n_observations, samples=samples)
+    weight, samples = measure_samples(rows, panel, demeaning.counted, optimum)
+    return replace(demeaning, weight=weight, samples=samples)
 
 
 @serial_blas
@@ -185,25 +205,18 @@ def absorb_glm(
     panel = Panel(coding, columns)
     p, first, block_rows = len(panel.features), panel.spans[0], panel.block_rows(source)
     stats = source.reduce(lambda block: block_stats(panel.part(block).block), ColumnStats.merged)
-    total, sums, *_ = gather(source, panel, partial(_survey_rows, panel, loss), np.zeros(4))
-    y_sums, above, below, offsets, weight = sums[:, :5].T.copy()
-    del sums
-    if not (total.squares[0] or (above.any() and below.any())):
-        raise ValueError(
-            f"y is {total.mean[0]:g} in every row, so no effect is finite. Add others."
-        )
+    total_weight, weight, separated, push, level_mean, level_offset = survey(source, panel, loss)
     null = null_model(loss, source, fit_intercept=True)
-    sides = 1.0 * (below > 0) - (above > 0)  # towards which infinity each level's effect goes
-    finite, ridge = (weight > 0) & (sides == 0), alpha * total.weight
+    finite, ridge = (weight > 0) & ~separated, alpha * total_weight
 
-    point, level_mean = Parameters(np.zeros(p), np.zeros(len(weight))), y_sums / weight
+    point = Parameters(np.zeros(p), np.zeros(len(weight)))
     point.effects[first] = null.intercept[0]
     if guesses := null.loss is loss and isinstance(loss, Family):
-        margins = (_linked(loss, level_mean) - offsets / weight)[first]
+        margins = (_linked(loss, level_mean) - level_offset)[first]
         np.copyto(point.effects[first], margins, where=np.isfinite(margins))
     size, shift = max(1.0, np.abs(point.effects).max()), np.append(stats.mean[:p], 0.0)
     model = _Model(
-        panel, null.damped or null.loss, shift[:p], marked(sides[:-1] == 0), _MOST_RESPONSE * size
+        panel, null.damped or null.loss, shift[:p], marked(~separated[:-1]), _MOST_RESPONSE * size
     )
     least_value = 1e-10 * null.value + 1e-16 * null.curvature[0] * size**2  # an exact fit has none
 
@@ -261,12 +274,12 @@ def absorb_glm(
             shortfall = Status.LIMITED_BY_ROUNDING
             break
 
-    values, sides = point.effects[None, :-1].copy(), sides[:-1]
+    values = point.effects[None, :-1].copy()
     taken = centre(values, panel, (weight * finite)[:-1], sets)
     intercept = intercepts(point.coef[None], shift, taken, values[:, first], fit_intercept)
     spread = np.sqrt(stats.variance[:p] * stats.n_rows)  # no value lies farther out
     beyond = SEPARATED_EFFECT + len(columns) * np.abs(values).max() + np.abs(leaps.coef) @ spread
-    values[0] = np.where(sides, sides * beyond, values[0])
+    values[0] = np.where(push[:-1], push[:-1] * beyond, values[0])
 
     # A far row looks separated for a while, but the other rows still determine its feature.
     by_features = rank < full_rank and leaps.coef.any()
@@ -275,21 +288,26 @@ def absorb_glm(
     least_slope = model.least_slope if by_features or effects_escape else None
     # Such a step moves each separated row by about 1, and the others not.
     separating = np.zeros(p, bool) if escape is None else np.abs(escape) * spread > 0.1
-    if gap <= max(tol, _SOLVED) and (escape is not None or effects_escape or sides.any()):
+    if gap <= max(tol, _SOLVED) and (escape is not None or effects_escape or separated.any()):
         shortfall = Status.SEPARATED
-    counted_weight, samples = total.weight, None
-    if isinstance(loss, Family) and not (alpha or loss.has_dispersion):
+    gap = gap if within.finished else np.inf
+    value, has_errors = max(trial.value, 0.0), isinstance(loss, Family) and not alpha
+    if isinstance(loss, Family) and has_errors and (loss.has_dispersion or not loss.is_canonical):
+        read = partial(model.expected_rows, loss, point)
+        within = demean(source, panel, read, shift)
+    # In place of y's effects: what the within X leaves of the margin.
+    within.effects[:, p] = point.effects + within.effects[:, :p] @ point.coef
+    demeaning = Demeaning.of(
+        within, finite[:-1], total_weight, np.array([value]), None, least_slope
+    )
+    if isinstance(loss, Family) and has_errors:
         rows = without_separated(source, panel, loss, least_slope, shift[:p], *point)
-        if within.has_singletons:
-            counted_weight, samples = measure_samples(rows, panel, finite[:-1], loss)
-        else:
-            samples = whole_samples(rows, panel, loss, within)
-            counted_weight = samples[1].n_observations
+        demeaning = _with_samples(demeaning, rows, panel, loss, within, rank)
     solution = certify(
         coef=point.coef[None],
         intercept=intercept,
         solver="absorb",
-        objectives=np.array([max(trial.value, 0.0) / total.weight]),
+        objectives=np.array([value / total_weight]),
         gap=gap if within.finished else np.inf,
         tol=max(tol, _SOLVED),
         shortfall=shortfall,
@@ -298,9 +316,5 @@ def absorb_glm(
         n_passes=source.n_passes,
         rank=rank,
     )
-    # In place of y's effects: what the within X leaves of the margin.
-    within.effects[:, p] = point.effects + within.effects[:, :p] @ point.coef
-    value = solution.objectives * total.weight
-    demeaning = Demeaning.of(within, finite[:-1], counted_weight, value, samples, least_slope)
     fit = AbsorbedFit(solution, coding, Effects(columns, values), demeaning)
     return fit.of_levels(weight[:-1] > 0)

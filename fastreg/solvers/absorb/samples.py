@@ -1,5 +1,6 @@
 """The rows that count in the errors of an absorbed fit: all but singletons and separated ones."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -13,7 +14,8 @@ from fastreg.solvers.absorb.singletons import Census, Singletons
 from fastreg.solvers.absorb.within import Within
 from fastreg.solvers.glm.null import null_loss
 from fastreg.solvers.losses.base import Loss
-from fastreg.solvers.losses.families import Family
+from fastreg.solvers.losses.families import Binomial, Family
+from fastreg.solvers.losses.likelihoods import dispersion_and_likelihood
 from fastreg.solvers.losses.rows import quiet
 from fastreg.solvers.statistics.moments import Moments
 
@@ -23,10 +25,21 @@ class Sample(NamedTuple):
     n_singletons: int
     n_observations: float
     null_value: np.ndarray  # each target's summed loss under an intercept alone
-    constant: float  # the part of the log-likelihood that no coefficient changes
+    constant: float  # what the log-likelihood has beside the loss; NaN if it is not known
+    dispersion: float = 1.0  # of a GLM
+    trials: bool = False  # whether the weights are the trials behind shares, and so never counts
 
 
 Samples = tuple[Sample, Sample]  # where weights are precisions, and where they are counts
+
+
+class Optimum(NamedTuple):
+    """What a GLM's dispersion and likelihood need, beside y."""
+
+    family: Family
+    value: float  # its summed loss
+    pearson: float = 0.0  # this and the next matter only to a family with a dispersion
+    n_parameters: Callable[[np.ndarray, int], int] = lambda counted, n_singletons: 0
 
 
 def _sample_of_squares(total: Moments, singletons: Singletons, counts: bool) -> Sample:
@@ -70,52 +83,67 @@ def _counted_rows(panel: Panel, left_out: np.ndarray | None, block: Block) -> Ro
     return rows.with_targets(block.y, rows.only(block.weight, left_out))
 
 
-def _likelihood_sums(family: Family, block: Block) -> np.ndarray:
-    """The rows that have weight, that weight, and the log-likelihood of means that equal y."""
-    y, weight = block.y[:, 0], block.full_weight()
-    varies = (weight > 0) & (family.variance(y) != 0)
-    saturated = family.log_likelihood(y[varies], y[varies], weight[varies]).sum()
-    return np.array([block.n_weighted, block.total_weight, saturated])
+def _sizes(block: Block) -> np.ndarray:
+    """The rows that have weight, that weight, and those of them whose y lies between 0 and 1."""
+    y = block.y[:, 0]
+    n_shares = np.count_nonzero((block.full_weight() > 0) & (y > 0) & (y < 1))
+    return np.array([block.n_weighted, block.total_weight, n_shares])
 
 
-def _samples(
-    source: Source, panel: Panel, family: Family | None, total: Moments, *both: Singletons
-) -> Samples:
-    """The samples without the singletons of each. Only least squares uses the `total`."""
+def _samples_of_glm(source: Source, panel: Panel, optimum: Optimum, *both: Singletons) -> Samples:
+    family, value, pearson, n_parameters = optimum
     samples: list[Sample] = []
-    for counts, singletons in zip((False, True), both, strict=True):
-        y, _, counted = singletons
-        if family is None:
-            samples.append(_sample_of_squares(total, singletons, counts))
-            continue
+    for counts, (y, _, counted) in zip((False, True), both, strict=True):
         if not counted.any():  # which leaves no degrees of freedom
-            n_rows, weight, null, saturated = 0, 0.0, 0.0, 0.0
-        elif not samples or len(y) != samples[0].n_singletons:
+            samples.append(Sample(counted, len(y), 0.0, np.zeros(1), 0.0))
+            continue
+        is_new = not samples or len(y) != samples[0].n_singletons
+        if is_new:
             rows = source.targets()
             if not counted.all():
                 view = Transformed(source, partial(_counted_block, panel, marked(counted)))
                 rows = view.changed(n_features=0, feature_names=None, coding=None, is_sparse=False)
-            n_rows, weight, saturated = rows.reduce(partial(_likelihood_sums, family))
-            null = null_loss(family, rows)[1]
-        n = float(weight if counts else n_rows)
-        samples.append(Sample(counted, len(y), n, np.array([null]), float(saturated)))
+            n_rows, weight, n_shares = rows.reduce(_sizes)
+            null = np.array([null_loss(family, rows)[1]])
+        n, trials = (
+            float(weight if counts else n_rows),
+            isinstance(family, Binomial) and n_shares > 0,
+        )
+        if is_new or family.has_dispersion:
+            rank = n_parameters(counted, len(y))
+            dispersion, found = dispersion_and_likelihood(
+                rows, family, n, rank, value, pearson, counts
+            )
+        constant = np.nan if found is None else found + value
+        samples.append(Sample(counted, len(y), n, null, constant, dispersion, bool(trials)))
+        if trials:
+            return samples[-1], samples[-1]
     return samples[0], samples[1]
 
 
-def whole_samples(source: Source, panel: Panel, family: Family | None, within: Within) -> Samples:
+def _samples(
+    source: Source, panel: Panel, glm: Optimum | None, total: Moments, *both: Singletons
+) -> Samples:
+    """The samples without the singletons of each. Only least squares uses the `total`."""
+    if glm is not None:
+        return _samples_of_glm(source, panel, glm, *both)
+    return _sample_of_squares(total, both[0], False), _sample_of_squares(total, both[1], True)
+
+
+def whole_samples(source: Source, panel: Panel, glm: Optimum | None, within: Within) -> Samples:
     """The samples of a fit whose last `within` showed no singleton."""
     none = Singletons(np.empty((0, source.n_targets)), np.empty(0), within.weight > 0)
-    return _samples(source, panel, family, within.total, none, none)
+    return _samples(source, panel, glm, within.total, none, none)
 
 
 def measure_samples(
-    source: Source, panel: Panel, finite: np.ndarray, family: Family | None
+    source: Source, panel: Panel, finite: np.ndarray, glm: Optimum | None
 ) -> tuple[float, Samples]:
     """The weight of the rows whose levels have `finite` effects, and the samples among them."""
     read = partial(_counted_rows, panel, marked(finite))
     census = source.reduce_parts(partial(Census, panel, read), Census.merged)
     both = census.singletons(np.inf), census.singletons(1.0)
-    return census.moments.weight, _samples(source, panel, family, census.moments, *both)
+    return census.moments.weight, _samples(source, panel, glm, census.moments, *both)
 
 
 def _counted_block(panel: Panel, left_out: np.ndarray | None, block: Block) -> Block:

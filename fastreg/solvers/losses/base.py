@@ -64,6 +64,7 @@ class Loss(ABC):
     y_range = "finite"  # the y that `accepts` takes, in words
     has_dispersion = True  # whether the log-likelihood is the loss over a scale that is estimated
     convex = False  # and never negative. Then the gap of a penalised fit is a bound
+    is_canonical = True  # whether the curvature equals its expectation, or stands in for it
 
     def __str__(self) -> str:
         return type(self).__name__

@@ -6,7 +6,7 @@ ratios, so that it keeps its digits where y is large or the fit is close.
 
 import re
 from abc import abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -55,6 +55,8 @@ class Family(Loss):
 
     link: str
     has_dispersion = False
+    has_likelihood = True
+    is_canonical = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.link, str) or self.link not in LINKS:
@@ -100,10 +102,29 @@ class Tweedie(Family):
     """The variance is `mean**power`: normal at 0, Poisson at 1, gamma at 2, inverse Gaussian at 3.
 
     Between 1 and 2, y is a sum of gamma amounts whose number is Poisson, and so may be 0.
+
+    Parameters
+    ----------
+    power : float
+        The power of the mean to which the variance is proportional.
+    link : "identity", "log", "logit", "probit" or "cloglog"
+        The function of the mean that the margin is.
+
+    Examples
+    --------
+    >>> import fastreg as fr
+    >>> model = fr.GeneralizedLinearRegressor(family=fr.Tweedie(1.2))
+    >>> model.fit([[0], [0], [1], [1]], [0, 2, 3, 5]).predict([[1]]).round(2)
+    array([4.])
     """
 
     power: float = 1.5
     link: str = "log"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not np.isfinite(self.power):
+            raise ValueError(f"power must be a finite number, not {self.power}.")
 
     @property
     def y_range(self) -> str:  # type: ignore[override]
@@ -117,6 +138,10 @@ class Tweedie(Family):
     @property
     def has_dispersion(self) -> bool:  # type: ignore[override]
         return self.power != 1
+
+    @property
+    def is_canonical(self) -> bool:  # type: ignore[override]
+        return (self.power, self.link) in ((0, "identity"), (1, "log"))
 
     def __str__(self) -> str:
         names = {0: "normal", 1: "Poisson", 2: "gamma", 3: "inverse Gaussian"}
@@ -216,12 +241,29 @@ class Tweedie(Family):
 
 @dataclass(frozen=True)
 class Binomial(Family):
-    """y is the share of successes, and the weight is the number of trials."""
+    """y is the share of successes, and the weight is the number of trials.
+
+    Parameters
+    ----------
+    link : "identity", "log", "logit", "probit" or "cloglog"
+        The function of the mean that the margin is.
+
+    Examples
+    --------
+    >>> import fastreg as fr
+    >>> model = fr.GeneralizedLinearRegressor(family=fr.Binomial("probit"))
+    >>> model.fit([[0], [0], [1], [1]], [0, 1, 0.5, 1]).predict([[1]]).round(2)
+    array([0.75])
+    """
 
     link: str = "logit"
 
     y_range = "from 0 to 1"
     convex = True
+
+    @property
+    def is_canonical(self) -> bool:  # type: ignore[override]
+        return self.link == "logit"
 
     def __str__(self) -> str:
         return "the binomial family"
@@ -234,6 +276,12 @@ class Binomial(Family):
 
     def derivatives(self, y: np.ndarray, margin: np.ndarray) -> Derivatives:
         return _of_trials(y, 1 - y, self.link, margin)
+
+    def slope_and_curvature(self, y: np.ndarray, margin: np.ndarray) -> tuple[np.ndarray, ...]:
+        if self.link != "logit":
+            return super().slope_and_curvature(y, margin)
+        yes, no = self.mean(margin), self.mean(-margin)
+        return (1 - y) * yes - y * no, yes * no
 
     def fused_sums(self, block: Block, model: Coefficients) -> LossSums | None:
         if self.link != "logit":
@@ -257,10 +305,28 @@ class NegativeBinomial(Family):
     """Counts with the variance `mean + theta * mean**2`.
 
     A count is that of the successes before `1 / theta` failures, at the odds `theta * mean`.
+
+    Parameters
+    ----------
+    theta : float
+        The overdispersion, which statsmodels calls alpha. R's theta is its reciprocal.
+    link : "identity", "log", "logit", "probit" or "cloglog"
+        The function of the mean that the margin is.
+    estimated : bool
+        Whether `theta` was fitted to the same rows, and so counts in the AIC. The name
+        "negative.binomial(estimate)" asks for such a fit.
+
+    Examples
+    --------
+    >>> import fastreg as fr
+    >>> model = fr.GeneralizedLinearRegressor(family=fr.NegativeBinomial(0.5))
+    >>> model.fit([[0], [0], [1], [1]], [0, 2, 3, 5]).predict([[1]]).round(2)
+    array([4.])
     """
 
     theta: float = 1.0
     link: str = "log"
+    estimated: bool = False
 
     y_range = "at least 0"
 
@@ -300,6 +366,56 @@ class NegativeBinomial(Family):
         return weight * (ways + xlogy(y, odds) - (y + failures) * np.log1p(odds))
 
 
+@dataclass(frozen=True)
+class QuasiPoisson(Tweedie):
+    """The Poisson fit, with errors for a variance of `dispersion * mean`. It has no likelihood.
+
+    Parameters
+    ----------
+    link : "identity", "log", "logit", "probit" or "cloglog"
+        The function of the mean that the margin is.
+
+    Examples
+    --------
+    >>> import fastreg as fr
+    >>> model = fr.GeneralizedLinearRegressor(family=fr.QuasiPoisson())
+    >>> round(model.fit([[0], [0], [1], [1]], [0, 4, 0, 8]).summary().dispersion, 2)
+    6.0
+    """
+
+    power: float = field(default=1.0, init=False, repr=False)
+
+    has_dispersion = True
+    has_likelihood = False
+
+    def __str__(self) -> str:
+        return "the quasi-Poisson family"
+
+
+@dataclass(frozen=True)
+class QuasiBinomial(Binomial):
+    """The binomial fit, with errors for an estimated dispersion. It has no likelihood.
+
+    Parameters
+    ----------
+    link : "identity", "log", "logit", "probit" or "cloglog"
+        The function of the mean that the margin is.
+
+    Examples
+    --------
+    >>> import fastreg as fr
+    >>> model = fr.GeneralizedLinearRegressor(family=fr.QuasiBinomial())
+    >>> round(model.fit([[0], [0], [1], [1]], [0, 1, 0.5, 0.5]).summary().dispersion, 2)
+    1.0
+    """
+
+    has_dispersion = True
+    has_likelihood = False
+
+    def __str__(self) -> str:
+        return "the quasi-binomial family"
+
+
 FAMILIES: dict[str, Any] = {
     "normal": Tweedie(0.0, "identity"),
     "gaussian": Tweedie(0.0, "identity"),
@@ -309,7 +425,10 @@ FAMILIES: dict[str, Any] = {
     "inverse.gaussian": Tweedie(3.0),
     "tweedie": Tweedie(),
     "negative.binomial": NegativeBinomial(),
+    "quasipoisson": QuasiPoisson(),
+    "quasibinomial": QuasiBinomial(),
 }
+_TO_ESTIMATE = re.compile(r"negative[ ._-]binomial ?\( *estimate *\)", re.IGNORECASE)
 _WITH_NUMBER = re.compile(
     r"(tweedie|negative\.binomial) ?\( *([-+]?(\d+\.?|\d*\.\d+)(e[-+]?\d+)?) *\)"
 )
@@ -320,9 +439,18 @@ def tweedie(power: float) -> Tweedie:
     return Tweedie(power, "log" if power > 0 else "identity")
 
 
+def asks_for_theta(family: Any) -> bool:
+    return isinstance(family, str) and bool(_TO_ESTIMATE.fullmatch(family))
+
+
 def family_named(family: Any, link: Any = "auto") -> Loss:
     """The Loss for one of glum's names, such as "poisson" and "tweedie(1.3)", or for any Loss."""
     found = family
+    if asks_for_theta(family):
+        raise ValueError(
+            f"Only the fit of a GeneralizedLinearRegressor takes {family!r}. Pass the `family_` "
+            "that it finds, or a number, as in 'negative.binomial(0.5)'."
+        )
     if isinstance(family, str):
         name = re.sub(r"(?<=inverse)[ _-]|(?<=negative)[ _-]", ".", family.lower())
         found = FAMILIES.get(name)
@@ -331,7 +459,8 @@ def family_named(family: Any, link: Any = "auto") -> Loss:
     if not isinstance(found, Loss) or found.n_margins != 1:
         raise ValueError(
             f"family must be one of {list(FAMILIES)}, 'tweedie(power)', "
-            f"'negative.binomial(theta)' or an instance of Loss, not {family!r}."
+            "'negative.binomial(theta)', 'negative.binomial(estimate)' or an instance of Loss, "
+            f"not {family!r}."
         )
     if link in ("auto", None):
         return found
