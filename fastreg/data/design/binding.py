@@ -79,9 +79,10 @@ def bound(design: Design, formula: Formula, targets: bool, offset: bool) -> Desi
     for j in ys & {named[name] for name in formula.names}:
         raise ValueError(f"Column {header[j]!r} is both the target and in a term. Leave it in one.")
     whole = Header([*header.columns, *(titles[own] for own in derived)], header.title)
+    numeric = frozenset(j for j in named.values() if not design.holds_labels(j))
     return replace(
         design,
-        table=design.table.extended(Derivation(whole, derived, named)),
+        table=design.table.extended(Derivation(whole, derived, named, numeric)),
         features=[places[column.expressions[0]] for column in formula.columns],
         names=np.array([column.name for column in formula.columns], object),
         roles={**design.roles, **found},

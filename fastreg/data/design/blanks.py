@@ -42,7 +42,8 @@ def explain_cells(design: Design, batch: Batch, rows: Index) -> None:
         for j, as_labels in term.wanted.items():
             column = design.table.header[j]
             values = None if as_labels else batch.frame.numbers(j, rows)
-            blank = term.blanks(batch.frame, rows) if values is None else np.isnan(values)
+            own = next((f for f in getattr(term, "factors", ()) if f.column == j), term)
+            blank = own.blanks(batch.frame, rows) if values is None else np.isnan(values)
             for row in () if values is None else numbers[np.isinf(values)][:1]:
                 raise ValueError(
                     f"There is an infinity in {batch.place(column, row)}. Correct it, or leave "

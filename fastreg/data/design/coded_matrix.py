@@ -8,8 +8,9 @@ import numpy as np
 from fastreg.data.design.coding import Coding
 from fastreg.data.design.levels import UNKNOWN
 from fastreg.data.design.terms import Category, Rows
-from fastreg.data.storage.base import Codes, Index, frozen
-from fastreg.data.storage.coded import Coded
+from fastreg.data.storage.base import Codes, Curves, Index, Run, frozen
+from fastreg.data.storage import storage_of
+from fastreg.data.design.interaction import Interaction
 from fastreg.data.storage.grouping import Grouping
 from fastreg.data.tables.frame_matrix import matrix_of
 from fastreg.data.tables.frames import Frame
@@ -20,13 +21,48 @@ from fastreg.kernels.coded import add_looked_up
 _REFUSED = 2**32 - 1  # in place of a step
 
 
+class _ProductLookup:
+    """The features of each cell of a product. The last row is for levels that are unknown."""
+
+    def __init__(self, coding: Coding, column: int, term: Interaction) -> None:
+        self._coding, self._column, self._term = coding, column, term
+        self.has_values = term.number is not None or term.knots is not None
+        span, width = coding.columns[column], coding.products[column].shape[-1]
+        own = np.append(coding.as_read(np.arange(span.start, span.stop)), [coding.n_features] * width)
+        self._is_refused = own[::width] == UNKNOWN
+        self.features = frozen(np.where(own == UNKNOWN, coding.n_features, own).reshape(-1, width))
+        self.possible = np.unique(self.features)
+
+    def run(self, rows: Rows) -> Run:
+        cells, (scale, x) = self._term.cells(rows, self._coding.ignore_unknown), self._term.values(rows)
+        if cells is not None and self._is_refused.any():
+            is_needed = True if scale is None else scale != 0
+            for row in np.flatnonzero(self._is_refused[cells] & is_needed)[:1]:
+                first = self._coding.columns[self._column].start
+                feature = first + int(cells[row]) * self.features.shape[1]
+                self._coding.refuse(*self._coding.label_of(feature), rows.number(row))
+        return Run(cells, x, scale, self._coding.products[self._column].spline, self.features)
+
+
 class Lookups:
     """The cell of each label. A frame has the same labels every time, and often a file does."""
 
-    def __init__(self, coding: Coding, categories: Mapping[int, Category]) -> None:
-        self.coding, self.categories = coding, categories
-        self._last: dict[int, tuple[np.ndarray, np.ndarray]] = {}
-        self.grouping = Grouping(list(map(self._possible, categories)), coding.n_features)
+    def __init__(self, coding: Coding, terms: Mapping[int, Category | Interaction]) -> None:
+        self.coding, self._last = coding, dict[int, tuple[np.ndarray, np.ndarray]]()
+        self.categories = {j: own for j, own in terms.items() if isinstance(own, Category)}
+        self.products = {
+            j: _ProductLookup(coding, j, own)
+            for j, own in terms.items()
+            if isinstance(own, Interaction)
+        }
+        self.crossed = [own for own in self.products.values() if not own.has_values]
+        possible = [*map(self._possible, self.categories), *(own.possible for own in self.crossed)]
+        self.grouping = Grouping(possible or [np.array([coding.n_features])], coding.n_features)
+        self.crossed_steps = [
+            frozen(self.grouping.steps(category, own.features[:, 0]))
+            for category, own in enumerate(self.crossed, len(self.categories))
+        ]
+        self.is_held = np.isin(coding.numeric_features, coding.held)
 
     def _possible(self, column: int) -> np.ndarray:
         """The features that a row may have in this column."""
@@ -68,9 +104,11 @@ class CodedMatrix(Matrix):
     def row_size(self) -> float:
         return self.coding.n_columns
 
-    def rows(self, index: Index) -> Codes:
+    def rows(self, index: Index) -> Codes | Curves:
         is_run = isinstance(index, slice) and index.step in (None, 1)
         dense = self._numbers.stored(index) if is_run else self._numbers.rows(index)  # type: ignore[arg-type]
+        if self._lookups.is_held.any():
+            dense = frozen(np.where(self._lookups.is_held, 0.0, self._numbers.rows(index)))  # type: ignore[arg-type]
         grouping, refused = self._lookups.grouping, []
         cells = grouping.first_cells(dense.shape[0])
         for category, (column, term) in enumerate(self._lookups.categories.items()):
@@ -80,16 +118,22 @@ class CodedMatrix(Matrix):
                 refused.append((int(steps[found.codes].argmax()), column, found))
         if refused:
             self._refuse(index, *min(refused))
-        return Codes(dense, frozen(cells), grouping, frozen(self.coding.numeric_features))
+        rows, lookups = Rows(self._frame, index, self.first_row), self._lookups
+        for i, (product, steps) in enumerate(zip(lookups.crossed, lookups.crossed_steps, strict=True)):
+            own = grouping.places[len(lookups.categories) + i][0]
+            add_looked_up(product.run(rows).level, steps, cells[own])
+        codes = Codes(dense, frozen(cells), grouping, frozen(self.coding.numeric_features))
+        runs = tuple(own.run(rows) for own in lookups.products.values() if own.has_values)
+        return Curves(codes, runs) if runs else codes
 
     def _refuse(self, index: Index, row: int, column: int, found: Encoded) -> NoReturn:
         label = None if found.codes[row] == BLANK else found.labels[found.codes[row]]
         self.coding.refuse(column, label, Rows(self._frame, index, self.first_row).number(row))
 
     def cells(self, index: Index) -> np.ndarray:
-        return Coded(self.rows(index)).toarray()
+        return storage_of(self.rows(index)).toarray()
 
     def columns(self, index: Index) -> np.ndarray:
         chosen, step = np.arange(self.shape[1])[index], 2**20 // self.coding.n_columns + 1
         runs = (self.rows(slice(start, start + step)) for start in range(0, self.shape[0], step))
-        return np.concatenate([Coded(run).matrix()[:, chosen].toarray() for run in runs])
+        return np.concatenate([storage_of(run).matrix()[:, chosen].toarray() for run in runs])

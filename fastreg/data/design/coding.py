@@ -1,13 +1,14 @@
 """Coding: where each column of a table, and each level of its categories, has its coefficient."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
 
 from fastreg.data.design.levels import UNKNOWN, Levels
-from fastreg.data.tables.labels import plain
+from fastreg.data.design.product import Product
+from fastreg.data.formula.formula import Formula
 
 
 def column_title(column: int, names: np.ndarray | None) -> str:
@@ -16,7 +17,10 @@ def column_title(column: int, names: np.ndarray | None) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Coding:
-    """Features are the table's columns in order, with each category's levels in its place."""
+    """Features are the table's columns in order, with each category's levels in its place.
+
+    Under a formula the columns are its own, and may also be products.
+    """
 
     n_columns: int
     column_names: np.ndarray | None
@@ -26,12 +30,18 @@ class Coding:
     absent: tuple[int, ...] = ()  # levels of which an unpenalised fit saw no row
     refuses_absent: bool = False  # whether those are unknown, as they are to a prediction
     unnamed: tuple[int, ...] | None = None  # categories whose levels all go by the column's name
+    formula: Formula | None = None
+    products: dict[int, Product] = field(default_factory=dict)
+    aliased: tuple[int, ...] = ()  # those held because earlier features explain them
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"products": {}} | state)  # which pickles of 0.2 lack
 
     @cached_property
     def sizes(self) -> np.ndarray:
         """The features of each column."""
-        sizes = np.ones(self.n_columns, np.intp)
-        sizes[list(self.levels)] = [len(levels) for levels in self.levels.values()]
+        sizes, wide = np.ones(self.n_columns, np.intp), {**self.levels, **self.products}
+        sizes[list(wide)] = [len(own) for own in wide.values()]
         return sizes
 
     @property
@@ -39,14 +49,31 @@ class Coding:
         return int(self.sizes.sum())
 
     @cached_property
+    def columns(self) -> list[slice]:
+        """The features of each column."""
+        ends = self.sizes.cumsum().tolist()
+        return list(map(slice, [0, *ends], ends))
+
+    @cached_property
     def spans(self) -> dict[int, slice]:
         """The features of each categorical column."""
-        ends = self.sizes.cumsum().tolist()
-        return {j: slice(ends[j] - len(levels), ends[j]) for j, levels in self.levels.items()}
+        return {j: self.columns[j] for j in self.levels}
+
+    def name(self, column: int) -> str:
+        return f"x{column}" if self.column_names is None else str(self.column_names[column])
+
+    @property
+    def terms(self) -> dict[str, slice]:
+        """The features of each term of the formula, or else of each column."""
+        found: dict[str, slice] = {}
+        for j, span in enumerate(self.columns):
+            name = self.formula.columns[j].term if self.formula else self.name(j)
+            found[name] = slice(found.get(name, span).start, span.stop)
+        return found
 
     @cached_property
     def numeric_columns(self) -> np.ndarray:
-        return np.delete(np.arange(self.n_columns), list(self.levels))
+        return np.delete(np.arange(self.n_columns), [*self.levels, *self.products])
 
     @cached_property
     def numeric_features(self) -> np.ndarray:
@@ -56,16 +83,13 @@ class Coding:
     def feature_names(self) -> np.ndarray:
         """`age` for a number, and `region[north]` for a level."""
         names: list[str] = []
-        for j in range(self.n_columns):
-            name = f"x{j}" if self.column_names is None else self.column_names[j]
-            if (levels := self.levels.get(j)) is None:
-                names.append(name)
-            elif j in (self.unnamed or ()):
-                names += [name] * len(levels)
+        for j, name in enumerate(map(self.name, range(self.n_columns))):
+            if self.formula and j in self.products:
+                names += self.products[j].names(self.formula.columns[j])
+            elif j not in self.levels or j in (self.unnamed or ()):
+                names += [name] * self.sizes[j]
             else:
-                text = levels.labels.dtype == object
-                labels = levels.labels.tolist() if text else map(plain, levels.labels)
-                names += [f"{name}[{label}]" for label in labels] + [f"{name}[]"] * levels.blank
+                names += [f"{name}[{label}]" for label in self.levels[j].texts()]
         return np.array(names, object)
 
     def title(self, column: int) -> str:
@@ -73,46 +97,74 @@ class Coding:
 
     def changed(self, held: tuple[int, ...] = (), ignore_unknown: bool = False) -> "Coding":
         """The same features. What was worked out about them is shared."""
-        return self._with(held=held, ignore_unknown=ignore_unknown, absent=(), refuses_absent=False)
+        rules = {"absent": (), "refuses_absent": False, "aliased": ()}
+        return self.with_fields(held=held, ignore_unknown=ignore_unknown, **rules)
 
     def for_predictions(self, ignore_unknown: bool) -> "Coding":
         """The same features, for new rows: nothing tells the effect of a level that is absent."""
-        return self._with(held=(), ignore_unknown=ignore_unknown, refuses_absent=bool(self.absent))
+        rules = {"ignore_unknown": ignore_unknown, "refuses_absent": bool(self.absent)}
+        return self.with_fields(held=(), aliased=(), **rules)
 
-    def _with(self, **fields: Any) -> "Coding":
+    def with_fields(self, **fields: Any) -> "Coding":
+        """As `replace`, for fields that leave the features as they are."""
         if all(getattr(self, name) == value for name, value in fields.items()):
             return self
         other = replace(self, **fields)
         vars(other).update(vars(self) | vars(other))
         return other
 
-    def features_of(self, column: int, levels: np.ndarray) -> np.ndarray:
-        """The feature of each of these levels: `n_features` for none, or `UNKNOWN` to refuse it."""
-        features = np.where(levels == UNKNOWN, UNKNOWN, levels + self.spans[column].start)
-        features[np.isin(features, self.held)] = self.n_features
+    def without_instruments(self) -> "Coding":
+        """The features before those of the formula's instruments."""
+        if not (self.formula and (left_out := self.formula.of_part("instrument"))):
+            return self
+        n, p = left_out[0], self.columns[left_out[0]].start
+        kept: dict[str, Any] = {
+            name: tuple(i for i in getattr(self, name) if i < p)
+            for name in ("held", "absent", "aliased")
+        }
+        for name in "levels", "products":
+            kept[name] = {j: own for j, own in getattr(self, name).items() if j < n}
+        names = np.array([*map(self.name, range(n))], object)
+        formula = replace(self.formula, reads_instruments=False)
+        return replace(self, n_columns=n, column_names=names, formula=formula, **kept)
+
+    @property
+    def can_release(self) -> bool:
+        """Whether the sums of the held features follow from the others': each is a reference."""
+        spans = self.spans.values()
+        return not self.aliased and all(any(s.start <= i < s.stop for s in spans) for i in self.held)
+
+    def as_read(self, features: np.ndarray) -> np.ndarray:
+        """What rows have in place of these features: `n_features` for none, `UNKNOWN` to refuse."""
+        read = np.where(np.isin(features, self.held), self.n_features, features)
         if self.refuses_absent:
-            features[np.isin(features, self.absent)] = UNKNOWN
-        return np.where((features == UNKNOWN) & self.ignore_unknown, self.n_features, features)
+            read[np.isin(read, self.absent)] = UNKNOWN
+        return np.where((read == UNKNOWN) & self.ignore_unknown, self.n_features, read)
+
+    def features_of(self, column: int, levels: np.ndarray) -> np.ndarray:
+        """The feature of each of these levels, `as_read`."""
+        return self.as_read(np.where(levels == UNKNOWN, UNKNOWN, levels + self.spans[column].start))
 
     def refuse(self, column: int, label: Any, row: int) -> NoReturn:
-        """For a label that `features_of` refuses. None stands for a blank."""
+        """For a label that `features_of` refuses, or the name of a product's feature.
+
+        None stands for a blank.
+        """
+        if column in self.products:
+            raise ValueError(
+                f"Row {row} (counting from 0) needs {label}, which no training row had. Set "
+                "`handle_unknown='ignore'` to let it add nothing to a prediction."
+            )
         own, span = self.levels[column], self.spans[column]
         seen = ~np.isin(np.arange(span.start, span.start + len(own.labels)), self.absent)
         Levels(own.labels[seen]).refuse(self.title(column), label, row)
 
-    def holding_first(self, has_rows: np.ndarray, fit_intercept: bool) -> "Coding":
-        """Hold each category's first level that has rows, and note those that have none.
-
-        Without an intercept the first category stands in for it, and keeps all its levels.
-        """
-        spans = [span for span in self.spans.values() if has_rows[span].any()]
-        firsts = tuple(span.start + int(has_rows[span].argmax()) for span in spans)
-        return self.changed(held=firsts if fit_intercept else firsts[1:]).noting_absent(has_rows)
-
-    def noting_absent(self, has_rows: np.ndarray) -> "Coding":
-        """The same features, with the levels that have no rows as `absent`."""
-        absent = np.setdiff1d(np.flatnonzero(~has_rows), self.numeric_features)
-        return self._with(absent=tuple(absent.tolist()))
+    def label_of(self, feature: int) -> tuple[int, Any]:
+        """The column and label by which to `refuse` a level's feature."""
+        j = int(self.sizes.cumsum().searchsorted(feature, "right"))
+        if j in self.products:
+            return j, self.feature_names[feature]
+        return j, self.levels[j].listed()[feature - self.spans[j].start]
 
     def is_like(self, other: "Coding") -> bool:
         """Whether both have the same features, and hold the same ones."""
@@ -125,23 +177,29 @@ class Coding:
         """The levels of both, with none held."""
         require_same_categories(self, other)
         levels = {j: own.merged(other.levels[j], self.title(j)) for j, own in self.levels.items()}
-        if all(levels[j] is own for j, own in self.levels.items()):
+        products = {j: p.merged(other.products[j], self.title(j)) for j, p in self.products.items()}
+        if levels == self.levels and products == self.products:
             return self.changed()
         names = other.column_names if self.column_names is None else self.column_names
-        return Coding(self.n_columns, names, levels)
+        return Coding(self.n_columns, names, levels, formula=self.formula, products=products)
 
     def same_features(self, other: "Coding") -> bool:
         require_same_categories(self, other)
-        return all(own.same_as(other.levels[j]) for j, own in self.levels.items())
+        same_levels = all(own.same_as(other.levels[j]) for j, own in self.levels.items())
+        return same_levels and all(p.same_as(other.products[j]) for j, p in self.products.items())
 
     def places_in(self, other: "Coding") -> np.ndarray:
         """The number that each feature has in `other`, or `UNKNOWN`."""
         require_same_categories(self, other)
         places = np.empty(self.n_features, np.intp)
         places[self.numeric_features] = other.numeric_features
-        for j, levels in self.levels.items():
-            found = other.levels[j].lookup(levels.labels, self.title(j))[: len(levels)]
-            places[self.spans[j]] = np.where(found == UNKNOWN, found, found + other.spans[j].start)
+        for j in *self.levels, *self.products:
+            if j in self.levels:
+                found = other.levels[j].places_of(self.levels[j], self.title(j))
+            else:
+                found = self.products[j].places_in(other.products[j], self.title(j))
+            first = other.columns[j].start
+            places[self.columns[j]] = np.where(found == UNKNOWN, found, found + first)
         return places
 
     def spread(self, values: np.ndarray, wider: "Coding") -> np.ndarray:
@@ -179,9 +237,12 @@ def require_same_categories(expected: Coding | None, found: Coding | None) -> No
             return []
         return [j if coding.column_names is None else coding.column_names[j] for j in coding.levels]
 
-    shapes = [
-        None if each is None else (each.n_columns, *each.levels) for each in (expected, found)
-    ]
+    texts = [each and each.formula and each.formula.text for each in (expected, found)]
+    if texts[0] != texts[1]:
+        raise ValueError(
+            f"The formula was {texts[0]!r}, but here it is {texts[1]!r}. Pass the table itself."
+        )
+    shapes = [each and (each.n_columns, *each.levels, -1, *each.products) for each in (expected, found)]
     if shapes[0] != shapes[1]:
         raise ValueError(
             f"The categorical columns were {listed(expected)}, but here they are {listed(found)}. "

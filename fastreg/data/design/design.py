@@ -10,7 +10,12 @@ import numpy as np
 from fastreg.data.design.categorical import by_dtype, is_auto, named_columns
 from fastreg.data.design.coded_matrix import CodedMatrix, Lookups
 from fastreg.data.design.coding import Coding, column_title
+from fastreg.data.design.interaction import Interaction
+from fastreg.data.design.knots import Knots
 from fastreg.data.design.terms import Category, Numbers, Term
+from fastreg.data.formula.columns import Factor
+from fastreg.data.formula.expressions import Expression, Name
+from fastreg.data.formula.formula import Formula
 from fastreg.data.tables.columns import Column, UnknownColumn
 from fastreg.data.tables.frame_matrix import matrix_of
 from fastreg.data.tables.frames import NUMERIC
@@ -44,6 +49,8 @@ class Design:
     fill_values: np.ndarray | None = None  # for the blanks of each column of numbers
     y_is_number: bool = False  # whether a y of text must be numbers, and is not classes
     numbered: Mapping[str, bool] = field(default_factory=dict)  # see `uncertain_roles`
+    formula: Formula | None = None  # if it has one, each feature is one of its columns
+    places: Mapping[Expression, int] = field(default_factory=dict)  # the column of each expression
 
     @classmethod
     def of(
@@ -91,7 +98,7 @@ class Design:
         """The design with these of its features alone, which are counted among its own."""
         kept = [self.features[i] for i in features]
         names = None if self.names is None else self.names[list(features)]
-        return replace(self, features=kept, names=names, coding=None, fill_values=None)
+        return replace(self, features=kept, names=names, coding=None, fill_values=None, formula=None)
 
     def with_roles(
         self, named: Mapping[str, Sequence[Column]], arrays: Mapping[str, Any]
@@ -101,7 +108,7 @@ class Design:
         found = {role: _found(table, own, _PURPOSES.get(role, role)) for role, own in named.items()}
         roles = {**self.roles, **dict.fromkeys(arrays, ()), **found}
         design = replace(self, table=table, roles=roles)
-        if not found:
+        if not found or self.formula:
             return design
         taken = set().union(*found.values())
         design = design.keeping([i for i, j in enumerate(self.features) if j not in taken])
@@ -127,6 +134,33 @@ class Design:
         title, imputes = column_title(i, self.names), self.missing == "impute"
         return Category(column, title, keeps_words=keeps_words, blank_is_level=imputes, **more)
 
+    def _factor(self, factor: Factor, levels: Any, is_named: bool) -> Category:
+        """Text that stands bare in a formula is judged as "auto" judges it."""
+        column = self.places[factor.expression]
+        is_named |= factor.expression != Name(factor.name) or column in self.categorical
+        return Category(
+            column,
+            f"Column {self.table.header[column]!r} of {self.table.title}",
+            levels,
+            is_guess=not (is_named or levels or self.table.kind(column) == "category"),
+            keeps_words=is_named and self.holds_labels(column),
+            blank_is_level=self.missing == "impute",
+        )
+
+    def _formula_term(self, i: int, known: Coding | None) -> Category | Interaction:
+        assert self.formula is not None
+        own = self.formula.columns[i]
+        if own.is_category:
+            return self._factor(own.factors[0], known and known.levels[i], own.part == "absorbed")
+        product = known.products[i] if known else None
+        levels = product.levels if product else [None] * len(own.factors)
+        factors = (self._factor(*pair, False) for pair in zip(own.factors, levels, strict=True))
+        number = None if own.number is None else self.places[own.number]
+        spline = product.spline if product else None
+        knots = own.curve and Knots(self.places[own.curve.expression], own.curve, spline)
+        imputes = self.missing in (None, "impute") if product else self.missing == "impute"
+        return Interaction(own.name, tuple(factors), number, knots, imputes, product)
+
     def holds_labels(self, column: int) -> bool:
         return self.table.kind(column) not in NUMERIC
 
@@ -135,14 +169,18 @@ class Design:
         is_long = self.table.kind(column) == "decimal" and not self.table.is_typed
         return is_long or self.holds_labels(column)
 
-    def candidates(self, categorical: Any) -> dict[int, Category]:
-        """The terms of the features that may be categories, by their number among the features.
+    def candidates(self, categorical: Any) -> dict[int, Any]:
+        """The terms of the features that may be no numbers, by their number among the features.
 
         `categorical` is None, "auto", names or numbers; or a Coding, for its columns.
         """
         n, auto = len(self.features), self.auto or is_auto(categorical)
         if not self.table.has_columns:
             return {}
+        if self.formula:
+            known = categorical if isinstance(categorical, Coding) else None
+            wide = (i for i, own in enumerate(self.formula.columns) if not own.is_number)
+            return {i: self._formula_term(i, known) for i in wide}
         if isinstance(categorical, Coding):
             return {i: self._category(i, levels=own) for i, own in categorical.levels.items()}
         found = {}
@@ -155,13 +193,14 @@ class Design:
 
     def declared(self) -> list[int]:
         """The features that were declared categories, by their number among the features."""
-        if not self.categorical:  # the features may be millions
+        if self.formula or not self.categorical:  # the features may be millions
             return []
         return [i for i, j in enumerate(self.features) if j in self.categorical]
 
     @cached_property
-    def categories(self) -> dict[int, Category]:
-        return {} if self.coding is None else self.candidates(self.coding)
+    def categories(self) -> dict[int, Any]:
+        """The Category or Interaction of each feature that is no number."""
+        return self.candidates(self.coding) if self.coding or self.formula else {}
 
     @cached_property
     def numeric(self) -> list[int]:
@@ -178,7 +217,7 @@ class Design:
             return matrix_of(batch.frame.selected(self.features))
         return CodedMatrix(batch.frame, self.numeric, self._lookups, batch.first_row)
 
-    def terms_with(self, categories: Mapping[int, Category]) -> list[Term]:
+    def terms_with(self, categories: Mapping[int, Term]) -> list[Term]:
         """These, and one term for all the other features, which are numbers."""
         if not self.table.has_columns:
             return []

@@ -43,6 +43,15 @@ class Levels:
         """The labels, with None for the level of blanks."""
         return np.array([*self.labels, None], object) if self.blank else self.labels.copy()
 
+    def texts(self) -> list[str]:
+        """The labels as names show them. That of blanks is empty."""
+        labels = self.labels.tolist() if self.labels.dtype == object else map(plain, self.labels)
+        return [*map(str, labels), *[""] * self.blank]
+
+    def places_of(self, other: "Levels", name: str) -> np.ndarray:
+        """The number that each of the other's levels has among these, or `UNKNOWN`."""
+        return self.lookup(other.labels, name)[: len(other)]
+
     def same_as(self, other: "Levels") -> bool:
         return self.blank == other.blank and np.array_equal(self.labels, other.labels)
 

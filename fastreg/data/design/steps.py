@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from fastreg.data.block import Block, frozen
-from fastreg.data.design.coding import Coding, require_same_categories
+from fastreg.data.design.coding import Coding
 from fastreg.data.design.levels import UNKNOWN
 from fastreg.data.storage.base import Codes, Curves, with_codes
 from fastreg.data.storage.coded import Coded
@@ -17,12 +17,7 @@ from fastreg.kernels.rows import Csr
 
 def relabelling(own: Coding, wanted: Coding) -> Callable[[Block], Block]:
     """The step from blocks of one coding to blocks of the other. Levels match by label."""
-    require_same_categories(own, wanted)
-    places = np.empty(own.n_features, np.intp)
-    places[own.numeric_features] = wanted.numeric_features
-    for j, levels in own.levels.items():
-        found = wanted.levels[j].lookup(levels.labels, own.title(j))[: len(levels)]
-        places[own.spans[j]] = wanted.features_of(j, found)
+    places = wanted.as_read(own.places_in(wanted))
     refused = np.flatnonzero(places == UNKNOWN)
     places[refused] = wanted.n_features
     return partial(_relabel, own, wanted, places, refused)
@@ -34,9 +29,7 @@ def _relabel(
     if len(refused):
         rows, columns = block.storage.matrix()[:, refused].nonzero()
         for row, feature in zip(rows[:1], refused[columns[:1]], strict=True):
-            j = next(j for j, span in own.spans.items() if feature < span.stop)
-            label = own.levels[j].listed()[feature - own.spans[j].start]
-            wanted.refuse(j, label, int(block.origin[row]))
+            wanted.refuse(*own.label_of(feature), int(block.origin[row]))
     storage = block.storage
     assert isinstance(storage, Coded | Curved | Sparse)
     return block._replace(X=storage.moved(places, wanted.n_features), names=wanted.feature_names)

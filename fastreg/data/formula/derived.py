@@ -34,6 +34,7 @@ class Derivation(NamedTuple):
     header: Header  # the table's columns, and then these
     expressions: Sequence[Expression]
     places: Mapping[str, int]  # of the columns that they name
+    numeric: frozenset[int]  # those of them that hold numbers
 
     @property
     def n_own(self) -> int:
@@ -71,12 +72,16 @@ class _DerivedFrame(Frame):
     has_columns = True
 
     def __init__(self, base: Frame, derivation: Derivation, first_row: int) -> None:
-        self._base, self._derivation, self._first_row = base, derivation, first_row
+        self.base, self._derivation, self._first_row = base, derivation, first_row
         self.values, self.title, self.is_typed = base.values, base.title, base.is_typed
         self.shape = base.shape[0], len(derivation.header)
         self.positions = range(self.shape[1])
         self.names = np.array(derivation.header.columns, object)
         self._by_label: dict[Call, tuple[np.ndarray, np.ndarray]] = {}
+        self._pairs: dict[tuple[Expression, ...], Encoded] = {}
+
+    def like(self, base: Frame, first_row: int) -> Frame:
+        return _DerivedFrame(base, self._derivation, first_row)
 
     def selected(self, columns: Sequence[int]) -> Self:
         return super().selected(list(columns))  # a range would say that `values` holds them all
@@ -88,44 +93,50 @@ class _DerivedFrame(Frame):
 
     def kind(self, column: int) -> Kind:
         if isinstance(own := self._source(column), int):
-            return self._base.kind(own)
+            return self.base.kind(own)
         return self._derivation.kind(int(self.positions[column]))
 
     def expect(self, column: int, labels: np.ndarray) -> None:
         if isinstance(own := self._source(column), int):
-            self._base.expect(own, labels)
+            self.base.expect(own, labels)
 
     def chunks(self, column: int, most: int) -> list[np.ndarray]:
-        return self._base.chunks(own, most) if isinstance(own := self._source(column), int) else []
+        return self.base.chunks(own, most) if isinstance(own := self._source(column), int) else []
 
     def lies_by_columns(self) -> bool:
         return self.is_typed
 
     def cells(self, column: int, rows: Index) -> np.ndarray:
         if isinstance(own := self._source(column), int):
-            return self._base.cells(own, rows)
+            return self.base.cells(own, rows)
         return self._numbers(own, rows, self.name(column))
 
     def labels(self, column: int, rows: Index = slice(None)) -> Encoded:
         match self._source(column):
             case int(own):
-                return self._base.labels(own, rows)
+                return self.base.labels(own, rows)
             case Call("cut", (x, *ends)):
                 values = self._numbers(x, rows, self.name(column))
                 edges = [end.value for end in ends if isinstance(end, Constant)]
                 codes = np.where(np.isnan(values), BLANK, np.searchsorted(edges, values))
                 return Encoded(codes, np.array(cut_labels(edges), object), declared=True)
             case Call("^", names):
-                return _crossed([self._labels(name, rows) for name in names])
+                if not self.is_typed:  # it may lie on disk
+                    return _crossed([self._labels(name, rows) for name in names])
+                if names not in self._pairs:
+                    self._pairs[names] = _crossed([self._labels(own, slice(None)) for own in names])
+                return self._pairs[names]._replace(codes=self._pairs[names].codes[rows])
         return super().labels(column, rows)
 
     def _labels(self, name: Any, rows: Index) -> Encoded:
-        return self._base.labels(self._derivation.places[name.name], rows)
+        found = self.base.labels(column := self._derivation.places[name.name], rows)
+        among_numbers = found.untyped and column in self._derivation.numeric
+        return found.without(BLANK_WORDS) if among_numbers else found
 
     def _numbers(self, expression: Expression, rows: Index, term: str) -> np.ndarray:
         """NaN stands for a blank alone: any other result that is no finite number is refused."""
         if isinstance(expression, Name):
-            return self._base.numbers(self._derivation.places[expression.name], rows)
+            return self.base.numbers(self._derivation.places[expression.name], rows)
         if isinstance(expression, Constant):
             return np.broadcast_to(expression.value, len(self._row_numbers(rows)))
         if _takes_labels(expression):
@@ -161,7 +172,8 @@ class _DerivedFrame(Frame):
     def _of_labels(self, call: Call, rows: Index) -> np.ndarray:
         """A part of a time, or a comparison with text."""
         name: Any = call.arguments[0]
-        if call.function in CALENDAR and (times := self._times(name, rows)) is not None:
+        column = self._derivation.places[name.name]
+        if call.function in CALENDAR and (times := self.base.times(column, rows)) is not None:
             return calendar_part(call.function, times)
         found = self._labels(name, rows)
         known, values = self._by_label.get(call, (None, found.labels))
@@ -169,14 +181,6 @@ class _DerivedFrame(Frame):
             values = np.append(_of_each_label(call, found, f"Column {name.name!r}"), np.nan)
             self._by_label[call] = found.labels, values
         return values[found.codes]
-
-    def _times(self, name: Name, rows: Index) -> np.ndarray | None:
-        """The cells, if they are of a type of time. One with a zone gives its time in UTC."""
-        column = self._derivation.places[name.name]
-        if self._base.kind(column) != "other":
-            return None
-        cells = self._base.cells(column, rows)
-        return cells if cells.dtype.kind == "M" else None
 
 
 def _of_each_label(call: Call, found: Encoded, title: str) -> np.ndarray:
@@ -197,7 +201,7 @@ def _of_each_label(call: Call, found: Encoded, title: str) -> np.ndarray:
 
 
 def _time(label: Any, title: str) -> datetime.datetime | None:
-    """The time that a text spells, in UTC if it has a zone."""
+    """The time that a text spells, by the clock of its own zone."""
     if label in BLANK_WORDS:
         return None
     if not isinstance(time := isinstance(label, str) and value_of(label), datetime.datetime):
@@ -205,7 +209,7 @@ def _time(label: Any, title: str) -> datetime.datetime | None:
             f"{title} holds {label!r}, which is no time. Give it a type of dates, or spell them as "
             "2024-12-31 or 2024-12-31 23:59."
         )
-    return time.astimezone(datetime.UTC).replace(tzinfo=None) if time.tzinfo else time
+    return time.replace(tzinfo=None)
 
 
 def _crossed(factors: Sequence[Encoded]) -> Encoded:

@@ -62,12 +62,14 @@ class _Job(NamedTuple):
     def opened(self, place: _Partition, X: Any, arrays: dict[str, Any]) -> TableSource:
         """It is checked to be what the collection declares."""
         assert isinstance(self.design.table, Held)
-        expected = self.design.table.batch.frame
+        declared = self.design.table.batch.frame
+        expected = getattr(declared, "base", declared)
         frame = Frame(np.empty((place.length or 0, 0))) if X is None else as_frame(X)
         if X is not None:
             require_same_columns(expected.names, frame.names, "every Dask partition")
             n_rows = frame.shape[0] if place.length is None else place.length
             require_shape("X", frame.shape, (n_rows, expected.shape[1]))
+            frame = declared.like(frame, place.first_row)
         beside = {role: as_array(own, role) for role, own in arrays.items() if not np.isscalar(own)}
         for role, values in beside.items():
             require_shape(role, values.shape, (frame.shape[0], *self.row_shapes[role]))

@@ -68,7 +68,7 @@ def role_arrays(design: Design, batch: Batch) -> dict[str, Any]:
 
 def observed(design: Design, terms: Sequence[Term], batch: Batch, index: Index) -> list[Any]:
     """What each term sees in these rows."""
-    weights = partial(_weights, design, batch, index)
+    weights = partial(_weights, design, batch, index) if "sample_weight" in design.roles else None
     return [term.observe(Rows(batch.frame, index, batch.first_row, weights)) for term in terms]
 
 
@@ -156,7 +156,7 @@ class Designed(Source, ABC):
 
     def with_features(self, names: np.ndarray) -> Source:
         design = self.design
-        if design.names is None or self.coding is not None or np.array_equal(design.names, names):
+        if design.names is None or self.coding or design.formula or np.array_equal(design.names, names):
             return self
         # An offset or a cluster may have been a feature too.
         beside = {j for role, own in design.roles.items() if role != "y" for j in own}
@@ -173,11 +173,20 @@ class Designed(Source, ABC):
         return named if named or (table.is_file and table.header.is_named) else None
 
     def find_coding(self, categorical: Any) -> Coding | None:
-        if not self.n_features or not (terms := self.design.candidates(categorical)):
-            return None
-        learned = self._learn(list(terms.values()), self.design.terms_with(terms))
-        levels = {i: term.levels for i, term in zip(terms, learned, strict=True) if term}
-        return Coding(self.n_columns, self.column_names, levels) if levels else None
+        design = self.design
+        terms = design.candidates(categorical) if self.n_features else {}
+        learned = self._learn(list(terms.values()), design.terms_with(terms)) if terms else []
+        found = dict(zip(terms, learned, strict=True))
+        levels = {i: term.levels for i, term in found.items() if isinstance(term, Category)}
+        if design.formula is None:
+            return Coding(self.n_columns, self.column_names, levels) if levels else None
+        for name in (design.formula.columns[i].name for i, term in found.items() if not term):
+            raise ValueError(
+                f"A column of {name} seemed to be text, but holds numbers. Write it as C(x) for a "
+                "category, or as I(x) for a number."
+            )
+        products = {i: term.product for i, term in found.items() if i not in levels}
+        return Coding(self.n_columns, design.names, levels, formula=design.formula, products=products)
 
     def with_coding(self, coding: Coding) -> Source:
         if self.n_columns != coding.n_columns or not self.design.table.has_columns:

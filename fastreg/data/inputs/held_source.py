@@ -48,7 +48,8 @@ class HeldSource(Designed, ArraySource):
         return source_of(design).set_like(self)
 
     def observe(self, terms: Sequence[Term], read: Sequence[Term]) -> list[Any]:
-        step = self.n_rows if self._batch.frame.is_typed else _LABELS_AT_ONCE
+        is_hashed_whole = self._batch.frame.is_typed and not self.design.formula
+        step = self.n_rows if is_hashed_whole else _LABELS_AT_ONCE
         step = self.block_rows if any(isinstance(term, Numbers) for term in terms) else step
         runs = (slice(start, start + step) for start in range(0, self.n_rows, max(1, step)))
         return reduce(merged, (observed(self.design, terms, self._batch, run) for run in runs), [])
@@ -86,6 +87,7 @@ def _has_blanks(design: Design) -> bool:
     assert isinstance(design.table, Held)
     frame, arrays = design.table.batch[:2]
     columns = [*design.features, *(j for own in design.roles.values() for j in own)]
+    columns += design.places.values()
     labelled = [j for j in columns if frame.kind(j) not in NUMERIC]
     numbers, step = Numbers(sorted({*columns} - {*labelled})), 2**20 // len(columns) + 1
     for run in (slice(start, start + step) for start in range(0, frame.shape[0], step)):

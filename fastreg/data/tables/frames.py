@@ -43,6 +43,7 @@ class Frame:
     has_columns = False
     is_typed = False  # whether each column has a dtype of its own
     title: object = "X"
+    base: "Frame"  # if it adds columns to another
 
     def __init__(self, values: Any, names: Any = None) -> None:
         self.values, self.shape = values, tuple(values.shape)
@@ -61,6 +62,10 @@ class Frame:
         vars(part).pop("_types", None)
         return part
 
+    def like(self, base: "Frame", first_row: int) -> "Frame":
+        """Other rows of the same table, with any columns that this frame adds to its own."""
+        return base
+
     def name(self, column: int) -> Any:
         return int(self.positions[column]) if self.names is None else self.names[column]
 
@@ -76,6 +81,10 @@ class Frame:
 
     def expect(self, column: int, labels: np.ndarray) -> None:
         """A hint that the column may declare just these labels, as it did in a fit."""
+
+    def times(self, column: int, rows: Index) -> np.ndarray | None:
+        """These cells by the clock of their own zone, if their type is that of a time of day."""
+        return None
 
     def numbers(self, column: int, rows: Index) -> np.ndarray:
         """These cells as float64, with NaN for a blank."""
@@ -165,6 +174,14 @@ class _Typed(Frame):
             self._encoded[own] = self._encode(column)
         whole = self._encoded[own]
         return whole._replace(codes=whole.codes[rows])
+
+    def times(self, column: int, rows: Index) -> np.ndarray | None:
+        import narwhals as nw
+
+        series = nw.from_native(self._column(column), series_only=True)
+        if series.dtype != nw.Datetime:
+            return None
+        return np.asarray(series[rows].dt.replace_time_zone(None).to_numpy())
 
     @cached_property
     def _types(self) -> dict[Any, int]:

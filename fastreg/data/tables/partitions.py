@@ -21,7 +21,7 @@ from dask.array.utils import meta_from_array
 
 from fastreg.data.tables.frames import Kind, as_frame
 from fastreg.data.tables.matrices import as_array
-from fastreg.data.tables.table import NUMBERS, Batch, Held, Request, Table, require_one_per_row
+from fastreg.data.tables.table import NUMBERS, Batch, Extension, Held, Request, Table, require_one_per_row
 
 _MOVES_ROWS = re.compile("shuffle|merge|join")
 _UNORDERED_SHUFFLE = re.compile("diskshuffle-|shuffle-transfer-|hash-join-transfer-")
@@ -77,7 +77,12 @@ class DaskTable(Table):
         return self.without_rows.kind(column)
 
     def with_arrays(self, arrays: Mapping[str, Any]) -> "DaskTable":
-        return DaskTable(self._given[0], {**self._given[1], **arrays})
+        both = DaskTable(self._given[0], {**self._given[1], **arrays})
+        return both.changed(header=self.header, without_rows=self.without_rows)
+
+    def extended(self, extension: Extension) -> "DaskTable":
+        without_rows = self.without_rows.extended(extension)
+        return self.changed(header=extension.header, without_rows=without_rows)
 
     def settle(self) -> None:
         """Let its rows keep their places from pass to pass."""

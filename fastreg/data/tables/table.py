@@ -6,7 +6,7 @@ its columns, so no result depends on which it is.
 
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -42,6 +42,22 @@ class Request(NamedTuple):
     every: Wanted  # with those that later passes will want
     n_rows: int  # the best length of a batch
     threads: int = 1
+
+
+class Extension(Protocol):
+    """Columns that are computed from those of a table, and numbered after them."""
+
+    @property
+    def header(self) -> Header:
+        """The table's columns, and then these."""
+
+    def kind(self, column: int) -> Kind: ...
+
+    def wanted(self, wanted: Wanted) -> Wanted:
+        """The table's own columns that are needed for these."""
+
+    def frame(self, base: Frame, first_row: int) -> Frame:
+        """Some of the table's rows, with all the columns."""
 
 
 class Table:
@@ -91,6 +107,10 @@ class Table:
         """The same table beside these arrays, each with a value for every row."""
         return Beside(self, arrays)
 
+    def extended(self, extension: Extension) -> "Table":
+        """The same table with more columns."""
+        return _Extended(self, extension)
+
     def changed(self, **attributes: Any) -> Self:
         other = copy(self)
         vars(other).update(attributes)
@@ -120,6 +140,10 @@ class Held(Table):
             batch=self.batch._replace(arrays=both.batch.arrays), row_shapes=both.row_shapes
         )
 
+    def extended(self, extension: Extension) -> Self:
+        frame = extension.frame(self.batch.frame, self.batch.first_row)
+        return self.changed(batch=self.batch._replace(frame=frame), header=extension.header)
+
 
 def _per_row(role: str, values: Any, n_rows: int) -> Any:
     if role in NUMBERS and np.isscalar(values):
@@ -133,24 +157,11 @@ def _row_shape(values: Any) -> tuple[int, ...]:
     return tuple(getattr(values, "shape", ())[1:])
 
 
-class Beside(Table):
-    """A table whose rows are paired by position with arrays that the user holds."""
-
-    def __init__(self, table: Table, arrays: Mapping[str, Any]) -> None:
+class _Wrapped(Table):
+    def __init__(self, table: Table) -> None:
         self._table = table
-        self._arrays = {role: as_array(values, role) for role, values in arrays.items()}
         for name in _DESCRIPTION:
             setattr(self, name, getattr(table, name))
-        own = {role: _row_shape(values) for role, values in self._arrays.items()}
-        self.row_shapes = {**table.row_shapes, **own}
-        for role, values in self._arrays.items():
-            if values.shape and not table.is_ordered:
-                raise ValueError(
-                    f"The query X may give its rows in another order each time, so {role} cannot "
-                    f"be paired with them. Make {role} a column of the query, and pass its name."
-                )
-        if table.n_rows is not None:
-            self._require_length(table.n_rows)
 
     def kind(self, column: int) -> Kind:
         return self._table.kind(column)
@@ -163,6 +174,39 @@ class Beside(Table):
 
     def advice(self, text: str | None) -> str:
         return self._table.advice(text)
+
+
+class _Extended(_Wrapped):
+    def __init__(self, table: Table, extension: Extension) -> None:
+        super().__init__(table)
+        self._extension, self.header = extension, extension.header
+
+    def kind(self, column: int) -> Kind:
+        return (self._table if column < len(self._table.header) else self._extension).kind(column)
+
+    def batches(self, request: Request) -> Iterator[Batch]:
+        wanted, every = map(self._extension.wanted, request[:2])
+        wanted = {j: every[j] for j in wanted}  # a column is read in one way, whoever wants it
+        for batch in self._table.batches(request._replace(wanted=wanted, every=every)):
+            yield batch._replace(frame=self._extension.frame(batch.frame, batch.first_row))
+
+
+class Beside(_Wrapped):
+    """A table whose rows are paired by position with arrays that the user holds."""
+
+    def __init__(self, table: Table, arrays: Mapping[str, Any]) -> None:
+        super().__init__(table)
+        self._arrays = {role: as_array(values, role) for role, values in arrays.items()}
+        own = {role: _row_shape(values) for role, values in self._arrays.items()}
+        self.row_shapes = {**table.row_shapes, **own}
+        for role, values in self._arrays.items():
+            if values.shape and not table.is_ordered:
+                raise ValueError(
+                    f"The query X may give its rows in another order each time, so {role} cannot "
+                    f"be paired with them. Make {role} a column of the query, and pass its name."
+                )
+        if table.n_rows is not None:
+            self._require_length(table.n_rows)
 
     def _require_length(self, n_rows: int) -> None:
         for role, values in self._arrays.items():
@@ -186,7 +230,7 @@ class Beside(Table):
 
 _DESCRIPTION = (
     *("header", "n_rows", "row_labels", "is_typed", "is_file", "is_ordered", "lends"),
-    *("has_columns", "row_size", "is_sparse", "device"),
+    *("has_columns", "row_size", "is_sparse", "device", "row_shapes"),
 )
 
 
