@@ -5,7 +5,7 @@ any others. Only their coefficients are kept apart, in `Fitted.effects`.
 """
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple, NoReturn
 
@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastreg.data.design.coding import Coding
 from fastreg.data.source import Source
-from fastreg.data.views.relabelled import levels_met
+from fastreg.data.tables.columns import listed
 from fastreg.estimators import parameters as check
 from fastreg.estimators.inputs import inputs_of, panel_source, with_one_target
 from fastreg.messages import some
@@ -22,6 +22,7 @@ from fastreg.solvers.absorb.effects import AbsorbedFit, Effects
 from fastreg.solvers.absorb.glm import absorb_glm
 from fastreg.solvers.absorb.least_squares import absorb_least_squares
 from fastreg.solvers.absorb.panel import Panel, largest_first
+from fastreg.solvers.least_squares.identify import identified
 from fastreg.solvers.losses import Binomial, Loss
 from fastreg.solvers.solution import Status
 
@@ -36,11 +37,10 @@ class FixedEffect(NamedTuple):
 
 
 def absorbed_columns(model: Any) -> list[Any]:
-    """The names or numbers in the model's parameter `absorb`. It is empty if there is none."""
-    given = getattr(model, "absorb", None)
-    if isinstance(given, Iterable) and not isinstance(given, str):
-        return list(given)
-    return [] if given is None else [given]
+    """The names or numbers in the model's `absorb`, and the names in its formula's second part."""
+    formula = check.formula(model)
+    own = [formula.columns[j].name for j in formula.of_part("absorbed")] if formula else []
+    return listed(getattr(model, "absorb", None)) + own
 
 
 def fit_least_squares(model: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Source, AbsorbedFit]:
@@ -48,7 +48,7 @@ def fit_least_squares(model: Any, X: Any, y: Any, sample_weight: Any) -> tuple[S
     _require_defaults(
         model, {"positive": False, "solver": "auto", "standardize": False, "penalty_factor": None}
     )
-    fit_intercept, tol = check.flag(model, "fit_intercept"), check.number(model, "tol")
+    fit_intercept, tol = check.intercept(model), check.number(model, "tol")
     max_iter = None if model.max_iter is None else check.count(model, "max_iter")
     source, columns = _training_source(model, X, y, sample_weight)
     fit = absorb_least_squares(source, columns, fit_intercept, tol, max_iter)
@@ -62,7 +62,7 @@ def fit_glm(
     """The rows as they were read, and their fit under the model's checked parameters."""
     bounds = {name: None for name in ("lower_bounds", "upper_bounds") if hasattr(model, name)}
     _require_defaults(model, {"l1_ratio": 0.0, **_GLM_DEFAULTS, **bounds})
-    fit_intercept, (tol, max_iter) = check.flag(model, "fit_intercept"), model._settings()
+    fit_intercept, (tol, max_iter) = check.intercept(model), model._settings()
     source, columns = _training_source(model, X, y, sample_weight, offset, penalised=alpha > 0)
     fit = absorb_glm(source, columns, loss, fit_intercept, alpha, tol, max_iter)
     _warn_of_separation(model, fit)
@@ -76,7 +76,7 @@ def fit_logistic(
     if l1_ratio:
         _refuse(model, "l1_ratio", l1_ratio, 0.0)
     _require_defaults(model, _GLM_DEFAULTS)
-    fit_intercept, penalised = check.flag(model, "fit_intercept"), np.inf > C
+    fit_intercept, penalised = check.intercept(model), np.inf > C
     given, columns = _training_source(model, X, y, sample_weight, offset, penalised)
     source, (classes, totals, _) = model._labelled(given)
     if len(classes) > 2:
@@ -117,19 +117,8 @@ def _training_source(
         with_one_target(source, model._if_several_targets)
     assert source.coding is not None
     ordered = largest_first(source.coding, columns)
-    return source if penalised else _holding_first_levels(source, ordered), ordered
-
-
-def _holding_first_levels(source: Source, absorbed: tuple[int, ...]) -> Source:
-    """The rows with each other category's first level at 0, as the effects include a constant."""
-    coding = source.coding
-    assert coding is not None
-    spans = [span for j, span in coding.spans.items() if j not in absorbed]
-    if not spans:
-        return source
-    has_rows = levels_met(source, spans)
-    firsts = tuple(span.start + int(has_rows[span].argmax()) for span in spans)
-    return source.with_coding(coding.changed(held=firsts).noting_absent(has_rows))
+    # The effects include a constant.
+    return source if penalised else identified(source, True, ordered), ordered
 
 
 def _warn_of_separation(model: Any, fit: AbsorbedFit) -> None:

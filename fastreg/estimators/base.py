@@ -18,9 +18,9 @@ from sklearn.exceptions import (
 )
 
 from fastreg.data.block import frozen
+from fastreg.data.design.references import noting_absent
 from fastreg.data.predictions import Finish, predict, unchanged
 from fastreg.data.source import BLOCK_SIZE, Source
-from fastreg.data.views.relabelled import levels_met
 from fastreg.estimators import absorbing, inputs
 from fastreg.estimators import parameters as check
 from fastreg.estimators.declaring import with_parameters
@@ -31,6 +31,7 @@ from fastreg.kernels.rows import margins
 from fastreg.solvers.absorb.effects import AbsorbedFit
 from fastreg.solvers.cross_validation.driver import Fits
 from fastreg.solvers.cross_validation.squared_error import Errors, errors_on_rows
+from fastreg.solvers.least_squares import identify
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.solution import Solution, Status
 from fastreg.solvers.statistics.column_stats import NO_WEIGHT
@@ -137,6 +138,9 @@ class LinearModel(Estimator):
 
     Parameters
     ----------
+    formula : str, optional
+        The features as terms of a table's columns, and y if it has a left side, as in
+        "log(price) ~ bs(age, df=5) + region*kind". Text is a category. See the page on formulas.
     fit_intercept : bool
         Fit an intercept, which is never penalised.
     standardize : bool
@@ -160,9 +164,10 @@ class LinearModel(Estimator):
         It is 0 without `fit_intercept`.
     solution_ : Solution
         The solver's gap, status and passes.
-    coef_names_, categories_
+    coef_names_, categories_, terms_, aliased_
     """
 
+    formula: str | None = None
     fit_intercept: bool = True
     standardize: bool = False
     penalty_factor: Any = None
@@ -190,6 +195,25 @@ class LinearModel(Estimator):
         self._require_fitted()
         absorbed = absorbing.factor_names(self)
         return {key: own for key, own in inputs.categories(self).items() if key not in absorbed}
+
+    @property
+    def terms_(self) -> dict[str, slice]:
+        """The part of `coef_` that each term has. Without a formula, each column is a term."""
+        names, coding = self.coef_names_, inputs.inputs_of(self).coding
+        if coding is None:
+            return {name: slice(j, j + 1) for j, name in enumerate(names)}
+        found, stop, absorbed = {}, 0, {*map(str, absorbing.factor_names(self))}
+        for j, (name, span) in enumerate(coding.without_instruments().terms.items()):
+            if absorbed.isdisjoint([name, str(j)][: 1 + (coding.column_names is None)]):
+                found[name] = slice(stop, stop := stop + span.stop - span.start)
+        return found
+
+    @property
+    def aliased_(self) -> list[str]:
+        """The features of an unpenalised formula that earlier ones explain. They are held at 0."""
+        self._require_fitted()
+        coding = inputs.inputs_of(self).coding
+        return [] if coding is None else coding.feature_names[list(coding.aliased)].tolist()
 
     def _require_fitted(self) -> None:
         if not hasattr(self, "coef_"):
@@ -282,11 +306,9 @@ def identified(model: LinearModel, data: Source | Moments) -> Any:
     factors = shared_terms(model, data)["factors"]
     if not Objective(l2=float(model._has_strength()), factors=factors).is_unpenalised:
         return data
-    has_rows = levels_met(data) if isinstance(data, Source) else data.mean > 0
-    coding = data.coding.noting_absent(has_rows)
     if holds_levels(model, data):  # which bounds prevent
-        coding = coding.holding_first(has_rows, model.fit_intercept)
-    return data.with_coding(coding)
+        return identify.identified(data, check.intercept(model))  # type: ignore[type-var]
+    return data.with_coding(noting_absent(data.coding, identify.level_sizes(data)))
 
 
 def regression_attributes(solution: Solution, flat_target: bool) -> dict[str, Any]:

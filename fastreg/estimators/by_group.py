@@ -144,7 +144,7 @@ class ByGroup(MetaEstimatorMixin, Estimator):
         self._check_groups(X, groups)
         offset = offset_from(offset, exposure)
         source = training_source(self, X, y, sample_weight, offset, groups)
-        if _from_moments(self) and source.flat_target:
+        if _from_moments(self) and source.flat_target and not self._holds_by_formula(source):
             fitted, refusals = self._solved(source, GroupMoments.empty(source.n_features))
         else:
             fitted, refusals = fit_separately(self.estimator, source)
@@ -168,9 +168,21 @@ class ByGroup(MetaEstimatorMixin, Estimator):
                 "ByGroup's partial_fit needs y as a vector, and a model that kept its moments. "
                 "Fit all the rows at once."
             )
+        if self._holds_by_formula(source):
+            raise ValueError(
+                "ByGroup's partial_fit takes an unpenalised formula only of numbers and categories "
+                "without a base. Fit all the rows at once."
+            )
         if known and source.coding:
             moments = moments.moved(known.places_in(source.coding), source.n_features)
         return self._keep(source, groups, *self._solved(source, moments))
+
+    def _holds_by_formula(self, source: Source) -> bool:
+        """Whether a group must hold more than the first level of each category."""
+        if not (source.coding and (formula := source.coding.formula)):
+            return False
+        has_base = any(f.base is not None for own in formula.columns for f in own.factors)
+        return bool(source.coding.products or has_base) and holds_levels(self.estimator, source)
 
     def _solved(self, source: Source, earlier: GroupMoments) -> tuple[dict[str, Any], list[str]]:
         """The fitted attributes, and why any groups could not be fitted."""
@@ -184,6 +196,7 @@ class ByGroup(MetaEstimatorMixin, Estimator):
 
         def solve_alone(own: Moments) -> Solution:
             same = {"solver": "auto", "categorical": None, "penalty_factor": objective.factors}
+            same |= {"formula": None, "fit_intercept": objective.fit_intercept}
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
                 return clone(estimator).set_params(**same).fit(own).solution_
 

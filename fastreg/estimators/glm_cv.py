@@ -9,7 +9,6 @@ from fastreg.data.folds.splits import Split, split_rows
 from fastreg.data.memory import require_memory
 from fastreg.data.source import Source
 from fastreg.data.threads import serial_blas
-from fastreg.data.views.relabelled import holding_first_levels
 from fastreg.estimators import parameters as check
 from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.glm import GlmModel
@@ -19,6 +18,7 @@ from fastreg.estimators.scoring import plain_cv
 from fastreg.estimators.search import searched
 from fastreg.solvers.cross_validation.driver import Fits
 from fastreg.solvers.glm.path import GlmPath, cross_validate_paths, mean_losses
+from fastreg.solvers.least_squares.identify import identified
 from fastreg.solvers.losses import Loss
 from fastreg.solvers.losses.families import family_named
 
@@ -149,7 +149,7 @@ class GeneralizedLinearRegressorCV(GlmModel, RoutesMetadata):
         start: Any = coef[:, r, a].mean(axis=0, keepdims=True), intercept[:, r, a].mean(axis=0)
         objective = whole.at(alpha := float(grid[r, a]), ratio := float(ratios[r]))
         if objective.is_unpenalised and source.coding is not None:
-            source = holding_first_levels(source, objective.fit_intercept)
+            source = identified(source, objective.fit_intercept)
             whole, start = GlmPath(source, objective), None
         solution = whole.fit(objective, *settings, start)
         return self._replace_fit(

@@ -60,13 +60,13 @@ def with_known_levels(
 
     Without a penalty that level's coefficient is 0, which would price it as the base level.
     """
-    n_absent = _margins(absent, frozen(np.zeros(len(absent))), numbers, block)
+    values = block._replace(X=block.storage.squared()) if coding.products else block
+    n_absent = _margins(absent, frozen(np.zeros(len(absent))), numbers, values)
     for row in np.flatnonzero(n_absent > 0)[:1]:
-        own = block.select(np.array([row])).storage.toarray()[0] * absent[numbers[row]]
-        j, span = next((j, span) for j, span in coding.spans.items() if own[span].any())
+        own = values.select(np.array([row])).storage.toarray()[0] * absent[numbers[row]]
+        j, label = coding.label_of(int(own.argmax()))
         raise ValueError(
-            f"{coding.title(j)} holds the level "
-            f"{plain(coding.levels[j].listed()[own[span].argmax()])!r} at row {block.origin[row]} "
+            f"{coding.title(j)} holds the level {plain(label)!r} at row {block.origin[row]} "
             f"(counting from 0), which is unknown in group {plain(block.extras['group'][row])!r}: "
             "none of its training rows had it. Fit with a penalty, or set "
             "`handle_unknown='ignore'` to let an unknown level add nothing to a prediction."

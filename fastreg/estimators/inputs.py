@@ -15,6 +15,7 @@ from fastreg.data import as_source
 from fastreg.data.design.categorical import AutoAnd, is_auto, named_columns, require_coded
 from fastreg.data.design.coding import Coding, require_same_categories
 from fastreg.data.design.design import checked_missing
+from fastreg.data.formula.formula import Formula
 from fastreg.data.inputs.arrays import is_plain, require_same_columns
 from fastreg.data.inputs.designed import Designed
 from fastreg.data.inputs.opening import require_same_order
@@ -23,6 +24,7 @@ from fastreg.data.source import Source
 from fastreg.data.tables.columns import Header
 from fastreg.data.threads import count_threads
 from fastreg.data.views.relabelled import for_scores
+from fastreg.estimators import formulas
 from fastreg.estimators import parameters as check
 from fastreg.messages import option
 from fastreg.solvers.statistics.moments import Moments
@@ -67,6 +69,9 @@ def column_attributes(data: Source | Moments, offset: Any = None) -> dict[str, A
     if isinstance(data, Source):
         kept = offset if isinstance(offset, str) else "offset" in data.extra_names
         inputs = Inputs(data.coding, data.fill_values(), kept, data.named_roles(), data.first_index)
+    if data.coding is not None and data.coding.formula is not None:
+        read = np.array(data.coding.formula.names, object)
+        return {"inputs": inputs, "n_features_in_": len(read), "feature_names_in_": read}
     names = {} if data.column_names is None else {"feature_names_in_": data.column_names}
     return {"inputs": inputs, "n_features_in_": data.n_columns, **names}
 
@@ -114,9 +119,17 @@ def _with_blanks(model: Any, source: Source) -> Source:
     return source.spooled(at_once=False)
 
 
-def with_known_columns(model: Any, source: Source) -> Source:
+def fitted_formula(model: Any) -> Formula | None:
+    """The formula of the model's fit, whatever its parameter has become since."""
+    coding = inputs_of(model).coding
+    return coding and coding.formula
+
+
+def with_known_columns(model: Any, source: Source, predicting: bool = False) -> Source:
     """The fit's features among these rows' columns, if it took them by name."""
     fitted, held = inputs_of(model), vars(model)
+    if (formula := fitted_formula(model)) is not None:
+        return formulas.rows_as_fitted(formula, source, predicting)
     if fitted.roles is not None and "feature_names_in_" in held:
         return source.with_features(held["feature_names_in_"])
     if source.first_index is not None and "n_features_in_" in held:
@@ -145,14 +158,21 @@ def training_source(
     return _surveyed(model, source_from(model, X, y, sample_weight, offset, group))
 
 
+def _categorical(model: Any, data: Source | Moments) -> Any:
+    """The model's `categorical`, unless a formula has taken account of it."""
+    return None if formulas.formula_of(data) else getattr(_reader(model), "categorical", None)
+
+
 def _surveyed(model: Any, source: Source) -> Source:
+    if hasattr(_reader(model), "formula"):
+        source = formulas.rows_to_fit(_reader(model), source)
     _require_target(model, source)
     require_room_to_fit(source.n_features, source.n_targets)
     source = _with_blanks(model, source)
     if hasattr(reader := _reader(model), "handle_unknown"):
         check.choice(reader, "handle_unknown", _UNKNOWN_LEVELS)
     if hasattr(reader, "categorical"):
-        return source.categorised(reader.categorical)
+        return source.categorised(_categorical(model, source))
     if source.coding is not None:
         raise ValueError(f"{type(reader).__name__} takes no categories. Leave them out.")
     return source
@@ -176,7 +196,8 @@ def training_data(model: Any, X: Any, y: Any, sample_weight: Any) -> Source | Mo
             "Moments carry their own y and weights. Build them with "
             "Moments.from_data(X, y, sample_weight), and pass them alone."
         )
-    require_coded(X, getattr(model, "categorical", None))
+    formulas.require_same(check.formula(model), formulas.formula_of(X))
+    require_coded(X, _categorical(model, X))
     return X
 
 
@@ -189,9 +210,12 @@ def panel_source(
     check.choice(model, "handle_unknown", _UNKNOWN_LEVELS)
     source = source_from(model, X, y, sample_weight, offset)
     source.require_host("A fit with absorb")
+    source = formulas.rows_to_fit(model, source)
     source = _with_blanks(model, source).spooled(at_once=True)
     _require_target(model, source)
     table = source.n_columns, source.column_names
+    formula, given = formulas.formula_of(source), _categorical(model, source)
+    absorb = absorb if formula is None else formula.of_part("absorbed")
     columns = dict.fromkeys(named_columns(absorb, *table, "absorb"))
     if source.is_sparse and not (source.coding and columns.keys() <= {*source.coding.levels}):
         raise ValueError(
@@ -199,8 +223,8 @@ def panel_source(
             "or a view keeps the columns that it was made with. Pass the table itself, or "
             "list the absorbed columns in its `categorical` too."
         )
-    named = [*columns, *named_columns(model.categorical, *table)]
-    categorical = AutoAnd(named) if is_auto(model.categorical) else named
+    named = [*columns, *named_columns(given, *table)]
+    categorical = AutoAnd(named) if is_auto(given) else named
     if source.coding is None and (coding := source.find_coding(categorical)):
         source = source.with_coding(replace(coding, unnamed=tuple(columns)))  # names are dear
     return source.categorised(categorical), [*columns]
@@ -216,16 +240,17 @@ def further_data(
         data = training_data(model, X, y, sample_weight)
     else:
         data = with_known_columns(model, source_from(model, X, y, sample_weight, group=group))
-        _require_target(model, data)
         data = _surveyed(model, data) if known is None else _with_blanks(model, data)
+        _require_target(model, data)
     if "n_features_in_" not in vars(model):
         return data
+    formulas.require_same(check.formula(_reader(model)), fitted_formula(model))
     require_known_columns(model, data)
     if known is not None and isinstance(data, Source):
         data = data.categorised(known)
         assert data.coding is not None
         data = data.with_coding(known.merged(data.coding))
-        require_coded(data, _reader(model).categorical)
+        require_coded(data, _categorical(model, data))
     require_same_categories(known, data.coding)
     return data.with_fill_values(fill_values) if isinstance(data, Source) else data
 
@@ -233,6 +258,8 @@ def further_data(
 def validation_source(model: Any, training: Source, X: Any, y: Any, sample_weight: Any) -> Source:
     """Rows that judge a fit while it runs, read as the `training` rows are."""
     source = source_from(model, X, y, sample_weight)
+    if (formula := formulas.formula_of(training)) is not None:
+        source = formulas.rows_as_fitted(formula, source, predicting=False)
     _require_target(model, source)
     if training.named_roles() is not None and training.column_names is not None:
         source = source.with_features(training.column_names)
@@ -268,7 +295,12 @@ def new_source(
     source = source.without_targets() if y is UNUSED and source.n_targets else source
     if "n_features_in_" not in vars(model):  # `coef_` was assigned
         return source
-    source = with_known_columns(model, _with_known_roles(model, source, y is UNUSED))
+    source = with_known_columns(model, _with_known_roles(model, source, y is UNUSED), y is UNUSED)
+    if inputs_of(model).offset and "offset" not in source.extra_names:
+        raise ValueError(
+            f"This {type(model).__name__} was fitted with an offset, so it needs that of "
+            "these rows too. Pass offset=... or exposure=...; offset=0 or exposure=1 gives rates."
+        )
     require_known_columns(model, source)
     missing = checked_missing(getattr(_reader(model), "missing", None))
     is_table = isinstance(source, Designed) and source.design.table.has_columns
@@ -294,13 +326,7 @@ def _with_known_roles(model: Any, source: Source, predicting: bool) -> Source:
         for role in wanted
         if role in roles and all(header.get(name) is not None for name in roles[role])
     }
-    source = source.with_roles(found) if found else source
-    if fitted.offset and "offset" not in source.extra_names:
-        raise ValueError(
-            f"This {type(model).__name__} was fitted with an offset, so it needs that of "
-            "these rows too. Pass offset=... or exposure=...; offset=0 or exposure=1 gives rates."
-        )
-    return source
+    return source.with_roles(found) if found else source
 
 
 def _read_like(
@@ -331,6 +357,8 @@ def takes_plainly(model: Any, X: Any) -> bool:
 
 def require_known_columns(model: Any, data: Source | Moments) -> None:
     """Raise unless these are the columns of the model's fit."""
+    if fitted_formula(model) is not None:  # which has found its own
+        return
     names, name = vars(model).get("feature_names_in_"), type(model).__name__
     require_same_columns(names, data.column_names, "X")
     if data.n_columns != model.n_features_in_:

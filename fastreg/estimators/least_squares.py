@@ -216,13 +216,13 @@ class LinearRegression(_LeastSquares):
     def _attributes(self, fit: Fit, flat_target: bool) -> dict[str, Any]:
         attributes = regression_attributes(fit.solution, flat_target)
         attributes["n_iter_"] = fit.solution.n_iter
-        if not self.fit_intercept:
+        if not check.intercept(self):
             attributes["intercept_"] = 0.0
         if fit.solution.rank is not None:
             attributes["rank_"] = fit.solution.rank
         attributes["spectrum"] = (
             (fit.root if fit.moments is None else fit.moments),
-            self.fit_intercept,
+            check.intercept(self),
         )
         return attributes
 
@@ -301,7 +301,7 @@ class Ridge(_LeastSquares):
         attributes = regression_attributes(solution, flat_target)
         if len(solution.coef) == 1:  # scikit-learn's Ridge flattens a single column of y
             attributes["coef_"] = attributes["coef_"].ravel()
-        if not self.fit_intercept:
+        if not check.intercept(self):
             attributes["intercept_"] = 0.0
         n_iter = np.array([solution.n_iter] * len(solution.coef))
         return attributes | {"solver_": solution.solver, "n_iter_": n_iter}

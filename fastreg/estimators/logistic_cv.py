@@ -13,7 +13,6 @@ from fastreg.data.source import Source, gathered
 from fastreg.data.storage import Coefficients
 from fastreg.data.threads import serial_blas
 from fastreg.data.views.labels import class_totals, comparable, with_class_numbers
-from fastreg.data.views.relabelled import holding_first_levels
 from fastreg.estimators import parameters as check
 from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.fitted import Fitted
@@ -24,6 +23,7 @@ from fastreg.estimators.scoring import BY_BLOCKS, Scorer, candidate, scores_by_b
 from fastreg.estimators.search import SCORE, searched
 from fastreg.solvers.cross_validation.driver import Fits, Trials
 from fastreg.solvers.glm.path import cross_validate_paths, on_support
+from fastreg.solvers.least_squares.identify import identified
 from fastreg.solvers.solution import Status, certify
 
 
@@ -118,7 +118,7 @@ class LogisticRegressionCV(LogisticModel, RoutesMetadata):
         objective = self._objective(source, C if refit else 1.0, ratio)
         if refit:
             if objective.is_unpenalised and source.coding is not None:
-                source, start = holding_first_levels(source, objective.fit_intercept), None
+                source, start = identified(source, objective.fit_intercept), None
             rows = self._rows(source, counts.weights, objective)
             [solution] = rows.follow([objective], *settings, start)
         else:
@@ -127,7 +127,7 @@ class LogisticRegressionCV(LogisticModel, RoutesMetadata):
             solution = certify(**mean, gap=np.inf, tol=0.0, shortfall=Status.AVERAGED)
         attributes = self._attributes(solution, objective, source, counts)
 
-        if self.fit_intercept:
+        if check.intercept(self):
             paths = np.concatenate([paths, intercepts[..., None]], axis=-1)
         found: dict[str, Any] = {"C_": C, "l1_ratio_": ratio, "coefs_paths_": paths}
         found |= {"scores_": search.values, "n_iter_": each("n_iter")}

@@ -1,6 +1,7 @@
 """Regressors that are solved from Moments, and so have an exact `partial_fit`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from inspect import signature
 from operator import is_
@@ -15,6 +16,8 @@ from fastreg.estimators.base import LinearRegressor, holds_levels, identified
 from fastreg.estimators.fitted import Fitted, parted
 from fastreg.estimators.inputs import further_data, set_coding, training_data
 from fastreg.estimators.per_feature import Columns, by_position
+from fastreg.solvers import choose
+from fastreg.solvers.least_squares.identify import measured_for_holding
 from fastreg.solvers.statistics.measuring import moments_bytes
 from fastreg.solvers.statistics.moments import Moments
 from fastreg.solvers.statistics.running_moments import RunningMoments
@@ -43,12 +46,30 @@ class MomentsRegressor(MultiOutputMixin, LinearRegressor):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """The model, fitted to arrays, or to a Source or Moments, which carry y and the weights."""
         given = training_data(self, X, y, sample_weight)
-        solve, data = self._solver(given), identified(self, given)
+        solve = self._solver(given)
+        if isinstance(given, Source) and self._identifies_from_moments(given):
+            return self._fit_formula(given.counted(), solve)
+        data = identified(self, given)
         attributes, moments, spared = solve(data, data.flat_target)
         running = None if moments is None else RunningMoments(moments, coding=data.coding)
         if running is None and isinstance(given, Source) and (spared or _is_small(given)):
             running = RunningMoments.of_rows(given, data.coding)
         return self._replace_fit(data, **_stream_state(data, running), **attributes)
+
+    def _identifies_from_moments(self, source: Source) -> bool:
+        is_direct = getattr(self, "solver", "auto") in ("auto", "cholesky", "svd")
+        is_modest = source.n_features <= choose.LARGEST_SPARSE_CHOLESKY
+        if not (is_direct and is_modest and source.coding and source.coding.formula):
+            return False
+        return not source.coding.held and holds_levels(self, source)
+
+    def _fit_formula(self, source: Source, solve: Callable[[Moments, bool], Solved]) -> Self:
+        """The moments show what to hold. They stay whole, since later rows may release that."""
+        whole = measured_for_holding(source, check.intercept(self))
+        attributes = solve(held := identified(self, whole), source.flat_target).attributes
+        attributes["solution_"] = replace(attributes["solution_"], n_passes=source.n_passes)
+        source, running = source.with_coding(held.coding), RunningMoments(whole, coding=held.coding)
+        return self._replace_fit(source, **_stream_state(source, running), **attributes)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """The model with these rows added. It equals `fit` on all rows so far, however chunked."""
@@ -82,7 +103,9 @@ class MomentsRegressor(MultiOutputMixin, LinearRegressor):
                 f"y has {data.n_targets} targets, but earlier rows had {self._fitted_.n_targets}. "
                 "Give every chunk the same targets."
             )
-        if self._fitted_.running is None:
+        running = self._fitted_.running
+        coding = running and running.moments and running.moments.coding
+        if running is None or (coding and not coding.can_release):
             raise ValueError(
                 "partial_fit cannot continue this model: its data was so wide that fit kept no "
                 "moments, and no rows are stored. Call partial_fit from the first chunk on, or fit "
@@ -98,10 +121,17 @@ class MomentsRegressor(MultiOutputMixin, LinearRegressor):
         if parameters.get("solver", "auto") in ("dual", "cg"):
             model.solver = "auto"
         names = getattr(self, "feature_names_in_", None)  # rows that wait have none
-        columns = Columns(self.n_features_in_, names, running.coding)
+        columns, coding = Columns(self.n_features_in_, names, None), running.coding
+        if coding is not None:
+            columns = Columns(
+                coding.n_columns, coding.column_names if coding.formula else names, coding
+            )
         model.__dict__.update(by_position(model, columns))
-        if holds_levels(model, columns):
-            running = running.holding_first_levels(check.flag(model, "fit_intercept"))
+        if coding and coding.formula and holds_levels(model, columns):
+            whole = replace(running, coding=coding.changed()).total(self.n_jobs)
+            running = RunningMoments(whole, coding=identified(model, whole).coding)
+        elif holds_levels(model, columns):
+            running = running.holding_first_levels(check.intercept(model))
         data = running.data(self.n_jobs)
         results, fields = parted(model._solver(data)(data, fitted.flat_target).attributes)
         self.__dict__.update(results | self.__dict__)  # an assigned coef_ stays

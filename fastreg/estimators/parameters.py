@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from fastreg.data.formula.formula import Formula
+
 
 class ParameterError(ValueError, TypeError):
     """Code written for scikit-learn may catch a bad parameter as either."""
@@ -45,6 +47,19 @@ def flag(owner: object, name: str) -> bool:
     if not isinstance(value, (int, Integral, np.bool_)) or value not in (0, 1):
         raise _refuse(owner, name, "True or False")
     return bool(value)
+
+
+def formula(owner: object) -> Formula | None:
+    if (text := getattr(owner, "formula", None)) is None:
+        return None
+    if not isinstance(text, str):
+        raise _refuse(owner, "formula", "text such as 'y ~ x + log(z)'")
+    return Formula(text)
+
+
+def intercept(owner: object) -> bool:
+    """Whether there is one. `fit_intercept` may remove it, and so may a formula."""
+    return flag(owner, "fit_intercept") and ((own := formula(owner)) is None or own.has_intercept)
 
 
 def choice(owner: object, name: str, options: Collection[Any]) -> Any:

@@ -34,7 +34,7 @@ def shared_terms(model: Any, data: Any) -> dict[str, Any]:
     given = by_position(model, data)
     factors = given.get("penalty_factor")
     return {
-        "fit_intercept": check.flag(model, "fit_intercept"),
+        "fit_intercept": check.intercept(model),
         "standardize": check.flag(model, "standardize"),
         "factors": None if factors is None else check.numbers(model, "penalty_factor", of=factors),
         "lower": given.get("lower_bounds"),

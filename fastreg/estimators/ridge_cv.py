@@ -212,8 +212,8 @@ class RidgeSearch(LinearModel, RoutesMetadata):
 
 def ridge_like(model: LinearModel, alpha: Any, factors: Any, *names: str) -> Ridge:
     """A Ridge with the model's intercept, scaling and threads, and these other parameters."""
-    shared = "fit_intercept", "standardize", "n_jobs", *names
-    return Ridge(alpha, penalty_factor=factors, **{name: getattr(model, name) for name in shared})
+    shared = {name: getattr(model, name) for name in ("standardize", "n_jobs", *names)}
+    return Ridge(alpha, fit_intercept=check.intercept(model), penalty_factor=factors, **shared)
 
 
 class _Predictions(RegressorMixin, BaseEstimator):

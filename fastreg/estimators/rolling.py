@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from fastreg.data.views.relabelled import holding_first_levels
 from fastreg.estimators.base import holds_levels
 from fastreg.estimators.by_group import refuse_absorb
 from fastreg.estimators.inputs import training_source, with_one_target
 from fastreg.estimators.least_squares import LinearRegression, Ridge
 from fastreg.solvers.elastic_net.quadratic import TOLERANCE
+from fastreg.solvers.least_squares.identify import identified
 from fastreg.solvers.small_fits.rolling import solve_rolling
 from fastreg.solvers.solution import Status
 from fastreg.solvers.takes import require_taken
@@ -72,7 +72,7 @@ def rolling(
         )
     objective = estimator.objective_for(source)
     if holds_levels(estimator, source):
-        source = holding_first_levels(source, objective.fit_intercept)
+        source = identified(source, objective.fit_intercept)
     n_held = 0 if source.coding is None else len(source.coding.held)
     enough = source.n_features - n_held + objective.fit_intercept
     least = min_rows or min(enough, window or enough)

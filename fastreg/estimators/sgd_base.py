@@ -36,6 +36,7 @@ _PLANNED = (
     *("loss", "penalty", "alpha", "l1_ratio", "fit_intercept", "max_iter", "tol", "shuffle"),
     *("epsilon", "learning_rate", "eta0", "power_t", "n_iter_no_change", "average"),
     *("batch_size", "track_path", "early_stopping", "validation_fraction", "warm_start"),
+    "formula",
 )
 _planned_values = attrgetter(*_PLANNED)
 # Checking the parameters would cost a one-row partial_fit more than its step.
@@ -163,7 +164,7 @@ class SGDModel(LinearModel):
         is_flag = isinstance(self.average, np.bool_)
         loss = check.choice(self, "loss", self._losses)
         l1, l2 = (alpha * ratio, alpha * (1 - ratio)) if penalty else (0.0, 0.0)
-        fit_intercept = check.flag(self, "fit_intercept")
+        fit_intercept = check.intercept(self)
         return Plan(
             objective=Objective(
                 loss=loss, averaged=True, l1=l1, l2=l2, fit_intercept=fit_intercept

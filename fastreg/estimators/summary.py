@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastreg.data.source import Source
+from fastreg.estimators import parameters as check
 from fastreg.estimators.absorbing import effects_of, factor_names, panel_of
 from fastreg.estimators.inputs import inputs_of, offset_from
 from fastreg.estimators.summary_request import NO_ROWS_NEEDED, Request, own_columns, rows_of
@@ -187,7 +188,7 @@ def _likelihood_of_0_1(model: Any) -> Likelihood:
     """That of a logistic regression from version 0.1, which kept none."""
     totals, value = model._fitted_.class_totals, model.solution_.objective
     n, null = float(totals.sum()), null_deviance_of_classes(totals)
-    return Likelihood(bool(model.fit_intercept), n, n, 2 * value, null, -value)
+    return Likelihood(check.intercept(model), n, n, 2 * value, null, -value)
 
 
 def _no_summary(model: Any, reason: str) -> ValueError:

@@ -12,10 +12,13 @@ from sklearn.base import is_classifier
 from fastreg.data.block import Block
 from fastreg.data.design.coding import Coding
 from fastreg.data.design.levels import Levels
+from fastreg.data.design.product import Product
+from fastreg.data.formula.formula import Formula
+from fastreg.data.storage.spline import Spline
 from fastreg.data.views.monomials import Monomials
 from fastreg.estimators.base import dense
 from fastreg.estimators.by_group import ByGroup
-from fastreg.estimators.inputs import Inputs, inputs_of
+from fastreg.estimators.inputs import Inputs, fitted_formula, inputs_of
 from fastreg.estimators.polynomial import PolynomialFeatures
 from fastreg.estimators.search import Search
 from fastreg.kernels.rows import Csr
@@ -44,6 +47,24 @@ def _levels(levels: Any) -> None:
     expect(len(set(labels.tolist())) == len(labels), "a level is listed twice")
 
 
+def _formula(coding: Any) -> None:
+    """Each of its columns has the levels and the spline that it reads."""
+    expect_type(formula := coding.formula, Formula, "the formula")
+    words = formula.text, *formula.categories, *formula.absorb
+    expect(all(isinstance(word, str) for word in words), "the formula is not text")
+    expect(len(formula.columns) == coding.n_columns, "the formula has other columns")
+    plain = [j for j, own in enumerate(formula.columns) if own.is_category]
+    others = [j for j, own in enumerate(formula.columns) if not (own.is_category or own.is_number)]
+    expect([*coding.levels] == plain and [*coding.products] == others, "a term is of another kind")
+    for j, product in coding.products.items():
+        expect_type(product, Product, "a product")
+        expect_type(product.spline, Spline if formula.columns[j].curve else type(None), "a spline")
+        expect(len(product.levels) == len(formula.columns[j].factors), "a factor is missing")
+        for levels in product.levels:
+            _levels(levels)
+        product.require_modest("A product")
+
+
 def _coding(coding: Any, p: int | None = None) -> None:
     if coding is None:
         return
@@ -52,11 +73,13 @@ def _coding(coding: Any, p: int | None = None) -> None:
     _names(coding.column_names, n_columns)
     expect_type(coding.levels, dict, "the categories")
     columns = [counted(j, "a categorical column") for j in coding.levels]
-    in_order = columns and columns == sorted(columns) and columns[-1] < n_columns
+    in_order = columns == sorted(columns) and max(columns, default=0) < n_columns
     expect(in_order, "the categorical columns are out of range")
     for levels in coding.levels.values():
         _levels(levels)
-    width = n_columns + sum(len(levels) - 1 for levels in coding.levels.values())
+    if coding.formula is not None or coding.products or not columns:
+        _formula(coding)
+    width = n_columns + sum(len(own) - 1 for own in (coding.levels | coding.products).values())
     expect(p in (None, width), "the levels do not match the coefficients")
     expect_type(coding.held, tuple, "held")
     expect(all(counted(j, "a held level") < width for j in coding.held), "no such level is held")
@@ -131,7 +154,9 @@ def _n_features(model: Any) -> int:
     if inputs.coding is None:
         return model.n_features_in_
     _coding(inputs.coding)
-    expect(inputs.coding.n_columns == model.n_features_in_, "the categories are of other columns")
+    formula = inputs.coding.formula
+    n_read = inputs.coding.n_columns if formula is None else len(formula.names)
+    expect(n_read == model.n_features_in_, "the categories are of other columns")
     return inputs.coding.n_features
 
 
@@ -192,7 +217,9 @@ def _groups(model: Any) -> Sizes:
 def sizes_of(model: Any) -> Sizes:
     """The sizes of a fitted model, once its results are found to agree on them."""
     if hasattr(model, "n_features_in_"):
-        n_columns = counted(model.n_features_in_, "n_features_in_", 1)
+        n_columns = counted(
+            model.n_features_in_, "n_features_in_", 0 if fitted_formula(model) else 1
+        )
         _names(getattr(model, "feature_names_in_", None), n_columns)
     if isinstance(model, PolynomialFeatures):
         expect(model._fitted_.terms is not None, "terms is missing")

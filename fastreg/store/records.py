@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 from fastreg.data.block import Block
 from fastreg.data.design.coding import Coding
 from fastreg.data.design.levels import Levels
+from fastreg.data.design.product import Product
+from fastreg.data.formula.formula import Formula
 from fastreg.data.storage.spline import Spline
 from fastreg.data.views.monomials import Monomials
 from fastreg.estimators.fitted import Fitted
@@ -100,8 +102,12 @@ RECORDS = {
     ),
     "Inputs": Record(Inputs, "coding fill_values offset roles first_index"),
     "Coding": Record(
-        Coding, "n_columns column_names levels held ignore_unknown absent refuses_absent unnamed"
+        Coding,
+        "n_columns column_names levels held ignore_unknown absent refuses_absent unnamed "
+        "formula products aliased",
     ),
+    "Formula": Record(Formula, "text categories absorb reads_instruments"),
+    "Product": Record(Product, "levels spline fills"),
     "Levels": Record(Levels, "labels declared blank"),
     "Spline": Record(Spline, "breaks degree ends"),  # it checks itself as it is built
     "Effects": Record(Effects, "columns", values=array("k", "levels")),

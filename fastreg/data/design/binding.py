@@ -57,7 +57,9 @@ def bound(design: Design, formula: Formula, targets: bool, offset: bool) -> Desi
     header, titles = _header(design), dict[Expression, str]()
     for column in formula.columns:
         titles |= {factor.expression: factor.name for factor in column.factors}
-        titles |= dict.fromkeys([own for own in column.expressions if own not in titles], column.name)
+        titles |= dict.fromkeys(
+            [own for own in column.expressions if own not in titles], column.name
+        )
     roles: dict[str, list[Expression]] = {}
     if targets:
         titles |= {own: name for name, own in formula.targets.items()}

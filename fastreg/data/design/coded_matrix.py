@@ -6,11 +6,11 @@ from typing import NoReturn
 import numpy as np
 
 from fastreg.data.design.coding import Coding
+from fastreg.data.design.interaction import Interaction
 from fastreg.data.design.levels import UNKNOWN
 from fastreg.data.design.terms import Category, Rows
-from fastreg.data.storage.base import Codes, Curves, Index, Run, frozen
 from fastreg.data.storage import storage_of
-from fastreg.data.design.interaction import Interaction
+from fastreg.data.storage.base import Codes, Curves, Index, Run, frozen
 from fastreg.data.storage.grouping import Grouping
 from fastreg.data.tables.frame_matrix import matrix_of
 from fastreg.data.tables.frames import Frame
@@ -28,13 +28,18 @@ class _ProductLookup:
         self._coding, self._column, self._term = coding, column, term
         self.has_values = term.number is not None or term.knots is not None
         span, width = coding.columns[column], coding.products[column].shape[-1]
-        own = np.append(coding.as_read(np.arange(span.start, span.stop)), [coding.n_features] * width)
+        own = np.append(
+            coding.as_read(np.arange(span.start, span.stop)), [coding.n_features] * width
+        )
         self._is_refused = own[::width] == UNKNOWN
         self.features = frozen(np.where(own == UNKNOWN, coding.n_features, own).reshape(-1, width))
         self.possible = np.unique(self.features)
 
     def run(self, rows: Rows) -> Run:
-        cells, (scale, x) = self._term.cells(rows, self._coding.ignore_unknown), self._term.values(rows)
+        cells, (scale, x) = (
+            self._term.cells(rows, self._coding.ignore_unknown),
+            self._term.values(rows),
+        )
         if cells is not None and self._is_refused.any():
             is_needed = True if scale is None else scale != 0
             for row in np.flatnonzero(self._is_refused[cells] & is_needed)[:1]:
@@ -119,7 +124,9 @@ class CodedMatrix(Matrix):
         if refused:
             self._refuse(index, *min(refused))
         rows, lookups = Rows(self._frame, index, self.first_row), self._lookups
-        for i, (product, steps) in enumerate(zip(lookups.crossed, lookups.crossed_steps, strict=True)):
+        for i, (product, steps) in enumerate(
+            zip(lookups.crossed, lookups.crossed_steps, strict=True)
+        ):
             own = grouping.places[len(lookups.categories) + i][0]
             add_looked_up(product.run(rows).level, steps, cells[own])
         codes = Codes(dense, frozen(cells), grouping, frozen(self.coding.numeric_features))

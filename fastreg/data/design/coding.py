@@ -132,7 +132,9 @@ class Coding:
     def can_release(self) -> bool:
         """Whether the sums of the held features follow from the others': each is a reference."""
         spans = self.spans.values()
-        return not self.aliased and all(any(s.start <= i < s.stop for s in spans) for i in self.held)
+        return not self.aliased and all(
+            any(s.start <= i < s.stop for s in spans) for i in self.held
+        )
 
     def as_read(self, features: np.ndarray) -> np.ndarray:
         """What rows have in place of these features: `n_features` for none, `UNKNOWN` to refuse."""
@@ -242,7 +244,9 @@ def require_same_categories(expected: Coding | None, found: Coding | None) -> No
         raise ValueError(
             f"The formula was {texts[0]!r}, but here it is {texts[1]!r}. Pass the table itself."
         )
-    shapes = [each and (each.n_columns, *each.levels, -1, *each.products) for each in (expected, found)]
+    shapes = [
+        each and (each.n_columns, *each.levels, -1, *each.products) for each in (expected, found)
+    ]
     if shapes[0] != shapes[1]:
         raise ValueError(
             f"The categorical columns were {listed(expected)}, but here they are {listed(found)}. "

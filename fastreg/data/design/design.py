@@ -98,7 +98,9 @@ class Design:
         """The design with these of its features alone, which are counted among its own."""
         kept = [self.features[i] for i in features]
         names = None if self.names is None else self.names[list(features)]
-        return replace(self, features=kept, names=names, coding=None, fill_values=None, formula=None)
+        return replace(
+            self, features=kept, names=names, coding=None, fill_values=None, formula=None
+        )
 
     def with_roles(
         self, named: Mapping[str, Sequence[Column]], arrays: Mapping[str, Any]

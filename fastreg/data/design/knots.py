@@ -27,7 +27,9 @@ class _Histogram(NamedTuple):
 
     @classmethod
     def of(cls, values: np.ndarray) -> "_Histogram":
-        return cls(*np.unique(_in_order((values + 0.0).view(np.int64)), return_counts=True)).coarse()
+        return cls(
+            *np.unique(_in_order((values + 0.0).view(np.int64)), return_counts=True)
+        ).coarse()
 
     def coarse(self) -> "_Histogram":
         if len(self.bins) <= _MOST_BINS and np.diff(self.bins).all():

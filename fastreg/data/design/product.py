@@ -66,7 +66,9 @@ class Product:
         owners = [factor.name for factor in column.factors]
         axes = [levels.texts() for levels in self.levels]
         if column.curve is not None:  # which also owns the factor of its `by`
-            owners = [own if own in column.variables else column.curve.name for own in (*owners, "")]
+            owners = [
+                own if own in column.variables else column.curve.name for own in (*owners, "")
+            ]
             axes.append([str(i + 1) for i in range(self.shape[-1])])
         for labels in product(*axes):
             tags = dict.fromkeys(column.variables, "")

@@ -36,6 +36,12 @@ def with_levels(coding: Coding, skipped: Sequence[int] = ()) -> np.ndarray:
     return np.concatenate([np.empty(0, np.intp), *own])
 
 
+def needs_weights(coding: Coding) -> bool:
+    """Whether a base is the level of most weight."""
+    columns = coding.formula.columns if coding.formula else ()
+    return any(factor.base == "largest" for column in columns for factor in column.factors)
+
+
 def noting_absent(coding: Coding, sizes: np.ndarray) -> Coding:
     """The same features, with those of each level or cell that has no rows as `absent`."""
     empty = (features[~sizes[features].any(axis=-1)] for _, features, *_ in _grids(coding))
@@ -55,7 +61,9 @@ def holding_references(
             continue
         is_held = np.zeros(features.shape, bool)
         for axis, factor in enumerate(factors):
-            base = _base(factor, levels[axis], np.moveaxis(own, axis, 0).reshape(own.shape[axis], -1))
+            base = _base(
+                factor, levels[axis], np.moveaxis(own, axis, 0).reshape(own.shape[axis], -1)
+            )
             np.moveaxis(is_held, axis, 0)[base] |= factor.is_contrasted
         if has_constant or j in coding.products:
             held += features[is_held].tolist()

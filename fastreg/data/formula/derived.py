@@ -2,7 +2,7 @@
 
 import datetime
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, NoReturn, Self
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -73,7 +73,7 @@ class _DerivedFrame(Frame):
 
     def __init__(self, base: Frame, derivation: Derivation, first_row: int) -> None:
         self.base, self._derivation, self._first_row = base, derivation, first_row
-        self.values, self.title, self.is_typed = base.values, base.title, base.is_typed
+        self.values, self.title, self.is_typed = base, base.title, base.is_typed
         self.shape = base.shape[0], len(derivation.header)
         self.positions = range(self.shape[1])
         self.names = np.array(derivation.header.columns, object)
@@ -82,9 +82,6 @@ class _DerivedFrame(Frame):
 
     def like(self, base: Frame, first_row: int) -> Frame:
         return _DerivedFrame(base, self._derivation, first_row)
-
-    def selected(self, columns: Sequence[int]) -> Self:
-        return super().selected(list(columns))  # a range would say that `values` holds them all
 
     def _source(self, column: int) -> int | Expression:
         """The column's number in the base, or its expression."""
@@ -188,7 +185,9 @@ def _of_each_label(call: Call, found: Encoded, title: str) -> np.ndarray:
     if call.function in CALENDAR and found.labels.dtype.kind == "M":
         return calendar_part(call.function, found.labels)
     if call.function in CALENDAR:
-        return calendar_part(call.function, np.array([_time(own, title) for own in labels], "M8[s]"))
+        return calendar_part(
+            call.function, np.array([_time(own, title) for own in labels], "M8[s]")
+        )
     text: Any = call.arguments[1]
     if len(labels) and found.labels.dtype != object:
         raise ValueError(

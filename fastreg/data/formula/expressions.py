@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -78,5 +79,5 @@ def calendar_part(part: str, times: np.ndarray) -> np.ndarray:
 def cut_labels(edges: Sequence[Any]) -> list[str]:
     """The intervals between the edges, and beyond the outer ones. Each holds its upper end."""
     ends = ["-inf", *(repr(float(edge)).removesuffix(".0") for edge in edges)]
-    inner = [f"({low}, {high}]" for low, high in zip(ends, ends[1:], strict=False)]
+    inner = [f"({low}, {high}]" for low, high in pairwise(ends)]
     return [*inner, f"({ends[-1]}, inf)"]

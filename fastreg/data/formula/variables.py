@@ -81,7 +81,9 @@ class Variables:
         return None
 
     def _parsed(self, code: str) -> ast.expr:
-        return ast.Name(code) if re.fullmatch(r"[\w.]+", code) else ast.parse(code, mode="eval").body
+        return (
+            ast.Name(code) if re.fullmatch(r"[\w.]+", code) else ast.parse(code, mode="eval").body
+        )
 
     def _text(self, node: ast.AST) -> str:
         return self.spelled(ast.unparse(node))
@@ -144,7 +146,7 @@ class Variables:
                 raise ValueError(f"{function} is no function. {hint}They are {', '.join(_KNOWN)}")
         raise ValueError(
             f"{self._text(node)} cannot stand where a number is needed. That may be a column, "
-            f"arithmetic, one comparison, or one of {', '.join([*FUNCTIONS, *CALENDAR])} of one value"
+            f"arithmetic, one comparison, or {', '.join([*FUNCTIONS, *CALENDAR])} of one value"
         )
 
     def factor(self, node: ast.expr) -> Factor:
@@ -165,7 +167,9 @@ def _rising(values: Any, what: str, count: int | None = None) -> tuple[float, ..
     own = values if isinstance(values, tuple) else ()
     are_numbers = all(type(value) in (int, float) for value in own)
     if not (own and are_numbers and own == (*sorted({*own}),) and count in (None, len(own))):
-        raise ValueError(f"{what} must be a list of {count or 'some'} rising numbers, not {values!r}")
+        raise ValueError(
+            f"{what} must be a list of {count or 'some'} rising numbers, not {values!r}"
+        )
     return tuple(map(float, own))
 
 

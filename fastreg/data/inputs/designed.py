@@ -156,7 +156,12 @@ class Designed(Source, ABC):
 
     def with_features(self, names: np.ndarray) -> Source:
         design = self.design
-        if design.names is None or self.coding or design.formula or np.array_equal(design.names, names):
+        if (
+            design.names is None
+            or self.coding
+            or design.formula
+            or np.array_equal(design.names, names)
+        ):
             return self
         # An offset or a cluster may have been a feature too.
         beside = {j for role, own in design.roles.items() if role != "y" for j in own}
@@ -186,7 +191,9 @@ class Designed(Source, ABC):
                 "category, or as I(x) for a number."
             )
         products = {i: term.product for i, term in found.items() if i not in levels}
-        return Coding(self.n_columns, design.names, levels, formula=design.formula, products=products)
+        return Coding(
+            self.n_columns, design.names, levels, formula=design.formula, products=products
+        )
 
     def with_coding(self, coding: Coding) -> Source:
         if self.n_columns != coding.n_columns or not self.design.table.has_columns:

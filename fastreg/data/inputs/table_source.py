@@ -63,7 +63,8 @@ class TableSource(Designed):
         self.device = design.table.device
 
     def redesigned(self, design: Design) -> "TableSource":
-        source = self.changed(_learned={} if design.roles != self.design.roles else self._learned)
+        is_alike = design.roles == self.design.roles and design.places is self.design.places
+        source = self.changed(_learned=self._learned if is_alike else {})
         source.adopt(design)
         return source
 
@@ -105,7 +106,8 @@ class TableSource(Designed):
         source = super().categorised(categorical)
         if source is self or source.coding is None or self.design.table.lends:
             return source
-        is_as_read = len(source.coding.levels) == len(self.design.candidates(categorical))
+        n_found = len(source.coding.levels) + len(source.coding.products)
+        is_as_read = 0 < n_found == len(self.design.candidates(categorical))
         return source.changed(n_rows=self._learned["n_kept"]) if is_as_read else source
 
     def targets(self) -> Source:

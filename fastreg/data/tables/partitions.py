@@ -21,7 +21,15 @@ from dask.array.utils import meta_from_array
 
 from fastreg.data.tables.frames import Kind, as_frame
 from fastreg.data.tables.matrices import as_array
-from fastreg.data.tables.table import NUMBERS, Batch, Extension, Held, Request, Table, require_one_per_row
+from fastreg.data.tables.table import (
+    NUMBERS,
+    Batch,
+    Extension,
+    Held,
+    Request,
+    Table,
+    require_one_per_row,
+)
 
 _MOVES_ROWS = re.compile("shuffle|merge|join")
 _UNORDERED_SHUFFLE = re.compile("diskshuffle-|shuffle-transfer-|hash-join-transfer-")

@@ -96,14 +96,17 @@ class AbsorbedFit(NamedTuple):
             blank = levels[j].blank and bool(own[-1])
             levels[j] = Levels(labels[own[: len(labels)]], levels[j].declared, blank)
         gone = np.sort(panel.dummies[~kept])
-        held = tuple(int(feature - gone.searchsorted(feature)) for feature in coding.held)
+        moved: dict[str, Any] = {
+            name: tuple(int(i - gone.searchsorted(i)) for i in getattr(coding, name))
+            for name in ("held", "absent", "aliased")
+        }
         effects, counted = demeaning.effects[np.append(kept, True)], demeaning.counted[kept]
         if (samples := demeaning.samples) is not None:
             by_rows, by_weight = (each._replace(counted=each.counted[kept]) for each in samples)
             samples = by_rows, by_weight
         return AbsorbedFit(
             solution,
-            Coding(coding.n_columns, coding.column_names, levels, held, unnamed=coding.unnamed),
+            replace(coding, levels=levels, **moved),
             Effects(columns, np.ascontiguousarray(values[:, kept])),
             replace(demeaning, effects=effects, counted=counted, samples=samples),
         )

@@ -66,7 +66,11 @@ def exclusive_columns(source: Source, penalised: bool, at_a_glance: bool = False
         return small and len(run) >= FEWEST_ELIMINATED
 
     if source.coding is not None:
-        run = max((range(s.start, s.stop) for s in source.coding.spans.values()), key=len)
+        run = max(
+            (range(s.start, s.stop) for s in source.coding.spans.values()),
+            key=len,
+            default=range(0),
+        )
     elif not (source.is_sparse and pays(range(source.n_features))):
         return None
     else:

@@ -117,6 +117,11 @@ class Factor:
         """The inverse's trace along the weak directions, for a unit diagonal."""
         return float(np.sum(self._weak[0] ** 2 @ self._gram[0].diagonal()[: self.size]))
 
+    def null_directions(self) -> np.ndarray:
+        """An orthonormal basis of the null space, for columns of unit norm."""
+        scaled = self._weak[1] * np.sqrt(self._gram[0].diagonal()[: self.size].clip(0))
+        return np.linalg.qr(scaled.T)[0].T
+
     def without_null(self, rows: np.ndarray, scale: np.ndarray) -> np.ndarray:
         """The change along the null space that leaves `rows * scale` with the least norm."""
         return to_least_norm(rows, self._weak[1], scale)

@@ -72,7 +72,7 @@ class GroupMoments:
         return GroupMoments(self.labels, packed, n_features)
 
     def holding_first_levels(self, coding: Coding, fit_intercept: bool) -> "GroupMoments":
-        """The moments with each group's own first levels held, as by `Coding.holding_first`."""
+        """The moments with each group's own first levels held, as by `holding_references`."""
         rows, columns = np.tril_indices(q := self.n_features + 1)
         means, held = self.means, np.zeros((len(self.labels), q), bool)
         for span in [*coding.spans.values()][not fit_intercept :]:

@@ -50,6 +50,8 @@ def recode(
     own: Coding, wanted: Coding, mean: np.ndarray, cross: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The means and products under the `wanted` coding, which has all its `own` levels."""
+    if not own.can_release:
+        raise ValueError("These Moments lack the features that a fit held. Measure the rows anew.")
     if own.held:
         mean, cross = mean.copy(), cross.copy()
         derive_levels(own, list(own.held), mean, cross)

@@ -192,6 +192,11 @@ class Moments(Columns):
             cross[:, p, :p] = cross[:, :p, p]
         return replace(self, twofold_mean=self.twofold_mean.take(columns, 1), twofold_cross=cross)
 
+    @property
+    def sizes(self) -> np.ndarray:
+        """The weighted sum of the squares of each feature, about 0."""
+        return np.asarray(self.squares + self.weight * self.mean**2)[: self.n_features]
+
     def with_coding(self, coding: Coding) -> "Moments":
         """The same rows under a coding that has all their levels, and may hold some."""
         assert self.coding is not None

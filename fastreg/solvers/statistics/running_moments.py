@@ -13,9 +13,10 @@ import numpy as np
 from fastreg.data import as_source
 from fastreg.data.block import Block, concatenate
 from fastreg.data.design.coding import Coding
+from fastreg.data.design.references import holding_references
 from fastreg.data.design.steps import relabelling
 from fastreg.data.source import Source
-from fastreg.data.views.relabelled import levels_with_rows
+from fastreg.data.views.relabelled import sizes_in
 from fastreg.solvers.statistics.measuring import measure, require_moments_fit
 from fastreg.solvers.statistics.moments import Moments
 
@@ -85,12 +86,10 @@ class RunningMoments:
         """The same rows, which `total` and `data` show with those levels held."""
         if self.coding is None:
             return self
-        has_rows = np.zeros(self.coding.n_features, bool)
+        sizes = sum(map(sizes_in, self.waiting), np.zeros(self.coding.n_features))
         if self.moments is not None:
-            has_rows = self.moments.with_coding(self.coding.changed()).mean[: len(has_rows)] > 0
-        for block in self.waiting:
-            has_rows |= levels_with_rows(block)
-        return replace(self, coding=self.coding.holding_first(has_rows, fit_intercept))
+            sizes += self.moments.with_coding(self.coding.changed()).sizes
+        return replace(self, coding=holding_references(self.coding, sizes, fit_intercept))
 
     def _added(self, data: Source | Moments) -> "RunningMoments":
         if isinstance(data, Moments):
