@@ -85,6 +85,14 @@ def test_names_coefficients_and_errors_are_those_of_treatment_coding(table):
     assert_allclose(ours.stderr[1:], peer.bse[order], rtol=1e-9)
 
 
+@pytest.mark.parametrize("cluster", ["g", "k"])
+def test_a_cluster_may_be_a_column_of_the_formula(table, cluster):
+    formula, groups = "y ~ x + g*z + k", {"groups": pd.factorize(table[cluster])[0]}
+    ours = ols(formula, table).summary(cov="cluster", cluster=cluster, X=table)
+    peer = smf.ols(formula, table).fit(cov_type="cluster", cov_kwds=groups)
+    assert_allclose(ours.stderr[1], peer.bse["x"])
+
+
 def test_a_glm_with_an_offset_and_weights(table):
     formula = "n ~ g*h + bs(x, df=5) + g:z"
     model = fr.PoissonRegressor(alpha=0, formula=f"{formula} + offset(log(w))", tol=1e-12)
@@ -142,7 +150,7 @@ def test_a_column_that_earlier_ones_explain_is_held_and_listed(table, estimator)
     assert model.aliased_ == ["twice", "one", "side"]
     assert_allclose(model.summary().stderr, plain.summary().stderr, rtol=1e-5)
     assert_allclose(model.predict(rows), plain.predict(rows), rtol=1e-6)
-    assert "twice" in str(model.summary())
+    assert "earlier columns, held at 0: twice, one, side" in str(model.summary())
 
 
 @pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
@@ -282,7 +290,7 @@ def test_a_saved_model_predicts_and_goes_on(table, tmp_path):
 @pytest.mark.parametrize("holder", [pd.DataFrame, pl.from_pandas, pa.table, "text"])
 def test_parts_of_a_time_follow_its_own_clock(holder):
     times = pd.Series(pd.date_range("1969-11-03", periods=300, freq="53h", tz="Asia/Tokyo"))
-    parts = np.column_stack([times.dt.year, times.dt.month, times.dt.weekday, times.dt.hour])
+    parts = np.column_stack([times.dt.year, times.dt.month, times.dt.day_of_week, times.dt.hour])
     rows = pd.DataFrame({"t": times, "y": parts @ [1.0, 2, 3, 4]})
     rows = rows.astype({"t": str}) if holder == "text" else holder(rows)
     model = ols("y ~ year(t) + month(t) + weekday(t) + hour(t)", rows)

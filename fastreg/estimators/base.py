@@ -307,7 +307,7 @@ def identified(model: LinearModel, data: Source | Moments) -> Any:
     if not Objective(l2=float(model._has_strength()), factors=factors).is_unpenalised:
         return data
     if holds_levels(model, data):  # which bounds prevent
-        return identify.identified(data, check.intercept(model))  # type: ignore[type-var]
+        return identify.identified(data, check.intercept(model))
     return data.with_coding(noting_absent(data.coding, identify.level_sizes(data)))
 
 

@@ -21,7 +21,7 @@ def formula_of(data: Source | Moments) -> Formula | None:
     """The formula whose columns these are."""
     if data.coding is None and isinstance(data, Designed) and "design" in vars(data):
         return data.design.formula
-    return data.coding and data.coding.formula
+    return data.coding.formula if data.coding else None
 
 
 def _table_of(source: Source) -> Designed:

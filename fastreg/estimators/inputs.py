@@ -122,7 +122,7 @@ def _with_blanks(model: Any, source: Source) -> Source:
 def fitted_formula(model: Any) -> Formula | None:
     """The formula of the model's fit, whatever its parameter has become since."""
     coding = inputs_of(model).coding
-    return coding and coding.formula
+    return coding.formula if coding else None
 
 
 def with_known_columns(model: Any, source: Source, predicting: bool = False) -> Source:

@@ -243,15 +243,16 @@ def naming_of(model: Any, names: Any, has_intercept: bool) -> Naming:
     names = model.coef_names_ if names is None else names
     if np.shape(names) != (p,):
         raise ValueError(f"names must list the {p} features, without the intercept.")
-    terms, bases = np.array(names, object), []
+    terms, bases, aliased = np.array(names, object), [], []
     if coding is not None:
         features = np.arange(p) if effects_of(model) is None else panel_of(model).features
         bases = features.searchsorted(coding.held).tolist()
-        for j, span in coding.spans.items():
-            term = f"x{j}" if coding.column_names is None else coding.column_names[j]
-            terms[slice(*features.searchsorted([span.start, span.stop]))] = term
+        aliased = features.searchsorted(coding.aliased).tolist()
+        for term, span in coding.terms.items():
+            if coding.formula or span in coding.spans.values():
+                terms[slice(*features.searchsorted([span.start, span.stop]))] = term
     title, first = type(model).__name__, ["intercept"] * has_intercept
     if hasattr(model, "family_"):
         title += f" ({str(model.family_).removeprefix('the ')}, {model.family_.link} link)"
-    bases = [j + has_intercept for j in bases]
-    return Naming(title, [*first, *names], [*first, *terms], bases, factor_names(model))
+    bases, aliased = ([j + has_intercept for j in own] for own in (bases, aliased))
+    return Naming(title, [*first, *names], [*first, *terms], bases, factor_names(model), aliased)

@@ -7,7 +7,7 @@ from fastreg.data.source import Source
 from fastreg.data.views import clusters
 from fastreg.data.views.labels import count_classes, with_class_numbers
 from fastreg.estimators.absorbing import effects_of
-from fastreg.estimators.inputs import inputs_of, new_source
+from fastreg.estimators.inputs import fitted_formula, inputs_of, new_source
 from fastreg.inference import COVARIANCES, WEIGHTS
 from fastreg.inference.fit import with_counts
 from fastreg.solvers.statistics.moments import Moments
@@ -65,9 +65,8 @@ class Request(NamedTuple):
 def with_own_features(model: Any, rows: Source) -> Source:
     """The model's columns among those of a table. `new_source` finds them if the fit named y."""
     names = vars(model).get("feature_names_in_")
-    return (
-        rows if names is None or inputs_of(model).roles is not None else rows.with_features(names)
-    )
+    finds_them = inputs_of(model).roles is not None or fitted_formula(model)
+    return rows if names is None or finds_them else rows.with_features(names)
 
 
 def _require_series(rows: Source, counts: bool) -> None:
@@ -81,6 +80,10 @@ def _require_series(rows: Source, counts: bool) -> None:
 
 def own_columns(model: Any, labels: dict[str, Any]) -> dict[str, int]:
     """The numbers of those columns of labels that are among the model's own columns."""
+    if (coding := inputs_of(model).coding) and coding.formula:  # the table itself has the others
+        known = {coding.name(j): j for j in coding.levels}
+        named = {role: given for role, given in labels.items() if isinstance(given, str)}
+        return {role: known[name] for role, name in named.items() if name in known}
     names = vars(model).get("feature_names_in_")
     return clusters.among_features(labels, names, model.n_features_in_)
 

@@ -48,6 +48,8 @@ class Summary:
     reference_levels, separated, absorbed : tuples of str
         The levels held at 0, which have no row; the coefficients with no finite optimum; and the
         factors of any fixed effects.
+    aliased : tuple of str
+        A formula's columns that earlier ones explain. They too are held at 0, and have no row.
     notes : tuple of str
         The lines below the table.
     r_squared : float
@@ -99,6 +101,7 @@ class Summary:
     uses_t: bool = False
     absorbed: tuple[str, ...] = ()
     reference_levels: tuple[str, ...] = ()
+    aliased: tuple[str, ...] = ()
     separated: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     # Of least squares:
@@ -208,7 +211,7 @@ class Summary:
             bare = re.sub(r"[\s`]|==?\s*0\s*$", "", text)
             own = np.array([re.sub(r"[\s`]", "", term) == bare for term in self._terms])
         if not own.any():
-            return restrictions(text, self.names.tolist(), self.reference_levels)
+            return restrictions(text, self.names.tolist(), self.reference_levels + self.aliased)
         tested = np.flatnonzero(own & self._is_fitted if self._is_fitted[own].any() else own)
         return 1.0 * (tested[:, None] == np.arange(len(own) + 1))
 
@@ -290,6 +293,10 @@ class Summary:
         lines = list(self.notes)
         if self.reference_levels:
             lines.append(f"Reference levels, held at 0: {some(self.reference_levels, 10, escaped)}")
+        if self.aliased:
+            lines.append(
+                f"Explained by earlier columns, held at 0: {some(self.aliased, 10, escaped)}"
+            )
         if self.separated:
             lines.append("separated: no finite optimum exists, so the value shown is arbitrary.")
         if self.r_squared > 1 - 1e-12:
@@ -325,6 +332,7 @@ class Naming(NamedTuple):
     terms: Sequence[Any]
     bases: Sequence[int] = ()  # the positions of the reference levels
     absorbed: Sequence[Any] = ()
+    aliased: Sequence[int] = ()  # those of the bases that are held as earlier columns explain them
 
 
 def summarise(fit: Fit, found: Estimate, cov: str, level: float, naming: Naming) -> Summary:
@@ -361,7 +369,8 @@ def summarise(fit: Fit, found: Estimate, cov: str, level: float, naming: Naming)
         absorbed=tuple(map(str, naming.absorbed)),
         n_observations=float(found.n_observations),
         df_residual=float(found.n_observations - fit.n_parameters),
-        reference_levels=tuple(labels[list(bases)]),
+        reference_levels=tuple(labels[sorted({*bases} - {*naming.aliased})]),
+        aliased=tuple(labels[list(naming.aliased)]),
         separated=tuple(labels[list(fit.separated)]),
         notes=(*notes, *fit.notes),
         **fit.figures,

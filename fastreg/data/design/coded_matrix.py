@@ -128,7 +128,7 @@ class CodedMatrix(Matrix):
             zip(lookups.crossed, lookups.crossed_steps, strict=True)
         ):
             own = grouping.places[len(lookups.categories) + i][0]
-            add_looked_up(product.run(rows).level, steps, cells[own])
+            add_looked_up(product.run(rows).levels(), steps, cells[own])
         codes = Codes(dense, frozen(cells), grouping, frozen(self.coding.numeric_features))
         runs = tuple(own.run(rows) for own in lookups.products.values() if own.has_values)
         return Curves(codes, runs) if runs else codes

@@ -40,8 +40,9 @@ class Coding:
     @cached_property
     def sizes(self) -> np.ndarray:
         """The features of each column."""
-        sizes, wide = np.ones(self.n_columns, np.intp), {**self.levels, **self.products}
-        sizes[list(wide)] = [len(own) for own in wide.values()]
+        sizes = np.ones(self.n_columns, np.intp)
+        sizes[list(self.levels)] = [len(own) for own in self.levels.values()]
+        sizes[list(self.products)] = [len(own) for own in self.products.values()]
         return sizes
 
     @property

@@ -18,7 +18,7 @@ from fastreg.data.tables.table import Table, Wanted
 class _Each(list[Any]):
     """What each part has seen."""
 
-    def __add__(self, later: Any) -> "_Each":  # type: ignore[override]
+    def __add__(self, later: Any) -> "_Each":
         return _Each(a + b for a, b in zip(self, later, strict=True))
 
 
@@ -34,9 +34,13 @@ class Interaction(Term):
     _last: dict[int, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict, init=False)
 
     @property
+    def _columns(self) -> tuple[int | None, int | None]:
+        """Those of the number, and of the spline's x."""
+        return self.number, None if self.knots is None else self.knots.column
+
+    @property
     def _numbers(self) -> Numbers:
-        own = self.number, self.knots and self.knots.column
-        return Numbers([column for column in own if column is not None])
+        return Numbers([column for column in self._columns if column is not None])
 
     @property
     def _learners(self) -> list[Term]:
@@ -95,10 +99,9 @@ class Interaction(Term):
     def values(self, rows: Rows) -> list[np.ndarray | None]:
         """The number of each row, and the spline's x. Each is finite, or None if there is none."""
         fills = (self.imputes and self.product and self.product.fills) or (np.nan, np.nan)
-        columns = self.number, self.knots and self.knots.column
         return [
             None if column is None else _finite(rows, column, fill)
-            for column, fill in zip(columns, fills, strict=True)
+            for column, fill in zip(self._columns, fills, strict=True)
         ]
 
 

@@ -73,7 +73,7 @@ def holding_references(
 
 def _base(factor: Factor, levels: Levels, sizes: np.ndarray) -> int:
     """The number of its reference level. `sizes` has a row for each level."""
-    has_rows = sizes.any(axis=1)
+    has_rows = np.count_nonzero(sizes, axis=1) > 0
     if factor.base is None:
         return int(has_rows.argmax())
     if factor.base == "largest" and "largest" not in levels.labels.tolist():

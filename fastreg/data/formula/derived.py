@@ -73,7 +73,7 @@ class _DerivedFrame(Frame):
 
     def __init__(self, base: Frame, derivation: Derivation, first_row: int) -> None:
         self.base, self._derivation, self._first_row = base, derivation, first_row
-        self.values, self.title, self.is_typed = base, base.title, base.is_typed
+        self.values, self.title, self.is_typed = base.values, base.title, base.is_typed
         self.shape = base.shape[0], len(derivation.header)
         self.positions = range(self.shape[1])
         self.names = np.array(derivation.header.columns, object)
@@ -160,7 +160,7 @@ class _DerivedFrame(Frame):
         sum_ = f" {call.function} ".join(f"{value:g}" for value in given)
         sum_ = sum_ if len(given) > 1 else f"{call.function}({sum_})"
         number = self._first_row + int(pick(self._row_numbers(rows), np.array([row]))[0])
-        hint = ", or use log1p" * (call.function == "log" and given[0] == 0)
+        hint = ", or use log1p" * (call.function == "log" and not given[0])
         raise ValueError(
             f"{term} needs {sum_} at row {number} (counting from 0) of {self.title}, which is no "
             f"finite number. Correct that row, or leave it out{hint}."

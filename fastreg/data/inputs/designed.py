@@ -181,8 +181,10 @@ class Designed(Source, ABC):
         design = self.design
         terms = design.candidates(categorical) if self.n_features else {}
         learned = self._learn(list(terms.values()), design.terms_with(terms)) if terms else []
-        found = dict(zip(terms, learned, strict=True))
-        levels = {i: term.levels for i, term in found.items() if isinstance(term, Category)}
+        found: dict[int, Any] = dict(zip(terms, learned, strict=True))
+        levels: dict[int, Any] = {
+            i: term.levels for i, term in found.items() if isinstance(term, Category)
+        }
         if design.formula is None:
             return Coding(self.n_columns, self.column_names, levels) if levels else None
         for name in (design.formula.columns[i].name for i, term in found.items() if not term):

@@ -24,7 +24,8 @@ def matrix_of(frame: Frame) -> Any:
         return frame.values
     if isinstance(frame, ArrayFrame) and isinstance(columns, range):
         return DenseMatrix(frame.values)
-    in_memory = isinstance(frame.values, np.ndarray) and frame.values.dtype.kind in "fiub"
+    is_array = isinstance(frame, ArrayFrame) and isinstance(frame.values, np.ndarray)
+    in_memory = is_array and frame.values.dtype.kind in "fiub"
     if in_memory and (np.diff(columns) == 1).all():
         return DenseMatrix(frame.values[:, columns[0] : columns[-1] + 1])
     return FrameMatrix(frame)

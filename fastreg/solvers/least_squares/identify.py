@@ -7,7 +7,7 @@ explain, as in R.
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +25,6 @@ from fastreg.solvers.objective import Objective
 from fastreg.solvers.statistics.measuring import measure
 from fastreg.solvers.statistics.moments import Moments
 
-Data = TypeVar("Data", Source, Moments)
 _LEAST_SHARE = 1e-6  # of a null direction, that makes a feature a part of it
 
 
@@ -35,7 +34,7 @@ def level_sizes(data: Source | Moments, skipped: Sequence[int] = ()) -> np.ndarr
 
 
 @serial_blas
-def identified(data: Data, fit_intercept: bool, absorbed: Sequence[int] = ()) -> Data:
+def identified(data: Source | Moments, fit_intercept: bool, absorbed: Sequence[int] = ()) -> Any:
     """The data with those features held, and its absent levels noted."""
     if data.coding is None or data.coding.held:
         return data
@@ -66,11 +65,10 @@ def _candidates(coding: Coding, absorbed: Sequence[int]) -> Iterator[np.ndarray]
     assert coding.formula is not None
     columns = coding.formula.columns
     for other in ["instrument", "endogenous"][: 1 + bool(coding.formula.of_part("instrument"))]:
-        is_own = [not (own.is_penalised or own.part == other) for own in columns]
-        is_own = np.isin(range(len(columns)), absorbed, invert=True) & is_own
-        features = np.setdiff1d(
-            np.flatnonzero(is_own.repeat(coding.sizes)), coding.held + coding.absent
-        )
+        is_own = np.array([not (own.is_penalised or own.part == other) for own in columns])
+        is_own[list(absorbed)] = False
+        features = np.flatnonzero(is_own.repeat(coding.sizes))
+        features = features[~np.isin(features, coding.held + coding.absent)]
         if 0 < len(features) <= choose.LARGEST_SPARSE_CHOLESKY:
             yield features
 
