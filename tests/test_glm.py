@@ -10,6 +10,7 @@ from scipy.special import expit
 import fastreg as fr
 from fastreg.solvers import Loss, Objective, as_source, solve_glm, solve_logistic
 from fastreg.solvers.losses import NAMED
+from fastreg.solvers.losses.checking import require_consistent
 
 
 class LogCosh(Loss):
@@ -166,6 +167,42 @@ def test_named_losses_match_finite_differences(name, rng):
         np.array(loss.derivatives(y, margin + step)) for step in (0, 1e-4, -1e-4)
     )
     assert_allclose((above - below)[:2] / 2e-4, [slope, curvature], rtol=1e-6, atol=1e-6)
+
+
+class Mistaken(Loss):
+    """A squared error under the log link, whose slope is multiplied by `slip(miss, mean)`."""
+
+    def __init__(self, slip):
+        self.slip = slip
+
+    def derivatives(self, y, margin):
+        miss = (mean := np.exp(margin)) - y
+        return miss**2 / 2, miss * mean * self.slip(miss, mean), mean**2
+
+
+SLIPS = {
+    "sign": lambda miss, mean: -1,
+    "factor": lambda miss, mean: 1.05,
+    "chain rule": lambda miss, mean: 1 / mean,
+    "one branch": lambda miss, mean: np.where(miss > 0, 1, 2),
+}
+
+
+@pytest.mark.parametrize("slip", SLIPS)
+@pytest.mark.parametrize("size", [1e-3, 1, 1e6])
+def test_a_slope_that_disagrees_with_the_value_is_refused(slip, size, rng):
+    X, y = rng.normal(size=(200, 2)), rng.gamma(3, size=200)
+    y *= size / y.mean()
+    with pytest.raises(ValueError, match="slope of Mistaken disagrees with its value"):
+        fr.GeneralizedLinearRegressor(family=Mistaken(SLIPS[slip])).fit(X, y)
+
+
+@pytest.mark.parametrize("loss", [LogCosh(), Huber(), Counts(), IdentityLink()], ids=str)
+def test_a_right_slope_passes_at_any_scale(loss, rng):
+    for size in 10.0 ** np.arange(-20, 21):
+        for y in size * rng.gamma(3, size=50), size + rng.gamma(3, size=50), np.full(50, size):
+            with np.errstate(all="ignore"):
+                require_consistent(loss, y)
 
 
 class Misshapen(Loss):

@@ -61,6 +61,26 @@ def test_what_a_solver_cannot_minimise_is_refused(solver, terms, message):
         getattr(solvers, solver)(as_source(np.eye(3), [0, 1, 5]), Objective(**terms))
 
 
+@pytest.mark.parametrize(
+    ("solver", "terms", "options"),
+    [
+        (solvers.solve_elastic_net, {"l1": 9.0}, {"max_iter": 0}),
+        (solvers.solve_glm, {"loss": "poisson"}, {"max_iter": 0}),
+        (solvers.solve_logistic, {"loss": "log_loss"}, {"max_iter": 0, "n_classes": 3}),
+        (solvers.solve_sgd, {}, {"max_iter": 1, "batch_size": None}),
+    ],
+)
+def test_a_solver_starts_from_a_solution(solver, terms, options, rng):
+    X = rng.normal(size=(300, 4)) @ rng.normal(size=(4, 4))
+    y = np.digitize(X[:, 0] + rng.normal(size=300), [-1, 1])
+    source, objective = as_source(X, y), Objective(l2=1.0, **terms)
+    best = solver(source, objective, **options | {"max_iter": 100})
+    warm, cold = (solver(source, objective, start=start, **options) for start in (best, None))
+    assert warm.objective <= best.objective * (1 + 1e-9) < cold.objective
+    with pytest.raises(ValueError, match="shape"):
+        solver(as_source(X[:, :3], y), objective, start=best, **options)
+
+
 OPTIONS = {"l1": 1, "factors": [1], "standardize": True, "positive": True, "lower": 0, "upper": 0}
 
 

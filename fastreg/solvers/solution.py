@@ -148,6 +148,23 @@ class Solution:
         )
 
 
+Start = tuple[np.ndarray, np.ndarray]  # coef and intercept
+
+
+def start_from(start: Solution | Start | None, shape: tuple[int, int]) -> Start | None:
+    """The coef and intercept from which a solver starts. The coef must have this shape."""
+    if start is None:
+        return None
+    parts = (start.coef, start.intercept) if isinstance(start, Solution) else start
+    arrays = [np.asarray(part, np.float64) for part in parts]
+    if [part.shape for part in arrays] != [shape, shape[:1]] or not all(map(all_finite, arrays)):
+        raise ValueError(
+            f"start must have a finite coef of shape {shape}, and an intercept for each row. Pass "
+            "the Solution of a fit to the same columns and classes, or (coef, intercept)."
+        )
+    return arrays[0], arrays[1]
+
+
 def certify(
     *, gap: float, tol: float, shortfall: Status = Status.OUT_OF_ITERATIONS, **fields: Any
 ) -> Solution:

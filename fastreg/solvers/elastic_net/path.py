@@ -305,10 +305,12 @@ def solve_elastic_net(
     method: str = "auto",
     tol: float = TOLERANCE,
     max_iter: int = MAX_ITER,
-    start: np.ndarray | None = None,
+    start: Solution | np.ndarray | None = None,
 ) -> Solution:
     """The Solution of a squared error with l1 and l2 penalties, and `positive` if that is set.
 
-    `method` is "gram" (from Moments), "working_set" (wide or sparse data) or "auto".
+    `method` is "gram" (from Moments), "working_set" (wide or sparse data) or "auto". `start` is an
+    earlier Solution, or its `coef`.
     """
+    start = start.coef if isinstance(start, Solution) else start
     return fit_elastic_net(data, objective, method, tol, max_iter, start).solution(0)

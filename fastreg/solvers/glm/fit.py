@@ -29,13 +29,12 @@ from fastreg.solvers.linalg.pivoting import to_least_norm
 from fastreg.solvers.linalg.twofold import two_sum
 from fastreg.solvers.losses.rows import quiet
 from fastreg.solvers.objective import Objective
-from fastreg.solvers.solution import Solution, Status, certify
+from fastreg.solvers.solution import Solution, Start, Status, certify, start_from
 from fastreg.solvers.statistics.centring import far_from_zero
 from fastreg.solvers.takes import PENALTIES, require_taken
 
 TOLERANCE = 1e-6
 MAX_ITER = 100
-Start = tuple[np.ndarray, np.ndarray]  # coef and intercept
 
 _THINNING = 8
 _FEW_DIGITS = 2  # that centring may lose, where coefficients cancel and lose more
@@ -284,17 +283,13 @@ class GlmRows:
         )
 
 
-def check_request(
-    source: Source, objective: Objective, k: int, tol: float, max_iter: int, start: Start | None
-) -> None:
+def check_request(source: Source, objective: Objective, tol: float, max_iter: int) -> None:
     objective.factors_for(p := source.n_features)
     objective.bounds_for(p)
     if source.n_targets != 1:
         raise ValueError(f"This solver needs one y for each row, not {source.n_targets}.")
     if not (0 <= tol < np.inf and max_iter >= 0):
         raise ValueError("tol and max_iter must be finite and at least 0.")
-    if start is not None and (np.shape(start[0]), np.shape(start[1])) != ((k, p), (k,)):
-        raise ValueError(f"start must be a coef of shape {(k, p)}, and an intercept for each row.")
 
 
 def solve_glm(
@@ -303,18 +298,19 @@ def solve_glm(
     *,
     tol: float = TOLERANCE,
     max_iter: int = MAX_ITER,
-    start: Start | None = None,
+    start: Solution | Start | None = None,
 ) -> Solution:
     """The Solution of an objective with any Loss, or "poisson", "log_loss" or "squared_error".
 
-    A block's `extras["offset"]` joins its margins. `start` is an earlier `(coef, intercept)`. If
-    no finite optimum exists, the solution is finite and its status is "separated". It keeps
-    within `lower`, `upper` and `positive`.
+    A block's `extras["offset"]` joins its margins. `start` is an earlier Solution, or
+    `(coef, intercept)`. If no finite optimum exists, the solution is finite and its status is
+    "separated". It keeps within `lower`, `upper` and `positive`.
     """
     loss = objective.smooth_loss
     takes = *PENALTIES, "positive", "bounds", "offset", "device"
     require_taken("solve_glm", takes, source, objective)
-    check_request(source, objective, 1, tol, max_iter, start)
+    check_request(source, objective, tol, max_iter)
+    start = start_from(start, (1, source.n_features))
     source = source.counted()
     null = null_model(loss, source, objective.fit_intercept)
     if start is None and (found := fit_small(source, null, objective, tol, max_iter)):

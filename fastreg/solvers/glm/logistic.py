@@ -11,13 +11,13 @@ from fastreg.data.block import Block, frozen
 from fastreg.data.device import beside
 from fastreg.data.source import Source
 from fastreg.data.views.labels import Reweighted, class_totals
-from fastreg.solvers.glm.fit import MAX_ITER, TOLERANCE, GlmRows, Start, check_request
+from fastreg.solvers.glm.fit import MAX_ITER, TOLERANCE, GlmRows, check_request
 from fastreg.solvers.glm.null import NullModel, null_model
 from fastreg.solvers.glm.small import fit_small
 from fastreg.solvers.glm.walk import Walk
 from fastreg.solvers.losses.classification import Logistic, Softmax
 from fastreg.solvers.objective import Objective
-from fastreg.solvers.solution import Solution, certify, stack
+from fastreg.solvers.solution import Solution, Start, certify, stack, start_from
 from fastreg.solvers.statistics.column_stats import NO_WEIGHT
 from fastreg.solvers.takes import PENALTIES, require_taken
 
@@ -120,7 +120,7 @@ def solve_logistic(
     *,
     tol: float = TOLERANCE,
     max_iter: int = MAX_ITER,
-    start: Start | None = None,
+    start: Solution | Start | None = None,
 ) -> Solution:
     """The Solution of the "log_loss", where y holds class numbers from 0 to `n_classes - 1`.
 
@@ -133,7 +133,8 @@ def solve_logistic(
     require_taken(
         f"Logistic regression of {n_classes} classes", takes, source, objective, ["log_loss"]
     )
-    check_request(source, objective, 1 if n_classes == 2 else n_classes, tol, max_iter, start)
+    check_request(source, objective, tol, max_iter)
+    start = start_from(start, (1 if n_classes == 2 else n_classes, source.n_features))
     source = source.counted()
     rows = LogisticRows(source, class_totals(source, n_classes), objective)
     return replace(rows.follow([objective], tol, max_iter, start)[0], n_passes=source.n_passes)

@@ -14,6 +14,7 @@ from fastreg.data.views.basic import uncompiled
 from fastreg.solvers import choose
 from fastreg.solvers.glm.blocks import fused_sums
 from fastreg.solvers.losses.base import Damped, Loss, OutOfRange
+from fastreg.solvers.losses.checking import require_consistent
 from fastreg.solvers.losses.rows import quiet, weighted, with_offset
 from fastreg.solvers.statistics.column_stats import NO_WEIGHT
 
@@ -52,6 +53,7 @@ def _target_sums(loss: Loss, block: Block) -> np.ndarray:
             f"y is {y[row]:g} at row {block.origin[row]} (counting from 0), which is out of the "
             f"valid range: for {loss} it must be {loss.y_range}. Mend that row, or change the loss."
         )
+    require_consistent(loss, y)
     sides = loss.escape_side(y)
     parts = 1.0, *loss.pooled(y, block.extras.get("offset", 0.0)), sides != 1, sides != -1
     return stacked([weighted(np.broadcast_to(beside(y, p), y.shape), block).sum() for p in parts])
@@ -65,10 +67,7 @@ def _sums(loss: Loss, intercept: float, block: Block) -> np.ndarray:
     if loss.convex and (fused := fused_sums(loss, model, block)):
         total = weighted(loss.curvature(y, margin), block).sum()
         return np.array(_NullSums(fused.value, fused.gradient[0, 0], total, fused.absolute_value))
-    parts = loss.derivatives(y, margin)
-    if [np.shape(part) for part in parts] != [y.shape] * 3:
-        raise ValueError("derivatives must return value, slope and curvature, each shaped like y.")
-    value, slope, curvature = parts
+    value, slope, curvature = loss.derivatives(y, margin)
     flat = (curvature <= 1e-9 * slope**2 / np.abs(value)) & (slope != 0)
     rows = value, slope, np.maximum(curvature, 0.0), np.abs(value), slope**2, flat
     return stacked([weighted(row, block).sum() for row in rows])

@@ -12,11 +12,11 @@ import numpy as np
 
 from fastreg.data.threads import serial_blas
 from fastreg.solvers import choose
-from fastreg.solvers.glm.fit import GlmRows, Start
+from fastreg.solvers.glm.fit import GlmRows
 from fastreg.solvers.glm.passes import Dual
 from fastreg.solvers.losses.rows import quiet
 from fastreg.solvers.objective import Objective
-from fastreg.solvers.solution import Solution
+from fastreg.solvers.solution import Solution, Start
 
 _BATCH = 8  # fits that one read checks
 _LIKELY = 0.9  # a column is copied if its slope is beyond this share of what its kink withstands

@@ -23,7 +23,7 @@ from fastreg.solvers.robust.held import fit_sample, solve_whole
 from fastreg.solvers.robust.huber_model import Frame, HuberModel, HuberSums
 from fastreg.solvers.robust.problem import RobustLoss, RobustPoint, RobustProblem, Rows, pose
 from fastreg.solvers.robust.quantile import solve_by_working_rows
-from fastreg.solvers.solution import Solution
+from fastreg.solvers.solution import Solution, start_from
 from fastreg.solvers.statistics.centring import far_from_zero
 from fastreg.solvers.statistics.measuring import measure
 
@@ -146,12 +146,15 @@ def solve_huber(
     *,
     tol: float = TOLERANCE,
     max_iter: int = MAX_ITER,
-    start: Start | None = None,
+    start: Solution | Start | None = None,
 ) -> tuple[Solution, float]:
     """The minimiser of the `objective` with half of Huber's loss, and its scale.
 
-    `start` is a guess at the coefficients, the intercept and the scale.
+    `start` is an earlier Solution, or a guess at the coefficients, the intercept and the scale.
     """
+    if isinstance(start, Solution):
+        start_from(start, (1, source.n_features))  # which checks its shape
+        start = start.coef[0], float(start.intercept[0]), 0.0
     if not 1 <= epsilon < np.inf or objective.l1:
         raise ValueError("Huber regression takes a finite epsilon of at least 1, and no l1.")
     problem, rows = pose(source, objective, RobustLoss(-epsilon, epsilon, epsilon > 1))

@@ -13,7 +13,7 @@ from fastreg.data.views.labels import require_class_numbers
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.sgd.fit import fit_sgd
 from fastreg.solvers.sgd.plan import CLASSIFICATION_LOSSES, Plan
-from fastreg.solvers.solution import Solution
+from fastreg.solvers.solution import Solution, Start, start_from
 from fastreg.solvers.statistics.column_stats import NO_WEIGHT
 from fastreg.solvers.takes import require_taken
 
@@ -35,11 +35,12 @@ def solve_sgd(
     tol: float | None = 1e-3,
     max_iter: int = 1000,
     seed: int = 0,
+    start: Solution | Start | None = None,
 ) -> Solution:
     """An approximate minimiser of `objective`, under the "auto" learning rate.
 
-    For a classifier's loss, y holds class numbers from 0 to `n_classes - 1`. The other arguments
-    are those of `SGDRegressor`.
+    For a classifier's loss, y holds class numbers from 0 to `n_classes - 1`. `start` is as in
+    `solve_glm`, and the other arguments are those of `SGDRegressor`.
     """
     require_taken("Gradient descent", ("l1", "device"), source, objective, _LOSSES)
     if source.n_targets != 1 or n_classes < 2:
@@ -48,7 +49,8 @@ def solve_sgd(
         raise ValueError("max_iter and batch_size must be at least 1, and seed at least 0.")
     if objective.loss not in CLASSIFICATION_LOSSES:
         n_classes = 0
-    require_room_to_fit(source.n_features, n_classes if n_classes > 2 else 1)
+    require_room_to_fit(p := source.n_features, k := n_classes if n_classes > 2 else 1)
+    start = start_from(start, (k, p))
     source = source.counted()
     weight, n_rows = source.reduce(partial(_weight_and_rows, n_classes))
     if not weight:
@@ -63,7 +65,8 @@ def solve_sgd(
         tol=-np.inf if tol is None else tol,
         max_iter=max_iter,
     )
-    initial = np.zeros((n_classes if n_classes > 2 else 1, source.n_features + 1))
+    initial = np.zeros((k, p + 1)) if start is None else np.column_stack(start)
+    initial[:, -1] *= objective.fit_intercept
     solution = fit_sgd(source, plan, initial, seed % 2**61).solution
     solution.objectives, solution.n_passes = unit * solution.objectives, source.n_passes
     return solution
