@@ -14,6 +14,7 @@ def code_of(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda p: p.name)
+@pytest.mark.filterwarnings("error")
 def test_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "Agg")

@@ -138,13 +138,15 @@ def _add_model(fit: ArgumentParser) -> None:
     add("--weights", choices=WEIGHTS, help="what --weight means for them (default: precision)")
 
 
-def _add_saved_model(command: ArgumentParser, target: bool | None) -> None:
+def _add_saved_model(command: ArgumentParser, target: bool | None, learns: bool = False) -> None:
     command.add_argument(
         "model", metavar="MODEL", help="a file from 'fastreg fit --out' or fr.save"
     )
     _add_input(command, target)
     command.add_argument("--by", metavar="COLUMN", help="the groups, for a model of each group")
-    command.add_argument("--handle-unknown", **_HANDLE_UNKNOWN)
+    command.set_defaults(handle_unknown=None)
+    if not learns:  # `update` adds any new level to the model
+        command.add_argument("--handle-unknown", **_HANDLE_UNKNOWN)
     command.epilog = "A flag that is not given is as it was in 'fastreg fit'."
 
 
@@ -174,6 +176,11 @@ def parser() -> ArgumentParser:
     score = command("score", "Measure how well a saved model predicts the rows of a file.")
     _add_saved_model(score, target=False)
     score.add_argument("--json", action="store_true", help="print the result as JSON")
+
+    update = command("update", "Continue a saved model's fit with the rows of a file.")
+    _add_saved_model(update, target=False, learns=True)
+    update.add_argument("--out", metavar="MODEL", help="save it here (default: in its place)")
+    update.add_argument("--json", action="store_true", help="print the result as JSON")
 
     convert = command("convert", "Write a table as .npy files, which later fits read far faster.")
     _add_input(convert, target=False)

@@ -21,7 +21,7 @@ from fastreg.estimators.summary import has_summary, require_robust
 from fastreg.messages import table_lines
 from fastreg.solvers.solution import Status
 
-_STOPPED_SHORT = 3  # the exit status
+STOPPED_SHORT = 3  # the exit status
 _CHOSEN = {"alpha_": "alpha", "C_": "C", "l1_ratio_": "l1_ratio"}
 _TESTS = "names", "coef", "stderr", "statistic", "pvalue", "interval"
 
@@ -176,4 +176,4 @@ def run(options: Namespace) -> int:
         tables = summaries or [_coefficients_as_text(result, by_rows=bool(options.by))]
         print(*tables, facts_as_text(_facts(result)), sep="\n\n")
     as_asked = result["converged"] or result["status"] == Status.STOPPED_EARLY  # a perceptron
-    return 0 if as_asked else _STOPPED_SHORT
+    return 0 if as_asked else STOPPED_SHORT

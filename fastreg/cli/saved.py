@@ -29,8 +29,10 @@ def _recall_reading(model: Any, options: Namespace) -> None:
     """Fill in the flags that are not given. A model from Python may name its columns too."""
     held = vars(model)
     named = {"offset": inputs_of(model).offset, "by": held.get("group_column_")}
-    named |= {"exposure": (inputs_of(model).roles or {}).get("exposure", [None])[0]}
-    flags = {name: column for name, column in named.items() if isinstance(column, str)}
+    roles = inputs_of(model).roles or {}
+    named |= {name: roles.get(BESIDE[name], [None])[0] for name in ("exposure", "weight")}
+    flags: dict[str, Any] = {name: own for name, own in named.items() if isinstance(own, str)}
+    flags |= {"target": roles["y"]} if "y" in roles else {}
     if not isinstance(kept := held.get("read_options_", {}), dict):
         raise ValueError(f"{options.model} is damaged: it does not say how its table was read.")
     flags |= kept
@@ -53,20 +55,28 @@ def _recall_reading(model: Any, options: Namespace) -> None:
         model.group_column_ = None  # the Source carries the groups
 
 
-def fitted_steps(options: Namespace) -> list[Any]:
-    """The steps of the saved model. The flags that it remembers are added to `options`."""
-    saved = load(options.model)
+def steps_of(saved: Any, path: str) -> list[Any]:
+    """The steps of what was loaded from `path`. The last is a fitted model."""
     steps = [step for _, step in saved.steps] if isinstance(saved, Pipeline) else [saved]
     steps = [step for step in steps if step not in (None, "passthrough")]
     if not (steps and (hasattr(steps[-1], "coef_") or hasattr(steps[-1], "groups_"))):
-        raise ValueError(
-            f"{options.model} holds no fitted model. Make one with 'fastreg fit --out'."
-        )
+        raise ValueError(f"{path} holds no fitted model. Make one with 'fastreg fit --out'.")
+    return steps
+
+
+def fitted_steps(options: Namespace, saved: Any = None) -> list[Any]:
+    """The steps of the saved model. The flags that it remembers are added to `options`."""
+    steps = steps_of(load(options.model) if saved is None else saved, options.model)
     model = steps[-1].set_params(verbose=False, n_jobs=options.n_jobs)
     if options.handle_unknown:
         getattr(model, "estimator", model).set_params(handle_unknown=options.handle_unknown)
     _recall_reading(model, options)
     return steps
+
+
+def require_target(options: Namespace) -> None:
+    if not options.target:
+        raise ValueError(f"{options.model} does not name its target. Give it with --target.")
 
 
 def matching_source(options: Namespace, first: Any) -> Source:
@@ -87,9 +97,14 @@ def matching_source(options: Namespace, first: Any) -> Source:
     return renamed(source, names)  # the columns are matched
 
 
-def last_step_rows(source: Source, steps: list[Any], y: Any = None) -> Source:
-    """The rows as the last step reads them: expanded, coded and filled."""
+def expanded(source: Source, steps: list[Any]) -> Source:
+    """The rows after every step but the last."""
     for step, following in pairwise(steps):
         source = step.transform(source).changed(feature_names=None)
         vars(following).pop("feature_names_in_", None)
-    return new_source(steps[-1], source, y)
+    return source
+
+
+def last_step_rows(source: Source, steps: list[Any], y: Any = None) -> Source:
+    """The rows as the last step reads them: expanded, coded and filled."""
+    return new_source(steps[-1], expanded(source, steps), y)

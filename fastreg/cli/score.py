@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from fastreg.cli.printing import as_json, count_of_rows, facts_as_text
-from fastreg.cli.saved import fitted_steps, last_step_rows, matching_source
+from fastreg.cli.saved import fitted_steps, last_step_rows, matching_source, require_target
 from fastreg.data.block import Block
 from fastreg.data.source import Source
 from fastreg.data.views.basic import InMemory
@@ -97,8 +97,7 @@ def measures(model: Any, rows: Source) -> dict[str, float]:
 
 def run(options: Namespace) -> None:
     steps = fitted_steps(options)
-    if not options.target:
-        raise ValueError(f"{options.model} does not name its target. Give it with --target.")
+    require_target(options)
     source = matching_source(options, steps[0])
     found = measures(steps[-1], last_step_rows(source, steps))
     result = {
