@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from fastreg.estimators.sgd import Perceptron as Perceptron
     from fastreg.estimators.sgd import SGDClassifier as SGDClassifier
     from fastreg.estimators.sgd import SGDRegressor as SGDRegressor
+    from fastreg.inference.comparison import compare as compare
     from fastreg.inference.summary import Summary as Summary
     from fastreg.solvers import Moments as Moments
     from fastreg.solvers import Objective as Objective
@@ -66,6 +67,7 @@ _HOMES = {name: f"estimators.{entry.module}" for name, entry in ESTIMATORS.items
     "learning_curve": "curves",
     "validation_curve": "curves",
     "Summary": "inference.summary",
+    "compare": "inference.comparison",
     "save": "store",
     "load": "store",
     "read": "data.files.read",

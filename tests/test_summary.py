@@ -217,7 +217,7 @@ def test_other_refusals(data, rng):
         fr.LinearRegression().fit(X[:5], y[:5]).summary()
     with pytest.raises(ValueError, match="more rows than features"):
         fr.LinearRegression().fit(rng.normal(size=(200, 1000)), y).summary()
-    with pytest.raises(ValueError, match="two classes"):
+    with pytest.raises(ValueError, match="need the rows"):
         unpenalised().fit(X, np.arange(200) % 3).summary()
     with pytest.warns(match="separa"):
         separated = unpenalised().fit(X, X[:, 0] > 0)

@@ -25,6 +25,7 @@ from fastreg.estimators import absorbing, inputs
 from fastreg.estimators import parameters as check
 from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.fitted import Fitted, parted
+from fastreg.estimators.intervals import predict_interval
 from fastreg.estimators.migrations import upgraded
 from fastreg.estimators.per_feature import Columns, shared_terms
 from fastreg.kernels.rows import margins
@@ -281,6 +282,8 @@ class LinearModel(Estimator):
                     return finish(out)
         source = self._test_source(X, inputs.UNUSED, offset=offset)
         return predict(source, *self._coefficients(), finish)
+
+    predict_interval = predict_interval
 
     def summary(self, level: float = 0.95, *args: Any, **options: Any) -> Any:
         """Raise: only unpenalised fits have standard errors."""

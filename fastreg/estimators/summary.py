@@ -1,6 +1,6 @@
 """The `summary` methods: they find the model's Fit, or say why it has none, and name its parts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastreg.data.source import Source
+from fastreg.data.tables.labels import plain
 from fastreg.estimators import parameters as check
 from fastreg.estimators.absorbing import effects_of, factor_names, panel_of
 from fastreg.estimators.inputs import inputs_of, offset_from
@@ -24,8 +25,11 @@ from fastreg.inference.likelihood import (
     measure_likelihood,
     null_deviance_of_classes,
 )
+from fastreg.inference.softmax import softmax_fit
 from fastreg.inference.summary import Naming, summarise
 from fastreg.inference.summary import Summary as Summary  # pickles of version 0.1 look here
+from fastreg.inference.targets import Summaries
+from fastreg.messages import IN_PYTHON
 from fastreg.solvers.losses import Loss
 from fastreg.solvers.losses.classification import Logistic
 from fastreg.solvers.losses.families import Binomial, Family
@@ -38,7 +42,7 @@ def least_squares_summary(
     level: float = 0.95,
     *,
     names: Any = None,
-    target: int | None = None,
+    target: int | str | None = None,
     cov: str = "classical",
     weights: str = "precision",
     X: Any = None,
@@ -56,10 +60,13 @@ def least_squares_summary(
     names, or each row's label. "HAC" allows for correlation up to `lags` rows apart (Newey-West),
     or with a column of `time`, so many periods (Driscoll-Kraay).
     `weights` is "precision", where a row with weight is one observation, or "counts", where a row
-    of weight 3 is three. `names` replaces the feature names, and `target` picks a column of y.
+    of weight 3 is three. `names` replaces the feature names. `target` picks a column of y, and
+    under "all" each array and figure has a first axis for the targets.
     """
     rows = X, y, sample_weight, offset, cluster, time
     request = Request(level, names, spelled(cov), weights, *rows, lags, target)
+    if isinstance(target, str) and target == "all":
+        return _all_targets(self, request)
     return summary_of(self, request, fit_of(self, request))
 
 
@@ -86,7 +93,8 @@ def likelihood_summary(
     names, or each row's label. "HAC" allows for correlation up to `lags` rows apart (Newey-West),
     or with a column of `time`, so many periods (Driscoll-Kraay).
     `weights` is "precision", where a row with weight is one observation, or "counts", where a row
-    of weight 3 is three. `names` replaces the feature names.
+    of weight 3 is three. `names` replaces the feature names. More than two classes need the rows
+    under any `cov`, and each class is set against the first.
     """
     rows = X, y, sample_weight, offset_from(offset, exposure), cluster, time
     request = Request(level, names, spelled(cov), weights, *rows, lags)
@@ -97,15 +105,40 @@ def fit_of(model: Any, request: Request) -> Fit:
     """The Fit of a model that `has_summary`, with the rows of the request."""
     model._require_fitted()
     model._require_state("summary")
-    is_least_squares = type(model).summary is least_squares_summary
-    return (_least_squares_fit if is_least_squares else _likelihood_fit)(model, request)
+    if not has_summary(model):
+        model.summary()  # which says why there is none
+    return _FITS[type(model).summary](model, request)
+
+
+def _all_targets(model: Any, request: Request) -> Summaries:
+    """Classical errors take one factorisation, and the others a pass for each target."""
+    fit, solution = fit_of(model, request._replace(target=0)), model.solution_
+    targets = _target_names(model)
+    if request.cov != "classical" or fit.figures_of is None:
+        requests = (request._replace(target=t) for t in range(len(targets)))
+        each = (summary_of(model, own, fit_of(model, own)) for own in requests)
+        return Summaries.stacked([replace(own, covariance=None) for own in each], targets)
+    naming = naming_of(model, request.names, fit.has_intercept)
+    coef = np.column_stack([solution.intercept, solution.coef])[:, 1 - fit.has_intercept :]
+    unit = summary_of(model, request, replace(fit, dispersion=1.0))
+    shown = np.delete(coef, list(naming.bases), axis=1)
+    return Summaries.scaled(unit, shown, fit.figures_of(slice(None)), targets)
+
+
+def _target_names(model: Any) -> Sequence[Any]:
+    """The names of the columns of y, if the fit took them by name, and otherwise their numbers."""
+    return (inputs_of(model).roles or {}).get("y") or range(len(model.solution_.coef))
 
 
 def _least_squares_fit(model: Any, request: Request) -> Fit:
     k, state = len(model.solution_.coef), model._fitted_
     target = 0 if request.target is None and k == 1 else request.target
+    if isinstance(target, str) and target in (named := _target_names(model)):
+        target = named.index(target)
     if not (isinstance(target, Integral) and 0 <= int(target) < k):
-        raise ValueError(f"y has {k} targets. Choose one with summary(target=0 to {k - 1}).")
+        raise ValueError(
+            f"y has {k} targets. Choose one with target=0 to {k - 1}, or summary(target='all')."
+        )
     if effects_of(model) is not None:
         return _absorbed_fit(model, request, int(target), None)
     if model.positive:
@@ -121,14 +154,14 @@ def _least_squares_fit(model: Any, request: Request) -> Fit:
 def _likelihood_fit(model: Any, request: Request) -> Fit:
     state, classifies = model._fitted_, hasattr(model, "classes_")
     if state.penalised:
-        plain = "`C=np.inf`, which means no penalty" if classifies else "`alpha=0` and no bounds"
+        free = "`C=np.inf`, which means no penalty" if classifies else "`alpha=0` and no bounds"
         raise _no_summary(
             model,
             "a penalty or a bound holds the coefficients back, so the usual standard errors "
-            f"and p-values would be wrong. Fit with {plain}.",
+            f"and p-values would be wrong. Fit with {free}.",
         )
     if classifies and len(model.solution_.coef) > 1:
-        raise _no_summary(model, "it covers two classes only. Fit one class against the rest.")
+        return _softmax_fit(model, request)
     if not (classifies or isinstance(model.family_, Family)):
         raise _no_summary(
             model,
@@ -155,9 +188,47 @@ def _likelihood_fit(model: Any, request: Request) -> Fit:
     return _with_rows(model, request, fit, trials=found.trials)
 
 
+def _softmax_fit(model: Any, request: Request) -> Fit:
+    state, solution = model._fitted_, model.solution_
+    if state.against_rest:
+        raise _no_summary(model, "each class is a model of its own. Fit one against the rest.")
+    if not solution.converged:
+        raise _no_summary(model, f"the fit {solution.explain(model.coef_names_)}")
+    if not state.class_totals.all():
+        raise _no_summary(model, "a class has no weight. Leave out its rows.")
+    if _weighs_classes(model):
+        require_robust(request.cov)
+
+    def build(counts: bool, rows: Source | None) -> Fit:
+        given = _required(model, rows, "the Hessian of more than two classes")
+        return softmax_fit(solution, state.class_totals, _has_intercept(model), given)
+
+    return _with_rows(model, request, build)
+
+
+def _has_intercept(model: Any) -> bool:
+    """For a fit that does not record it. The parameter may have been changed since."""
+    return check.intercept(model) or bool(model.solution_.intercept.any())
+
+
+def _required(model: Any, rows: Source | None, purpose: str) -> Source:
+    if rows is None:
+        raise ValueError(
+            f"The errors of this {type(model).__name__} need the rows of the fit, for {purpose}."
+            f"{IN_PYTHON}pass them as X= and y=."
+        )
+    return rows
+
+
+_FITS: dict[Any, Callable[[Any, Request], Fit]] = {
+    least_squares_summary: _least_squares_fit,
+    likelihood_summary: _likelihood_fit,
+}
+
+
 def has_summary(model: Any) -> bool:
     """Whether some fits of this kind of estimator have standard errors."""
-    return getattr(type(model), "summary", None) in (least_squares_summary, likelihood_summary)
+    return getattr(type(model), "summary", None) in _FITS
 
 
 def require_robust(cov: str) -> None:
@@ -232,7 +303,9 @@ def _with_rows(
 
 def summary_of(model: Any, request: Request, fit: Fit) -> Summary:
     """The Summary of the model's Fit, under the covariance of the request."""
-    naming = naming_of(model, request.names, len(fit.bread.undetermined) > len(fit.coef))
+    naming = naming_of(model, request.names, fit.has_intercept)
+    if len(getattr(model, "classes_", ())) > 2:
+        naming = _by_class(naming_of(model, request.names, _has_intercept(model)), model.classes_)
     found = estimate(fit, covariance_named(request.cov, fit, request.lags))
     return summarise(fit, found, request.cov, float(request.level), naming)
 
@@ -249,10 +322,26 @@ def naming_of(model: Any, names: Any, has_intercept: bool) -> Naming:
         bases = features.searchsorted(coding.held).tolist()
         aliased = features.searchsorted(coding.aliased).tolist()
         for term, span in coding.terms.items():
-            if coding.formula or span in coding.spans.values():
+            if coding.formula or span.stop - span.start > 1:  # or else it goes by `names`
                 terms[slice(*features.searchsorted([span.start, span.stop]))] = term
     title, first = type(model).__name__, ["intercept"] * has_intercept
     if hasattr(model, "family_"):
         title += f" ({str(model.family_).removeprefix('the ')}, {model.family_.link} link)"
     bases, aliased = ([j + has_intercept for j in own] for own in (bases, aliased))
     return Naming(title, [*first, *names], [*first, *terms], bases, factor_names(model), aliased)
+
+
+def _by_class(naming: Naming, classes: np.ndarray) -> Naming:
+    """The names of softmax. A term is that of all the classes."""
+    (first, *others), size = map(plain, classes), len(naming.names)
+    bases, aliased = (
+        [c * size + j for c in range(len(others)) for j in own]
+        for own in (naming.bases, naming.aliased)
+    )
+    return Naming(
+        f"{naming.title} (softmax, each class against {first!r})",
+        [f"{label}: {name}" for label in others for name in naming.names],
+        [*naming.terms] * len(others),
+        bases,
+        aliased=aliased,
+    )

@@ -101,9 +101,9 @@ def rows_of(model: Any, request: Request, counts: bool) -> Source | None:
     absorbs = effects_of(model) is not None
     rows = new_source(model, rows, offset=request.offset, ignore_unknown=absorbs)
     rows.require_host(f"A summary with cov={request.cov!r}", "Use cov='classical'")
-    if rows.n_targets != len(model.solution_.coef):
+    if rows.n_targets != (k := 1 if hasattr(model, "classes_") else len(model.solution_.coef)):
         raise ValueError(
-            f"The fit had {len(model.solution_.coef)} columns of y, and these rows have "
+            f"The fit had {k} columns of y, and these rows have "
             f"{rows.n_targets}. Pass X and y as in fit."
         )
     rows, factors = clusters.with_features_as_labels(rows, columns), None

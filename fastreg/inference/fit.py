@@ -5,7 +5,7 @@ counts, and a row of weight 3 stands for three equal observations.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property, partial
@@ -55,8 +55,13 @@ class Fit:
     lacks_count: bool = False  # of its observations, so that even classical errors may take rows
 
     figures: dict[str, Any]  # of its quality, as a Summary names them
+    figures_of: Callable[[Any], dict[str, Any]] | None = None  # other targets with the same bread
     separated: Sequence[int] = ()  # positions among the coefficients, with any intercept first
     notes: tuple[str, ...] = ()
+
+    @property
+    def has_intercept(self) -> bool:
+        return len(self.bread.undetermined) > len(self.coef)
 
     @cached_property
     def _level(self) -> tuple[float, float]:
@@ -78,9 +83,10 @@ class Fit:
         if not np.isfinite(margin.sum()):
             block.require_finite()
         if not np.isfinite(total := weighted(value, block).sum()):
-            raise _other_rows("their loss is not finite")
-        observations = (block.full_weight() > 0) * block.extras.get(COUNTS, 1.0)
-        return Scores(block, shifted, weighted(slope, block), observations, curvature, total)
+            raise other_rows("their loss is not finite")
+        return Scores(
+            block, shifted, weighted(slope, block), observations_in(block), curvature, total
+        )
 
     def require_own_rows(self, weight: float, value: float) -> None:
         """Raise unless rows of this weight and loss can be those of the fit."""
@@ -91,7 +97,12 @@ class Fit:
         rounding = (8 * EPS * size) ** 2 * centring.weight  # what that of the margins adds
         allowed = 1e-8 * value + 1e-12 * explained + 1e-24 * centring.weight * bool(self.loss)
         if abs(value - self.value) > allowed + rounding + 2 * abs(value) ** 0.5 * rounding**0.5:
-            raise _other_rows(f"their loss is {value:.9g}, and the fit's was {self.value:.9g}")
+            raise other_rows(f"their loss is {value:.9g}, and the fit's was {self.value:.9g}")
+
+
+def observations_in(block: Block) -> np.ndarray:
+    """How many observations each row stands for."""
+    return (block.full_weight() > 0) * block.extras.get(COUNTS, 1.0)
 
 
 def exact_dot(a: np.ndarray, b: np.ndarray) -> Fraction:
@@ -112,7 +123,8 @@ def with_counts(rows: Source, class_weight: np.ndarray | None = None) -> Source:
     return Transformed(rows, partial(_with_counts, class_weight))
 
 
-def _other_rows(sign: str) -> ValueError:
+def other_rows(sign: str) -> ValueError:
+    """The error for rows that this `sign` shows not to be the fit's."""
     return ValueError(
         f"These are not the rows of the fit: {sign}. Pass the X, y, sample_weight and offset that "
         "the model was fitted on."
@@ -121,7 +133,7 @@ def _other_rows(sign: str) -> ValueError:
 
 def require_same_weight(given: float, fitted: float) -> None:
     if not math.isclose(given, fitted, rel_tol=1e-9):
-        raise _other_rows(f"they weigh {given:,.12g} in all, and those weighed {fitted:,.12g}")
+        raise other_rows(f"they weigh {given:,.12g} in all, and those weighed {fitted:,.12g}")
 
 
 def require_freedom(n: float, n_parameters: int) -> None:

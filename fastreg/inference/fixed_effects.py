@@ -23,7 +23,7 @@ from fastreg.inference.fit import (
     require_freedom,
     require_same_weight,
 )
-from fastreg.inference.least_squares import explained, normal_figures
+from fastreg.inference.least_squares import Squares
 from fastreg.inference.likelihood import likelihood_figures
 from fastreg.kernels.vector.simd import aligned_zeros, padded
 from fastreg.solvers.absorb.effects import Demeaning
@@ -61,11 +61,11 @@ def absorbed_fit(
     n, n_effects = sample.n_observations, count(frozenset())
     require_freedom(n, rank := bread.rank + n_effects)
     value, null = float(demeaning.value[target]), float(sample.null_value[target])
+    figures_of = None
     if family is None:
-        dispersion = value / (n - rank)
-        figures = normal_figures(value, null, n, rank, sample.constant)
-        within = demeaning.moments.centring(False).y_squares[target]
-        figures["within_r_squared"] = explained(value, within)
+        sums, within = (demeaning.value, sample.null_value), demeaning.moments.centring(False)
+        squares = Squares(*sums, n, rank, bread.rank, sample.constant, within=within.y_squares)
+        dispersion, figures = value / (n - rank), (figures_of := squares.figures)(target)
     else:
         dispersion = sample.dispersion
         likelihood = sample.constant - value if np.isfinite(sample.constant) else None
@@ -102,6 +102,7 @@ def absorbed_fit(
         value=value,
         lacks_count=demeaning.samples is None,
         figures=figures,
+        figures_of=figures_of,
         separated=solution.separating,
         notes=tuple(notes),
     )

@@ -1,7 +1,7 @@
 """The Fit of a least-squares model, from its Moments."""
 
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -49,14 +49,29 @@ def normal_figures(
     }
 
 
-@quiet
-def _overall(residual: Any, total: Any, n: float, rank: int, has_constant: bool) -> dict[str, Any]:
-    """The classical F from the sums of squares, which holds for dependent columns too."""
-    if not (df := rank - has_constant):
-        return {}
-    gain = np.maximum(total - residual, 0.0)
-    f = np.where(gain > 0, gain / df / (residual / (n - rank)), 0.0)
-    return {"f_statistic": _plain(f), "df_model": df}
+class Squares(NamedTuple):
+    """The sums of squares of each target, and the counts that all share."""
+
+    residual: np.ndarray
+    total: np.ndarray
+    n: float
+    rank: int
+    n_slopes: int
+    constant: float  # of the log-likelihood
+    has_constant: bool = True
+    within: np.ndarray | None = None  # the total, once fixed effects are taken out
+
+    @quiet
+    def figures(self, target: int | slice) -> dict[str, Any]:
+        """Those of a Summary. F comes from these sums, so the columns may be dependent."""
+        residual, total, n, rank = self.residual[target], self.total[target], self.n, self.rank
+        found = normal_figures(residual, total, n, rank, self.constant, self.has_constant)
+        if self.within is not None:
+            found["within_r_squared"] = explained(residual, total := self.within[target])
+        if self.n_slopes:
+            f = np.where(total > residual, (total / residual - 1) * (n - rank) / self.n_slopes, 0.0)
+            found |= {"f_statistic": _plain(f), "df_model": self.n_slopes}
+        return found
 
 
 def least_squares_fit(
@@ -84,9 +99,9 @@ def least_squares_fit(
     bread, coef = Bread(moments, fit_intercept), solution.coef[target]
     # X may hold a constant of its own: a column of ones, or the dummies of every level.
     has_constant = fit_intercept or factorise(moments, Objective()).rank < bread.rank
-    residual, total = solution.objectives[target], moments.centring(has_constant).y_squares[target]
-    figures = normal_figures(residual, total, n, bread.rank, log_weight / 2, has_constant)
-    figures |= _overall(residual, total, n, bread.rank, has_constant)
+    sums = solution.objectives, moments.centring(has_constant).y_squares
+    squares = Squares(*sums, n, bread.rank, bread.rank - has_constant, log_weight / 2, has_constant)
+    figures, residual = squares.figures(target), solution.objectives[target]
     return Fit(
         coef=coef,
         intercept=solution.intercept[target],
@@ -100,6 +115,7 @@ def least_squares_fit(
         value=residual,
         lacks_count=moments.n_weighted is None,
         figures=figures,
+        figures_of=squares.figures,
         notes=notes,
     )
 

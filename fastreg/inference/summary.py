@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from html import escape
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -19,7 +18,8 @@ from fastreg.inference.hypotheses import (
     restrictions,
     squared_distance,
 )
-from fastreg.messages import escaped, some, table_lines
+from fastreg.inference.typesetting import Page
+from fastreg.messages import escaped, some
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -211,7 +211,7 @@ class Summary:
             bare = re.sub(r"[\s`]|==?\s*0\s*$", "", text)
             own = np.array([re.sub(r"[\s`]", "", term) == bare for term in self._terms])
         if not own.any():
-            return restrictions(text, self.names.tolist(), self.reference_levels + self.aliased)
+            return restrictions(text, self.names.tolist(), self.reference_levels)
         tested = np.flatnonzero(own & self._is_fitted if self._is_fitted[own].any() else own)
         return 1.0 * (tested[:, None] == np.arange(len(own) + 1))
 
@@ -233,10 +233,13 @@ class Summary:
 
     def to_frame(self) -> Any:
         """The table as a pandas DataFrame, indexed by the names."""
-        pd = import_module("pandas")
         columns = {name: getattr(self, name) for name in ("coef", "stderr", "statistic", "pvalue")}
-        low, high = self.interval.T
-        return pd.DataFrame(columns | {"low": low, "high": high}, pd.Index(self.names, name="name"))
+        columns |= {"low": (ends := self.interval)[..., 0], "high": ends[..., 1]}
+        flat = {name: values.ravel() for name, values in columns.items()}
+        return import_module("pandas").DataFrame(flat, self._index())
+
+    def _index(self) -> Any:
+        return import_module("pandas").Index(self.names, name="name")
 
     def _quality(self) -> list[str]:
         criteria = [("AIC", self.aic, ".8g"), ("BIC", self.bic, ".8g")]
@@ -303,25 +306,15 @@ class Summary:
             lines.append("The fit is almost exact, so the errors may be rounding noise.")
         return lines
 
+    def _page(self) -> Page:
+        header, *rows = zip(*self._columns(), strict=True)
+        return Page(self._heading(), [[header], rows], self._footer())
+
     def __repr__(self) -> str:
-        header, *rows = table_lines(list(zip(*self._columns(), strict=True)))
-        parts = self._heading(), [header, "-" * len(header), *rows], self._footer()
-        return "\n\n".join("\n".join(lines) for lines in parts if lines)
+        return self._page().text()
 
     def _repr_html_(self) -> str:
-        def row(name: str, *cells: str, tag: str = "td") -> str:
-            inner = "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells)
-            return f'<tr><th style="text-align: left">{escape(name)}</th>{inner}</tr>'
-
-        def paragraph(lines: list[str]) -> str:
-            return f"<p>{'<br>'.join(map(escape, lines))}</p>" if lines else ""
-
-        header, *rows = zip(*self._columns(), strict=True)
-        body = "\n".join(row(*cells) for cells in rows)
-        table = f"<table><thead>{row(*header, tag='th')}</thead><tbody>\n{body}\n</tbody></table>"
-        # The classes keep MathJax from reading a pair of dollar signs as a formula.
-        parts = paragraph(self._heading()), table, paragraph(self._footer())
-        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+        return self._page().html()
 
 
 class Naming(NamedTuple):
@@ -378,4 +371,4 @@ def summarise(fit: Fit, found: Estimate, cov: str, level: float, naming: Naming)
     has_f = cov == "classical" and summary.f_statistic is not None
     if has_f or summary.residual_stderr is None:
         return summary
-    return summary._with_overall_f(len(labels) > len(fit.coef))
+    return summary._with_overall_f(fit.has_intercept)
