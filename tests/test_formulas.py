@@ -1,5 +1,6 @@
 """Formulas against statsmodels and against matrices that NumPy builds."""
 
+import json
 import pickle
 import warnings
 
@@ -11,6 +12,8 @@ import pyarrow as pa
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from commands import command as command
+from commands import read
 from numpy.testing import assert_allclose
 from sklearn.base import clone, is_classifier
 
@@ -285,6 +288,28 @@ def test_a_saved_model_predicts_and_goes_on(table, tmp_path):
         assert (copy.predict(table) == model.predict(table)).all()
         assert_allclose(copy.summary().stderr, model.summary().stderr)
         assert copy.partial_fit(table[400:]).summary().n_observations == 600
+
+
+def test_the_command(table, tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    table[:400].to_csv("a.csv")  # with its row numbers, which no term reads
+    table[400:].to_parquet("b.parquet")
+    formula = "log(y) ~ w*k + g:x"
+    flags = f"--formula '{formula}' --weight w --categorical k"
+    found = json.loads(command(f"fit a.csv {flags} --cluster g --json --out m.npz"))
+    model = fr.LinearRegression(formula=formula, categorical=["k"])
+    assert_allclose(found["coef"][0], model.fit(table[:400], sample_weight="w").coef_)
+    assert found["outputs"] == ["log(y)"]
+    command("update m.npz b.parquet")
+    predicted = read(command("predict m.npz a.csv")).iloc[:, -1]
+    assert_allclose(predicted, model.fit(table, sample_weight="w").predict(table[:400]))
+    score = json.loads(command("score m.npz b.parquet --json"))
+    assert model.score(table[400:]) == pytest.approx(score["r2"])
+    command("fit a.csv --model poisson --formula 'n ~ g + offset(log(w))' --out p.npz")
+    rates, counts = (read(command(f"predict p.npz a.csv {f}")) for f in ("--exposure 1", ""))
+    assert_allclose(rates.iloc[:, -1] * table.w[:400], counts.iloc[:, -1])
+    assert "--drop" in command("fit a.csv --formula 'y ~ x' --drop z", fails=True)
+    assert "--target" in command("fit a.csv --formula 'x + z'", fails=True)
 
 
 @pytest.mark.parametrize("holder", [pd.DataFrame, pl.from_pandas, pa.table, "text"])

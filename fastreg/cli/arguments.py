@@ -49,6 +49,7 @@ _HANDLE_UNKNOWN: dict[str, Any] = {
     "help": "stop at a level that the fit never saw, or let it add nothing",
 }
 PARAMETERS: dict[str, dict[str, Any]] = {
+    "formula": {"help": "the target and the features, as in 'log(y) ~ s(age) + region*kind'"},
     "alpha": {"type": _numbers, "help": "the penalty's strength, 0 for none; with --cv, a list"},
     "C": {"type": _numbers, "help": "logistic: the inverse strength, inf for none; or a list"},
     "l1_ratio": {"type": _numbers, "metavar": "R", "help": "the share of L1, 0 to 1; or a list"},
@@ -88,8 +89,8 @@ class _Parser(ArgumentParser):
         self.exit(2, f"fastreg: error: {message}. See '{self.prog} --help'.\n")
 
 
-def _add_input(command: ArgumentParser, target: bool | None) -> None:
-    """Add the flags for reading. `target` says whether one is required, and None omits it."""
+def _add_input(command: ArgumentParser, target: bool) -> None:
+    """Add the flags for reading. A command that takes no `target` takes no weight either."""
     command.add_argument(
         "file",
         metavar="FILE",
@@ -97,9 +98,9 @@ def _add_input(command: ArgumentParser, target: bool | None) -> None:
     )
     add = command.add_argument_group("reading FILE").add_argument
     command.set_defaults(target=None, weight=None, by=None, cluster=None)
-    if target is not None:
+    if target:
         which = "y; for .npy, a number or a second file; for LIBSVM, the word label"
-        add("--target", required=target, **_COLUMNS, help=which)
+        add("--target", **_COLUMNS, help=which)
         add("--weight", metavar="COLUMN", help="the rows' weights, given like --target")
     add("--features", **_COLUMNS, help="the columns of X, in this order")
     add("--drop", **_COLUMNS, help="columns to leave out")
@@ -138,7 +139,7 @@ def _add_model(fit: ArgumentParser) -> None:
     add("--weights", choices=WEIGHTS, help="what --weight means for them (default: precision)")
 
 
-def _add_saved_model(command: ArgumentParser, target: bool | None, learns: bool = False) -> None:
+def _add_saved_model(command: ArgumentParser, target: bool, learns: bool = False) -> None:
     command.add_argument(
         "model", metavar="MODEL", help="a file from 'fastreg fit --out' or fr.save"
     )
@@ -168,22 +169,22 @@ def parser() -> ArgumentParser:
     fit.add_argument("--json", action="store_true", help="print the result as JSON")
 
     predict = command("predict", "Write a saved model's prediction for each row, as CSV.")
-    _add_saved_model(predict, target=None)
+    _add_saved_model(predict, target=False)
     predict.add_argument("--keep", **_COLUMNS, help="columns to copy to the output, as text")
     predict.add_argument("--out", metavar="CSV", help="write here (default: standard output)")
     predict.add_argument("--proba", action="store_true", help="add each class's probability")
 
     score = command("score", "Measure how well a saved model predicts the rows of a file.")
-    _add_saved_model(score, target=False)
+    _add_saved_model(score, target=True)
     score.add_argument("--json", action="store_true", help="print the result as JSON")
 
     update = command("update", "Continue a saved model's fit with the rows of a file.")
-    _add_saved_model(update, target=False, learns=True)
+    _add_saved_model(update, target=True, learns=True)
     update.add_argument("--out", metavar="MODEL", help="save it here (default: in its place)")
     update.add_argument("--json", action="store_true", help="print the result as JSON")
 
     convert = command("convert", "Write a table as .npy files, which later fits read far faster.")
-    _add_input(convert, target=False)
+    _add_input(convert, target=True)
     convert.add_argument(
         "--out", metavar="FOLDER", help="default: NAME-npy, for a FILE of NAME.csv"
     )

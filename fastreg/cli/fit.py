@@ -9,14 +9,15 @@ from sklearn.base import is_classifier
 from sklearn.pipeline import make_pipeline
 
 import fastreg as fr
-from fastreg.cli.models import estimator_from, expansion_from, penalty_of
+from fastreg.cli.models import estimator_from, expansion_from, penalty_of, targets_of
 from fastreg.cli.printing import as_json, count_of_rows, facts_as_text, printable
-from fastreg.cli.reading import open_source, require_output
+from fastreg.cli.reading import formula_source, open_source, require_output
 from fastreg.cli.saved import remember_reading
 from fastreg.cli.score import own_metric
 from fastreg.data.source import Source
 from fastreg.data.tables.columns import listed
 from fastreg.data.tables.labels import plain
+from fastreg.estimators import parameters as check
 from fastreg.estimators.summary import has_summary, require_robust
 from fastreg.messages import table_lines
 from fastreg.solvers.solution import Status
@@ -28,6 +29,8 @@ _TESTS = "names", "coef", "stderr", "statistic", "pvalue", "interval"
 
 def _training_source(options: Namespace) -> Source:
     """A cluster's column is a feature only where another flag makes it one."""
+    if (formula := check.formula(options)) is not None:
+        return formula_source(options, formula).spooled(at_once=True)
     named = listed(options.categorical) + listed(getattr(options, "absorb", None))
     features = options.features
     if not features and (both := [name for name in listed(options.cluster) if name in named]):
@@ -154,9 +157,9 @@ def run(options: Namespace) -> int:
     rows = source if expansion is None else expansion.fit_transform(source.categorised())
     if options.by:
         model = fr.ByGroup(estimator).fit(rows := rows.counted())
-        found = _of_groups(model, options.target, rows.n_passes)
+        found = _of_groups(model, targets_of(options), rows.n_passes)
     else:
-        found = _of_one(model := estimator.fit(rows), options.target)
+        found = _of_one(model := estimator.fit(rows), targets_of(options))
     seconds = time.perf_counter() - start
     if options.out:
         _save(options, expansion, model)

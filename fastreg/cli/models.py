@@ -9,6 +9,7 @@ from sklearn.base import is_classifier
 
 import fastreg as fr
 from fastreg.cli.arguments import MODELS, PARAMETERS, flag
+from fastreg.estimators import parameters as check
 
 # A flag serves the parameter of its own name, or else the list that cross-validation tries.
 _LISTS = {"alpha": "alphas", "C": "Cs", "l1_ratio": "l1_ratios"}
@@ -39,11 +40,19 @@ def estimator_from(options: Namespace) -> Any:
             value = value[0]
         parameters[parameter] = value
     estimator = getattr(fr, MODELS[model])(**parameters)
-    if len(options.target) > 1 and not estimator.__sklearn_tags__().target_tags.multi_output:
+    if len(targets_of(options)) > 1 and not estimator.__sklearn_tags__().target_tags.multi_output:
         raise ValueError(f"--model {model} takes a single --target. Fit a model to each.")
     if options.offset or options.exposure:
         _require_offset(options, estimator)
     return estimator
+
+
+def targets_of(options: Namespace) -> list[str]:
+    """The names of y, from --target or the left side of --formula."""
+    formula = check.formula(options)
+    if not (targets := options.target or (formula and [*formula.targets])):
+        raise ValueError("Name the column to predict with --target, or left of ~ in --formula.")
+    return list(targets)
 
 
 def _takes_offset(model: str) -> bool:

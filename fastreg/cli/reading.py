@@ -17,6 +17,7 @@ from fastreg.data import as_source
 from fastreg.data.files.folder import matching_files
 from fastreg.data.files.npy import levels_file
 from fastreg.data.files.read import read
+from fastreg.data.formula.formula import Formula
 from fastreg.data.inputs.designed import Designed
 from fastreg.data.source import Source
 from fastreg.data.tables.columns import Column, Header, listed
@@ -117,6 +118,18 @@ def open_source(options: Namespace, features: list[str] | None) -> Source:
         )
     source = as_source(source, exposure=1.0) if rates else source
     return source.configured(options.n_jobs, sys.stderr.isatty() and not options.quiet)
+
+
+def formula_source(options: Namespace, formula: Formula) -> Source:
+    """The file, in which the formula will find its own columns."""
+    for name in "features", "drop", "degree":
+        if getattr(options, name, None):
+            raise ValueError(f"The formula says what the features are. Leave out --{name}.")
+    # A column that has a role is no feature, and the others that are never read should not matter.
+    roles = (listed(getattr(options, name)) for name in ("target", "cluster", *BESIDE))
+    taken = {"auto", *chain(*roles)}
+    own = [name for name in (*formula.names[:1], *listed(options.categorical)) if name not in taken]
+    return open_source(options, None if is_npy(options.file) else [*dict.fromkeys(own)] or None)
 
 
 def only(options: Namespace, **flags: Any) -> Namespace:

@@ -7,11 +7,19 @@ from typing import Any
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-from fastreg.cli.reading import BESIDE, DIALECT, has_names, open_source, renamed, second_file
+from fastreg.cli.reading import (
+    BESIDE,
+    DIALECT,
+    formula_source,
+    has_names,
+    open_source,
+    renamed,
+    second_file,
+)
 from fastreg.data.files.read import options_of
 from fastreg.data.source import Source
 from fastreg.data.tables.columns import listed
-from fastreg.estimators.inputs import inputs_of, new_source
+from fastreg.estimators.inputs import fitted_formula, inputs_of, new_source
 from fastreg.messages import some
 from fastreg.store import load
 
@@ -44,7 +52,8 @@ def _recall_reading(model: Any, options: Namespace) -> None:
     for name in wanted & flags.keys():
         if getattr(options, name) is None:
             setattr(options, name, flags[name])
-    if inputs_of(model).offset and not (options.offset or options.exposure):
+    in_formula = (formula := fitted_formula(model)) and formula.offset is not None
+    if inputs_of(model).offset and not (options.offset or options.exposure or in_formula):
         raise ValueError(
             f"{options.model} was fitted with an offset, so it needs that of these rows too. Name "
             "their column with --offset or --exposure."
@@ -74,13 +83,15 @@ def fitted_steps(options: Namespace, saved: Any = None) -> list[Any]:
     return steps
 
 
-def require_target(options: Namespace) -> None:
-    if not options.target:
+def require_target(options: Namespace, model: Any) -> None:
+    if not (options.target or ((formula := fitted_formula(model)) and formula.targets)):
         raise ValueError(f"{options.model} does not name its target. Give it with --target.")
 
 
 def matching_source(options: Namespace, first: Any) -> Source:
     """The model's columns by name, if both sides have names and the user lists no others."""
+    if (formula := fitted_formula(first)) is not None:
+        return formula_source(options, formula)
     names = getattr(first, "feature_names_in_", None)
     by_name = names is not None and not options.features and has_names(options.file)
     source = open_source(options, listed(names) if by_name else options.features)

@@ -97,7 +97,7 @@ def measures(model: Any, rows: Source) -> dict[str, float]:
 
 def run(options: Namespace) -> None:
     steps = fitted_steps(options)
-    require_target(options)
+    require_target(options, steps[-1])
     source = matching_source(options, steps[0])
     found = measures(steps[-1], last_step_rows(source, steps))
     result = {

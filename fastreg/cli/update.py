@@ -41,7 +41,7 @@ def run(options: Namespace) -> int:
     before = [(step, dict(vars(step))) for step in steps_of(saved, options.model)]
     _require_continuable(model := before[-1][0], options.model)
     steps = fitted_steps(options, saved)
-    require_target(options)
+    require_target(options, steps[-1])
     source = matching_source(options, steps[0])
     converged = _has_converged(model.partial_fit(expanded(source, steps)))
     for step, held in before:

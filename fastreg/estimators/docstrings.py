@@ -39,6 +39,10 @@ coef_names_ : array of str
     The name of each coefficient: `age` for a number, and `region[north]` for a level.
 categories_ : dict
     The levels of each categorical column, by its name or else its number.
+terms_ : dict
+    The slice of `coef_` that each term has. Without a formula, each column is a term.
+aliased_ : list of str
+    The features of an unpenalised formula that earlier ones explain. They are held at 0.
 n_iter_ : int or array
     The solver's iterations.
 fixed_effects_ : dict

@@ -15,9 +15,11 @@ from fastreg.data.tables.frames import NUMERIC
 
 
 def _header(design: Design) -> Header:
-    """Columns without names are x0, x1 and so on."""
-    own = design.table.header
-    return own if own.is_named else Header([f"x{j}" for j in range(len(own))], own.title)
+    """Columns without names have those that the design gave them, or else x0, x1 and so on."""
+    if (own := design.table.header).is_named:
+        return own
+    given = {} if design.names is None else dict(zip(design.features, design.names, strict=True))
+    return Header([given.get(j, f"x{j}") for j in range(len(own))], own.title)
 
 
 def _find(design: Design, header: Header, name: str) -> int:

@@ -125,7 +125,9 @@ class Design:
         """The names of the columns of each role that has named ones."""
         if not (header := self.table.header).is_named:
             return {}
-        return {role: [str(header[j]) for j in own] for role, own in self.roles.items() if own}
+        derived = {j for own, j in self.places.items() if not isinstance(own, Name)}
+        named = {role: own for role, own in self.roles.items() if own and derived.isdisjoint(own)}
+        return {role: [str(header[j]) for j in own] for role, own in named.items()}
 
     # Terms
 
