@@ -213,8 +213,10 @@ class LinearModel(Estimator):
     def aliased_(self) -> list[str]:
         """The features of an unpenalised formula that earlier ones explain. They are held at 0."""
         self._require_fitted()
-        coding = inputs.inputs_of(self).coding
-        return [] if coding is None else coding.feature_names[list(coding.aliased)].tolist()
+        if (coding := inputs.inputs_of(self).coding) is None:
+            return []
+        by_curves = posterior.aliased if (posterior := self._fitted_.posterior) else ()
+        return coding.feature_names[sorted([*coding.aliased, *by_curves])].tolist()
 
     def _require_fitted(self) -> None:
         if not hasattr(self, "coef_"):

@@ -38,6 +38,7 @@ from fastreg.estimators.inputs import (
 )
 from fastreg.estimators.least_squares import LinearRegression, Ridge
 from fastreg.estimators.separate_fits import fit_separately
+from fastreg.estimators.smoothing import has_smooths
 from fastreg.messages import IN_PYTHON
 from fastreg.solvers.cross_validation.squared_error import Errors
 from fastreg.solvers.elastic_net.quadratic import MAX_ITER, TOLERANCE
@@ -144,7 +145,8 @@ class ByGroup(MetaEstimatorMixin, Estimator):
         self._check_groups(X, groups)
         offset = offset_from(offset, exposure)
         source = training_source(self, X, y, sample_weight, offset, groups)
-        if _from_moments(self) and source.flat_target and not self._holds_by_formula(source):
+        is_plain = not (has_smooths(source) or self._holds_by_formula(source))
+        if _from_moments(self) and source.flat_target and is_plain:
             fitted, refusals = self._solved(source, GroupMoments.empty(source.n_features))
         else:
             fitted, refusals = fit_separately(self.estimator, source)

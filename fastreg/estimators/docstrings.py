@@ -47,6 +47,9 @@ n_iter_ : int or array
     The solver's iterations.
 fixed_effects_ : dict
     Under `absorb`, the `levels` and `values` of each factor, by its name or else its number.
+edf_, smoothing_ : dict
+    If the formula has s() or re(): each term's effective degrees of freedom, and the strength that
+    REML chose for each of those.
 fitted_offset_ : bool or str
     Whether the fit had an offset, or the name of its column. `predict` then needs one too.
 dual_gap_ : float, or array of shape (n_targets,)

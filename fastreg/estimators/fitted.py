@@ -12,6 +12,7 @@ from fastreg.inference.likelihood import Likelihood
 from fastreg.solvers.absorb.effects import Demeaning, Effects
 from fastreg.solvers.sgd.progress import Progress
 from fastreg.solvers.small_fits.group_moments import GroupMoments
+from fastreg.solvers.smooth.posterior import Posterior
 from fastreg.solvers.statistics.moments import Moments
 from fastreg.solvers.statistics.running_moments import RunningMoments
 
@@ -42,6 +43,7 @@ class Fitted(NamedTuple):
     likelihood: Likelihood | None = None
     class_totals: np.ndarray | None = None  # the weight of each class
     demeaning: Demeaning | None = None
+    posterior: Posterior | None = None  # of a model with s() or re()
     search: Search | None = None
 
     def set_fields(self) -> dict[str, Any]:

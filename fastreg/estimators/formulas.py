@@ -78,6 +78,12 @@ def _require_taken(model: Any, formula: Formula, source: Source) -> None:
                 f"{name} takes no s() or re(), such as {column.name}. Write bs() or C() for a "
                 "fixed basis, or use `LinearRegression`, `LogisticRegression` or a GLM."
             )
+        if column.is_penalised and any(own.part != "exogenous" for own in formula.columns):
+            raise ValueError(
+                f"{column.name} cannot stand beside absorbed factors or instruments. Write a "
+                "factor as a term, C(g) or re(g), of which the largest may have any number of "
+                "levels; or write bs() for a fixed basis."
+            )
         if column.part == "instrument" and "instruments" not in takes:
             raise ValueError(f"{name} takes no instruments. Use `LinearRegression`.")
         if column.part == "absorbed" and not hasattr(model, "absorb"):

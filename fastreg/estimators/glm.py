@@ -1,10 +1,11 @@
 """Generalised linear models: Poisson, gamma, Tweedie, and any family with any link."""
 
 import warnings
+from collections.abc import Collection
 from copy import copy
 from dataclasses import field, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
@@ -13,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from fastreg.data.device import doubted
 from fastreg.data.source import Source
 from fastreg.data.storage import Coefficients
-from fastreg.estimators import absorbing
+from fastreg.estimators import absorbing, smoothing
 from fastreg.estimators import parameters as check
 from fastreg.estimators.base import LinearModel, regression_attributes
 from fastreg.estimators.declaring import with_parameters
@@ -72,7 +73,7 @@ class GlmModel(RegressorMixin, LinearModel):
     max_iter: int = MAX_ITER
     family_: Loss = field(init=False)
     _if_several_targets = "Fit a model to each."
-    _takes = "offset", "device"
+    _takes: ClassVar[Collection[str]] = "offset", "device"
     summary = likelihood_summary
 
     def __sklearn_tags__(self) -> Any:
@@ -101,12 +102,12 @@ class GlmModel(RegressorMixin, LinearModel):
         )
 
     def _attributes(
-        self, solution: Solution, objective: Objective, source: Source
+        self, solution: Solution, objective: Objective, source: Source, kept: Any = None
     ) -> dict[str, Any]:
-        """The attributes of every fit. An unpenalised one takes a pass for `summary`."""
+        """The attributes of every fit. What `summary` needs may take a pass, if not `kept`."""
         self._warn_unless_converged(solution, source.feature_names)
         family = objective.loss if isinstance(objective.loss, Family) else None
-        summary_state = likelihood_state(self, source, family, objective, solution)
+        summary_state = kept or likelihood_state(self, source, family, objective, solution)
         solution = replace(solution, n_passes=source.n_passes)
         return {
             **regression_attributes(solution, flat_target=True),
@@ -152,12 +153,13 @@ class GlmRegressor(GlmModel):
 
     Attributes
     ----------
-    fixed_effects_
+    fixed_effects_, edf_, smoothing_
     """
 
     alpha: float | None = 1.0
     warm_start: bool = False
     absorb: Any = None
+    _takes = *GlmModel._takes, "smooths"
 
     fixed_effects_ = property(absorbing.fixed_effects)
 
@@ -186,12 +188,14 @@ class GlmRegressor(GlmModel):
             kept = {"family_": family, "penalised": alpha > 0}
             return self._replace_absorbed_fit(source, fit, offset=offset, **kept)
         source = self._training_source(X, y, sample_weight, offset).counted()
-        objective, start = (
-            self._objective(source, alpha, l1_ratio),
-            self._warm_start((1, source.n_features)),
-        )
-        solution = solve_glm(source, objective, tol=tol, max_iter=max_iter, start=start)
-        return self._replace_fit(source, offset, **self._attributes(solution, objective, source))
+        objective, smooths = self._objective(source, alpha, l1_ratio), None
+        start = self._warm_start((1, source.n_features))
+        if smoothing.has_smooths(source):
+            solution, smooths = smoothing.fit_glm(source, objective, tol, max_iter)
+        else:
+            solution = solve_glm(source, objective, tol=tol, max_iter=max_iter, start=start)
+        attributes = self._attributes(solution, objective, source, smooths)
+        return self._replace_fit(source, offset, **attributes)
 
 
 @with_parameters

@@ -10,7 +10,7 @@ from scipy.linalg import svdvals
 
 from fastreg.data.source import Source
 from fastreg.data.threads import map_in_order, serial_blas
-from fastreg.estimators import absorbing
+from fastreg.estimators import absorbing, smoothing
 from fastreg.estimators import parameters as check
 from fastreg.estimators.base import regression_attributes
 from fastreg.estimators.declaring import with_parameters
@@ -48,7 +48,7 @@ class _LeastSquares(MomentsRegressor):
 
     Attributes
     ----------
-    n_iter_
+    n_iter_, edf_, smoothing_
     """
 
     positive: bool = False
@@ -56,6 +56,8 @@ class _LeastSquares(MomentsRegressor):
     tol: float = TOLERANCE
     max_iter: int | None = None
     copy_X: bool = True
+    _takes = "device", "smooths"
+    _results = (*MomentsRegressor._results, "edf_", "smoothing_")
 
     def _alphas(self, n_targets: int) -> np.ndarray:
         """One strength for all targets, or one for each."""
@@ -67,6 +69,7 @@ class _LeastSquares(MomentsRegressor):
     def objective_for(self, data: Source | Moments) -> Objective:
         """What `fit` minimises for the first target of this data, from the checked parameters."""
         self._solver(data)
+        smoothing.refuse_smooths(data, "A rolling fit, or `partial_fit` by group,")
         return self._objective(data, self._alphas(data.n_targets)[0])
 
     def _objective(self, data: Source | Moments, alpha: float) -> Objective:
@@ -85,14 +88,20 @@ class _LeastSquares(MomentsRegressor):
         method = _SOLVERS[check.choice(self, "solver", _SOLVERS)]
         tol = check.number(self, "tol")
         max_iter = None if self.max_iter is None else check.count(self, "max_iter")
+        if smoothing.has_smooths(data):
+            smoothing.require_smoothable(data, objective)
 
         def solve(data: Source | Moments, flat_target: bool) -> Solved:
-            if len(set(alphas.tolist())) == 1:
+            smooths: dict[str, Any] = {}
+            if smoothing.has_smooths(data):
+                fit, smooths = smoothing.fit_least_squares(data, objective, tol, max_iter)
+            elif len(set(alphas.tolist())) == 1:
                 fit = _fit(data, objective, *settings)
             else:
                 fit = _fit_each_target(data, objective, alphas, settings, self.n_jobs)
             self._warn_unless_converged(fit.solution, data.feature_names)
-            return Solved(self._attributes(fit, flat_target), fit.moments, fit.spared_moments)
+            attributes = self._attributes(fit, flat_target) | smooths
+            return Solved(attributes, fit.moments, fit.spared_moments)
 
         settings = method, tol, max_iter
         return solve
@@ -178,7 +187,7 @@ class LinearRegression(_LeastSquares):
     """
 
     absorb: Any = None
-    _results = (*MomentsRegressor._results, "rank_")
+    _results = (*_LeastSquares._results, "rank_")
 
     summary = least_squares_summary
     fixed_effects_ = property(absorbing.fixed_effects)
@@ -285,7 +294,7 @@ class Ridge(_LeastSquares):
 
     alpha: Any = field(default=1.0, kw_only=False)
     random_state: Any = None
-    _results = (*MomentsRegressor._results, "solver_")
+    _results = (*_LeastSquares._results, "solver_")
 
     def _alphas(self, n_targets: int) -> np.ndarray:
         alphas = check.numbers(self, "alpha")

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastreg.data.source import Source
 from fastreg.data.views.labels import ClassCounts
-from fastreg.estimators import absorbing
+from fastreg.estimators import absorbing, smoothing
 from fastreg.estimators import parameters as check
 from fastreg.estimators.classifier import LinearClassifier
 from fastreg.estimators.declaring import with_parameters
@@ -89,12 +89,17 @@ class LogisticModel(LinearClassifier):
         return kind(source, totals, objective)
 
     def _attributes(
-        self, solution: Solution, objective: Objective, source: Source, counts: ClassCounts
+        self,
+        solution: Solution,
+        objective: Objective,
+        source: Source,
+        counts: ClassCounts,
+        kept: Any = None,
     ) -> dict[str, Any]:
-        """The attributes of every fit. An unpenalised binary one takes a pass for `summary`."""
+        """The attributes of every fit. What `summary` needs may take a pass, if not `kept`."""
         self._warn_unless_converged(solution, source.feature_names)
         loss = Logistic() if len(solution.coef) == 1 else None
-        summary_state = likelihood_state(self, source, loss, objective, solution)
+        summary_state = kept or likelihood_state(self, source, loss, objective, solution)
         return {
             "classes_": counts.classes,
             "coef_": solution.coef.copy(),
@@ -132,7 +137,7 @@ class LogisticRegression(LogisticModel):
 
     Attributes
     ----------
-    n_iter_, fitted_offset_, fixed_effects_
+    n_iter_, fitted_offset_, fixed_effects_, edf_, smoothing_
 
     Examples
     --------
@@ -148,7 +153,7 @@ class LogisticRegression(LogisticModel):
     warm_start: bool = False
     intercept_scaling: float = 1
     absorb: Any = None
-    _takes = "offset", "device"
+    _takes = "offset", "device", "smooths"
 
     fixed_effects_ = property(absorbing.fixed_effects)
 
@@ -181,9 +186,13 @@ class LogisticRegression(LogisticModel):
         objective, (source, counts) = self._objective(given, *strength), self._labelled(given)
         if len(counts.classes) > 2:
             require_taken("A model of more than two classes", ["device"], source)
-        rows = self._rows(source, counts.weights, objective)
-        [solution] = rows.follow([objective], *settings, self._warm_start(rows.shape))
-        attributes = self._attributes(solution, objective, source, counts)
+        if smoothing.has_smooths(source):
+            smoothing.require_two_classes(counts.classes)
+            solution, smooths = smoothing.fit_glm(source, objective, *settings)
+        else:
+            rows, smooths = self._rows(source, counts.weights, objective), None
+            [solution] = rows.follow([objective], *settings, self._warm_start(rows.shape))
+        attributes = self._attributes(solution, objective, source, counts, smooths)
         n_iter = np.array([solution.n_iter], np.int32)
         return self._replace_fit(source, offset, **attributes, n_iter_=n_iter)
 

@@ -18,6 +18,7 @@ from fastreg.estimators.inputs import further_data, set_coding, training_data
 from fastreg.estimators.per_feature import Columns, by_position
 from fastreg.solvers import choose
 from fastreg.solvers.least_squares.identify import measured_for_holding
+from fastreg.solvers.smooth.sums import has_many_levels
 from fastreg.solvers.statistics.measuring import moments_bytes
 from fastreg.solvers.statistics.moments import Moments
 from fastreg.solvers.statistics.running_moments import RunningMoments
@@ -60,6 +61,8 @@ class MomentsRegressor(MultiOutputMixin, LinearRegressor):
         is_direct = getattr(self, "solver", "auto") in ("auto", "cholesky", "svd")
         is_modest = source.n_features <= choose.LARGEST_SPARSE_CHOLESKY
         if not (is_direct and is_modest and source.coding and source.coding.formula):
+            return False
+        if source.coding.penalised_columns and has_many_levels(source.coding):
             return False
         return not source.coding.held and holds_levels(self, source)
 

@@ -14,7 +14,7 @@ from fastreg.estimators import parameters as check
 from fastreg.estimators.absorbing import effects_of, factor_names, panel_of
 from fastreg.estimators.inputs import inputs_of, offset_from
 from fastreg.estimators.summary_request import NO_ROWS_NEEDED, Request, own_columns, rows_of
-from fastreg.inference import spelled
+from fastreg.inference import smooths, spelled
 from fastreg.inference.covariances import covariance_named, estimate
 from fastreg.inference.fit import Fit
 from fastreg.inference.fixed_effects import absorbed_fit
@@ -107,6 +107,8 @@ def fit_of(model: Any, request: Request) -> Fit:
     model._require_state("summary")
     if not has_summary(model):
         model.summary()  # which says why there is none
+    if model._fitted_.posterior is not None:
+        return _smooth_fit(model, request)
     return _FITS[type(model).summary](model, request)
 
 
@@ -151,15 +153,55 @@ def _least_squares_fit(model: Any, request: Request) -> Fit:
     return _with_rows(model, request, fit, int(target), has_leverage=True)
 
 
-def _likelihood_fit(model: Any, request: Request) -> Fit:
-    state, classifies = model._fitted_, hasattr(model, "classes_")
-    if state.penalised:
+def _require_unpenalised(model: Any) -> None:
+    if model._fitted_.penalised:
+        classifies = hasattr(model, "classes_")
         free = "`C=np.inf`, which means no penalty" if classifies else "`alpha=0` and no bounds"
         raise _no_summary(
             model,
             "a penalty or a bound holds the coefficients back, so the usual standard errors "
             f"and p-values would be wrong. Fit with {free}.",
         )
+
+
+def _smooth_fit(model: Any, request: Request, features: np.ndarray | None = None) -> Fit:
+    """The Fit of a model with `s` or `re` terms, for all its features or for these."""
+    _require_unpenalised(model)
+    if request.cov != "classical" or request.weights == "counts" or _weighs_classes(model):
+        raise _no_summary(
+            model,
+            "s() and re() have Bayesian errors alone, so leave out `cov`, `weights` and "
+            "`class_weight`. For clusters add re(cluster), or write bs() for a fixed basis.",
+        )
+    request.check(has_leverage=False)
+    if request.X is not None:
+        raise ValueError("Bayesian errors need no rows. Leave them out.")
+    if request.target not in (None, 0):
+        raise ValueError("y has 1 target. Leave out `target`.")
+    if not (solution := model.solution_).converged and solution.status is not Status.SEPARATED:
+        raise _no_summary(model, f"the fit {solution.explain()}")
+    loss = Logistic() if hasattr(model, "classes_") else getattr(model, "family_", None)
+    return smooths.smooth_fit(model._fitted_.posterior, solution, loss, features)
+
+
+def _smooth_summary(model: Any, request: Request) -> Summary:
+    """Its rows are those of the other terms. A single coefficient of a curve means nothing."""
+    posterior, coding = model._fitted_.posterior, inputs_of(model).coding
+    assert coding is not None
+    shown = posterior.features[~coding.is_penalised[posterior.features]]
+    fit, first = _smooth_fit(model, request, shown), int(posterior.has_intercept)
+    naming = naming_of(model, request.names, posterior.has_intercept)
+    lost = [j + first for j in posterior.aliased]
+    naming = naming._replace(bases=[*naming.bases, *lost], aliased=[*naming.aliased, *lost])
+    notes = smooths.term_notes(posterior, coding, model.edf_, model.smoothing_)
+    fit = replace(fit, notes=notes, figures=fit.figures | {"edf": dict(model.edf_)})
+    naming = naming.of(np.r_[:first, shown + first])
+    return summarise(fit, estimate(fit, None), request.cov, float(request.level), naming)
+
+
+def _likelihood_fit(model: Any, request: Request) -> Fit:
+    state, classifies = model._fitted_, hasattr(model, "classes_")
+    _require_unpenalised(model)
     if classifies and len(model.solution_.coef) > 1:
         return _softmax_fit(model, request)
     if not (classifies or isinstance(model.family_, Family)):
@@ -303,6 +345,8 @@ def _with_rows(
 
 def summary_of(model: Any, request: Request, fit: Fit) -> Summary:
     """The Summary of the model's Fit, under the covariance of the request."""
+    if model._fitted_.posterior is not None:
+        return _smooth_summary(model, request)
     naming = naming_of(model, request.names, fit.has_intercept)
     if len(getattr(model, "classes_", ())) > 2:
         naming = _by_class(naming_of(model, request.names, _has_intercept(model)), model.classes_)

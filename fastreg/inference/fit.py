@@ -46,7 +46,7 @@ class Fit:
     expected: bool = False  # whether the bread is the Hessian's expectation, and so differs from it
     dispersion: float
     n_observations: float
-    n_parameters: int
+    n_parameters: float  # their effective number, under the penalties of `s` and `re`
     n_nested: int = 0  # of those, the ones that clustered errors do not count
 
     rows: Source | None  # as the loss saw them, if they were given again
@@ -136,7 +136,7 @@ def require_same_weight(given: float, fitted: float) -> None:
         raise other_rows(f"they weigh {given:,.12g} in all, and those weighed {fitted:,.12g}")
 
 
-def require_freedom(n: float, n_parameters: int) -> None:
+def require_freedom(n: float, n_parameters: float) -> None:
     if n - n_parameters < 1e-9:
         raise ValueError(
             f"There is no summary: {n:g} observations leave no degrees of freedom beside "

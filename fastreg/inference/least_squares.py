@@ -34,7 +34,7 @@ def explained(residual: Any, total: Any) -> Any:
 
 
 def normal_figures(
-    residual: Any, total: Any, n: float, rank: int, constant: float, has_constant: bool = True
+    residual: Any, total: Any, n: float, rank: float, constant: float, has_constant: bool = True
 ) -> dict[str, Any]:
     """The figures of a Summary of least squares. `constant` is added to the log-likelihood."""
     require_freedom(n, rank)

@@ -228,7 +228,7 @@ def likelihood_figures(
     deviance: float,
     null: float,
     log_likelihood: float | None,
-    rank: int,
+    rank: float,
     dispersion: float,
 ) -> dict[str, Any]:
     """The figures of a Summary of a fit by maximum likelihood."""

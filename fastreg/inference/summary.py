@@ -50,6 +50,8 @@ class Summary:
         factors of any fixed effects.
     aliased : tuple of str
         A formula's columns that earlier ones explain. They too are held at 0, and have no row.
+    edf : dict or None
+        Each term's effective degrees of freedom, if a formula has s() or re(). Those have no rows.
     notes : tuple of str
         The lines below the table.
     r_squared : float
@@ -103,6 +105,7 @@ class Summary:
     reference_levels: tuple[str, ...] = ()
     aliased: tuple[str, ...] = ()
     separated: tuple[str, ...] = ()
+    edf: dict[str, float] | None = None
     notes: tuple[str, ...] = ()
     # Of least squares:
     adjusted_r_squared: float | None = None
@@ -276,7 +279,9 @@ class Summary:
         return [] if self.cov == "classical" else [f"Robust errors ({self.cov})"]
 
     def _heading(self) -> list[str]:
-        counts = f"{self.n_observations:,.12g} observations, {self.df_residual:,.12g} residual"
+        counts = (
+            f"{self.n_observations:,.12g} observations, {round(self.df_residual, 2):,.12g} residual"
+        )
         return [f"{self.title}: {counts} degrees of freedom", *self._quality(), *self._errors()]
 
     def _columns(self) -> list[list[str]]:
@@ -327,6 +332,14 @@ class Naming(NamedTuple):
     absorbed: Sequence[Any] = ()
     aliased: Sequence[int] = ()  # those of the bases that are held as earlier columns explain them
 
+    def of(self, kept: np.ndarray) -> "Naming":
+        """The names of the coefficients at these positions alone."""
+        names, terms = ([own[j] for j in kept] for own in (self.names, self.terms))
+        bases, aliased = (
+            np.flatnonzero(np.isin(kept, own)).tolist() for own in (self.bases, self.aliased)
+        )
+        return self._replace(names=names, terms=terms, bases=bases, aliased=aliased)
+
 
 def summarise(fit: Fit, found: Estimate, cov: str, level: float, naming: Naming) -> Summary:
     """The table of a fit. `found` is its covariance, of the kind that `cov` names."""
@@ -369,6 +382,6 @@ def summarise(fit: Fit, found: Estimate, cov: str, level: float, naming: Naming)
         **fit.figures,
     )
     has_f = cov == "classical" and summary.f_statistic is not None
-    if has_f or summary.residual_stderr is None:
+    if has_f or summary.edf or summary.residual_stderr is None:
         return summary
     return summary._with_overall_f(fit.has_intercept)

@@ -280,6 +280,17 @@ def hessian_seconds(source: Source, n_rows: int, k: int, size: float) -> float:
     return pass_seconds(source, n_rows, k) + n_rows * per_row + 3e-8 * size**2 + 1.5e-11 * size**3
 
 
+# Smooth curves and random intercepts
+
+MOST_DENSE_LEVELS = 1000  # a larger category is kept out of every dense matrix
+
+
+def smooth_block_rows(source: Source, n_rows: int, n_sparse: int) -> int:
+    """Rows that outweigh their block's Hessian, in which `n_sparse` levels are sparse."""
+    rows = 4 * (source.n_features - n_sparse) ** 2 / (source.row_size + 2) + n_sparse
+    return max(source.block_rows, min(int(rows), -(-n_rows // 2)))
+
+
 # Quantile and Huber regression
 
 LEAST_STRATUM = 512  # rows

@@ -42,6 +42,7 @@ class Status(StrEnum):
     SEPARATED = "separated"
     ON_A_PLATEAU = "on a plateau"
     LIMITED_BY_ROUNDING = "limited by rounding"
+    UNSETTLED = "unsettled"  # of the strengths that REML chooses
     AVERAGED = "averaged"  # a mean of optima, which the user asked for
     STOPPED_EARLY = "stopped early"  # by a rule that does not aim at the optimum
 
@@ -62,6 +63,9 @@ _REMEDIES = {
     Status.LIMITED_BY_ROUNDING: (
         "Double precision can prove no more. Centre and rescale the columns, drop nearly "
         "dependent ones, or raise `tol`."
+    ),
+    Status.UNSETTLED: (
+        "The strengths of s() and re() have not settled. Drop a term that others nearly explain."
     ),
     Status.AVERAGED: "The mean of the folds' models is the optimum of nothing. Set refit=True.",
     Status.STOPPED_EARLY: "Its stopping rule does not look for the optimum.",

@@ -30,6 +30,7 @@ def require_taken(
     data: Any,
     objective: Objective | None = None,
     losses: Collection[str] | None = None,
+    remedy: str = "use solve_glm",
 ) -> None:
     """Raise if the data or the objective asks for an option that is not in `takes`.
 
@@ -48,4 +49,4 @@ def require_taken(
         raise ValueError(f"{taker} takes the loss {' or '.join(losses)}, not {objective.loss!r}.")
     for option, (words, is_asked) in _OF_OBJECTIVE.items():
         if option not in takes and is_asked(objective):
-            raise ValueError(f"{taker} takes no {words}. Leave that out, or use solve_glm.")
+            raise ValueError(f"{taker} takes no {words}. Leave that out, or {remedy}.")

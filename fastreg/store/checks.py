@@ -27,6 +27,7 @@ from fastreg.solvers import Moments
 from fastreg.solvers.absorb.effects import Effects
 from fastreg.solvers.sgd.progress import Progress
 from fastreg.solvers.small_fits.group_moments import n_cells
+from fastreg.solvers.smooth.posterior import Posterior
 from fastreg.solvers.statistics.running_moments import RunningMoments
 from fastreg.store.shapes import Sizes, counted, expect, expect_array, expect_type, moments_of
 
@@ -128,6 +129,13 @@ def running(found: RunningMoments, name: str, sizes: Sizes) -> None:
 def spectrum(found: Any, name: str, sizes: Sizes) -> None:
     if not isinstance(found[0], np.ndarray | None):
         moments_of("p", "k")(found[0], name, sizes)
+
+
+def posterior(found: Posterior, name: str, sizes: Sizes) -> None:
+    expect_array(found.features, "features", len(found.features), dtypes=(np.int32, np.int64))
+    expect_array(found.root, "root", len(found.root), len(found.features) + 1)
+    known = np.isin([*found.features, *found.aliased], np.arange(sizes["p"]))
+    expect(known.all(), "the posterior is of other features")
 
 
 def progress(found: Progress, name: str, sizes: Sizes) -> None:

@@ -34,6 +34,7 @@ from fastreg.solvers.losses.families import (
 )
 from fastreg.solvers.sgd.progress import Progress
 from fastreg.solvers.small_fits.group_moments import GroupMoments
+from fastreg.solvers.smooth.posterior import Posterior
 from fastreg.solvers.statistics.column_stats import ColumnStats
 from fastreg.solvers.statistics.running_moments import RunningMoments
 from fastreg.store import checks
@@ -84,6 +85,7 @@ FITTED = Record(
     information=moments_of("p"),
     likelihood=Likelihood,
     demeaning=Demeaning,
+    posterior=Posterior,
     search=Search,
 )
 # The results that `state=False` leaves out. They grow with the rows, the folds or the candidates.
@@ -180,6 +182,19 @@ RECORDS = {
         separation=Separation,
         by_rows=Likelihood,
         class_weighted=bool,
+    ),
+    "Posterior": Record(
+        Posterior,
+        "features root aliased",
+        checks.posterior,
+        shift=array("p"),
+        variances=array("p"),
+        dispersion=float,
+        weight=float,
+        n_observations=count(),
+        edf=float,
+        has_intercept=bool,
+        figures=dict,
     ),
     "Separation": Record(Separation, "most_variance", information=moments_of("p", 0)),
     "Search": Record(Search, "parameter measure l1_ratios strengths values", checks.search),

@@ -73,6 +73,17 @@ class Coding:
         return found
 
     @cached_property
+    def penalised_columns(self) -> list[int]:
+        """Those of the formula's `s` and `re` terms."""
+        columns = self.formula.columns if self.formula else ()
+        return [j for j, column in enumerate(columns) if column.is_penalised]
+
+    @property
+    def is_penalised(self) -> np.ndarray:
+        """For each feature, whether it belongs to one of those."""
+        return np.isin(np.arange(self.n_columns), self.penalised_columns).repeat(self.sizes)
+
+    @cached_property
     def numeric_columns(self) -> np.ndarray:
         return np.delete(np.arange(self.n_columns), [*self.levels, *self.products])
 

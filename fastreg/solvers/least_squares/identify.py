@@ -54,7 +54,9 @@ def measured_for_holding(source: Source, fit_intercept: bool) -> Moments:
 
     def suffices(first: Moments) -> bool:
         assert first.coding is not None
-        held = first.with_coding(holding_references(first.coding, first.sizes, fit_intercept))
+        coding = holding_references(first.coding, first.sizes, fit_intercept)
+        penalised = np.flatnonzero(coding.is_penalised).tolist()  # which need not be independent
+        held = first.with_coding(coding.with_fields(held=(*coding.held, *penalised)))
         return factorise(held, Objective(fit_intercept=fit_intercept), source.n_jobs).is_as_expected
 
     return measure(source, suffices)

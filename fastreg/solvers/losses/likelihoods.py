@@ -51,7 +51,7 @@ def _saturated(family: Family, dispersion: float, counts: bool, block: Block) ->
 
 
 def dispersion_and_likelihood(
-    rows: Source, family: Family, n: float, rank: int, value: float, pearson: float, counts: bool
+    rows: Source, family: Family, n: float, rank: float, value: float, pearson: float, counts: bool
 ) -> tuple[float, float | None]:
     """Those of `n` observations with this summed loss, and this Pearson's statistic.
 

@@ -1,0 +1,159 @@
+"""The quadratic model of a loss at a point: from a pass over the rows, or from their Moments."""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastreg.data.block import Block, frozen
+from fastreg.data.design.coding import Coding
+from fastreg.data.source import Source, Transformed
+from fastreg.data.storage import Coefficients
+from fastreg.solvers import choose
+from fastreg.solvers.glm.null import null_model
+from fastreg.solvers.losses.base import Loss
+from fastreg.solvers.losses.families import Family
+from fastreg.solvers.losses.rows import quiet, weighted, with_offset
+from fastreg.solvers.smooth.coordinates import largest_category
+from fastreg.solvers.statistics.column_stats import column_stats
+from fastreg.solvers.statistics.moments import Moments
+
+
+class Sums(NamedTuple):
+    """Over the rows of `[X - shift, 1]`. The Hessian is the expected one, in three parts."""
+
+    value: float
+    pearson: float  # the squared residuals of the quadratic model, if there is a dispersion
+    n_observations: int
+    gradient: np.ndarray
+    gram: np.ndarray  # of all columns but the levels of the largest category
+    cross: Any  # of those levels with the rest: an array, or a sparse one if they are many
+    diagonal: np.ndarray  # of the levels
+
+    def merged(self, other: "Sums") -> "Sums":
+        return Sums(*map(operator.add, self, other))
+
+
+def has_many_levels(coding: Coding) -> bool:
+    """Whether the largest category is kept out of every dense matrix."""
+    levels = largest_category(coding)
+    return levels.stop - levels.start > choose.MOST_DENSE_LEVELS
+
+
+def _parted(gram: np.ndarray, levels: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    strip = np.delete(gram, levels, axis=1)
+    return np.delete(strip, levels, axis=0), strip[levels], gram.diagonal()[levels]
+
+
+def _gram(block: Block, curvature: np.ndarray) -> np.ndarray:
+    p = block.X.shape[1]
+    lower = block.storage.sandwich(frozen(block.y[:, :0]), curvature, np.zeros(p))
+    lower = lower[: p + 1, : p + 1]
+    return np.where(np.tri(p + 1, dtype=bool), lower, lower.T)
+
+
+def _sparse_hessian(block: Block, curvature: np.ndarray, levels: slice) -> tuple[Any, Any, Any]:
+    storage, others = block.storage, np.delete(np.arange(block.X.shape[1]), levels)
+    rest = block._replace(X=storage.columns(others))
+    indicators = block._replace(X=storage.columns(np.r_[levels])).storage.matrix()
+    by_level = sp.csr_array(indicators.T.multiply(curvature))
+    totals = by_level.sum(axis=1)
+    cross = sp.hstack([by_level @ rest.storage.matrix(), sp.csr_array(totals[:, None])], "csr")
+    return _gram(rest, curvature), sp.csr_array(cross), totals
+
+
+@quiet
+def _of_block(loss: Loss, model: Coefficients, levels: slice, many: bool, block: Block) -> Sums:
+    storage = block.storage
+    margin = with_offset(storage.matvec(model), block)
+    value, slope, curvature = loss.derivatives(block.y[:, 0], margin)
+    if isinstance(loss, Family) and not loss.is_canonical:
+        curvature = loss.information(margin)
+    pearson = 0.0
+    if loss.has_dispersion:
+        pearson = weighted(np.where(slope != 0, slope**2 / curvature, 0.0), block).sum()
+    slope, curvature = weighted(slope, block), frozen(weighted(curvature, block))
+    return Sums(
+        weighted(value, block).sum(),
+        pearson,
+        block.n_weighted,
+        np.append(storage.transpose_matvec(slope[None]), slope.sum()),
+        *_sparse_hessian(block, curvature, levels)
+        if many
+        else _parted(_gram(block, curvature), levels),
+    )
+
+
+def _shifted(shift: np.ndarray, block: Block) -> Block:
+    return block._replace(X=block.storage.shifted(shift))
+
+
+def _largest_move(model: Coefficients, block: Block) -> float:
+    return np.abs(block.storage.matvec(model)[0, block.full_weight() > 0]).max(initial=0.0)
+
+
+def _model(params: np.ndarray) -> Coefficients:
+    return Coefficients(params[None, :-1], params[-1:], reused=True)
+
+
+def _shift(coding: Coding, centre: np.ndarray) -> np.ndarray:
+    """The `centre` of the numeric columns. Any other column would no longer be sparse."""
+    shift = np.zeros(coding.n_features)
+    shift[coding.numeric_features] = centre[coding.numeric_features]
+    return shift
+
+
+class Rows(NamedTuple):
+    """What a fit reads of its data. The functions take coefficients, and last an intercept."""
+
+    sums: Callable[[np.ndarray], Sums]
+    largest_move: Callable[[np.ndarray], float] | None  # of a margin, if one can grow without end
+    weight: float
+    mean: np.ndarray
+    variance: np.ndarray
+    shift: np.ndarray
+    intercept: float  # of the null model
+    null_value: float
+    has_dispersion: bool
+
+
+def rows_of_source(source: Source, loss: Loss, fit_intercept: bool) -> Rows:
+    coding, p = source.coding, source.n_features
+    assert coding is not None
+    null, source = null_model(loss, source, fit_intercept), source.as_stored()
+    stats, levels, many = column_stats(source), largest_category(coding), has_many_levels(coding)
+    if (shift := _shift(coding, stats.mean * stats.full * fit_intercept)).any():
+        source = Transformed(source, partial(_shifted, shift))
+    block_rows = choose.smooth_block_rows(source, stats.n_rows, (levels.stop - levels.start) * many)
+
+    def sums(params: np.ndarray) -> Sums:
+        of_block = partial(_of_block, loss, _model(params), levels, many)
+        return source.reduce(of_block, Sums.merged, block_rows)
+
+    def largest_move(step: np.ndarray) -> float:
+        return source.reduce(partial(_largest_move, _model(step)), max)
+
+    columns = stats.weight, stats.mean[:p], stats.variance[:p], shift
+    return Rows(sums, largest_move, *columns, null.intercept[0], null.value, loss.has_dispersion)
+
+
+def rows_of_moments(moments: Moments, fit_intercept: bool) -> Rows:
+    """Those of half the squared error."""
+    coding, p, variance = moments.coding, moments.n_features, moments.variance()
+    assert coding is not None
+    shift, level = _shift(coding, moments.mean * fit_intercept), moments.mean[p] * fit_intercept
+    mean = np.append(moments.mean - np.append(shift, level) + moments.twofold_mean[1], 1.0)
+    gram = np.pad(moments.cross, (0, 1)) + moments.weight * np.outer(mean, mean)  # of [X y 1]
+    hessian = _parted(np.delete(np.delete(gram, p, axis=0), p, axis=1), largest_category(coding))
+
+    def sums(params: np.ndarray) -> Sums:
+        residual = np.r_[params[:-1], -1.0, params[-1] - level]
+        products = gram @ residual
+        squares, n = max(residual @ products, 0.0), moments.n_weighted or moments.n_rows
+        return Sums(squares / 2, squares, n, np.delete(products, p), *hessian)
+
+    columns = moments.weight, moments.mean[:p], variance, shift
+    return Rows(sums, None, *columns, level, gram[p, p] / 2, True)
