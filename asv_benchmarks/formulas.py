@@ -1,6 +1,5 @@
 """Each kind of term, from a pandas DataFrame."""
 
-
 import fastreg as fr
 
 from . import common
