@@ -71,8 +71,7 @@ class _PosteriorBread(Bread):
 
     @cached_property
     def combinations(self) -> np.ndarray:  # type: ignore[override]
-        intercept = np.append(-self._posterior.shift[self._features], 1.0)
-        slopes = np.eye(len(self._features), len(intercept))
+        slopes, intercept = np.eye(self.whitener.shape[1])[:-1], np.append(-self.mean, 1.0)
         return np.vstack([intercept, slopes]) if self._posterior.has_intercept else slopes
 
     @cached_property
