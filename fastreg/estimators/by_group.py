@@ -49,7 +49,8 @@ from fastreg.solvers.statistics.column_stats import NO_WEIGHT, ColumnStats, reso
 from fastreg.solvers.statistics.moments import Moments
 from fastreg.solvers.takes import require_taken
 
-_STOPPED_SHORT = [status.value for status in Status if status != Status.CONVERGED]
+_AS_ASKED = Status.CONVERGED, Status.AVERAGED, Status.STOPPED_EARLY
+_STOPPED_SHORT = [status.value for status in Status if status not in _AS_ASKED]
 
 
 def refuse_absorb(estimator: Any, taker: str) -> None:
@@ -226,7 +227,8 @@ class ByGroup(MetaEstimatorMixin, Estimator):
         if refusals:
             counted = f"{len(refusals):,} of {len(status):,} groups"
             problems.append(f"{counted} have no model. {refusals[0]}")
-        if len(short := np.flatnonzero(np.isin(status, _STOPPED_SHORT))):
+        has_goal = getattr(self.estimator, "tol", 0) is not None  # or a descent ran set epochs
+        if has_goal and len(short := np.flatnonzero(np.isin(status, _STOPPED_SHORT))):
             first, label = Status(status[short[0]]), plain(fitted["groups_"][short[0]])
             problems.append(
                 f"{len(short):,} of {len(status):,} groups did not converge. The "

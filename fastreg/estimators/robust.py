@@ -23,8 +23,9 @@ _SOLVERS = ("highs", "highs-ds", "highs-ipm", "interior-point", "revised simplex
 
 
 class _RobustRegressor(LinearRegressor):
+    _takes = ()
+
     def _one_target(self, source: Source) -> Source:
-        source.require_host(type(self).__name__, "Use SGDRegressor with a batch_size")
         return with_one_target(source, "It takes one target, so fit a model to each.")
 
     def summary(self, level: float = 0.95, *args: Any, **options: Any) -> Any:

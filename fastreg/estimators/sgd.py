@@ -191,3 +191,4 @@ class Perceptron(SGDClassifier):
     epsilon: float = field(default=0.1, init=False)
     power_t: float = field(default=0.5, init=False)
     average: int = field(default=False, init=False)
+    _takes = ()  # a device needs mini-batches
