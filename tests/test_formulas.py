@@ -123,6 +123,19 @@ def test_reference_data(reference_data):
     assert_allclose(model.predict(claims), peer.fittedvalues, rtol=1e-5)
 
 
+def test_no_power_of_filip_is_taken_for_aliased(reference_data):
+    lines = (reference_data / "nist" / "Filip.dat").read_text().splitlines()
+    rows = pd.DataFrame(np.loadtxt(lines[60:]), columns=["y", "x"])
+    certified = [float(line.split()[1]) for line in lines[31:41]]
+    assert_allclose(ols("y ~ poly(x, 10)", rows).coef_, certified, rtol=1e-6)
+
+
+def test_a_term_takes_a_penalty_factor_by_name(table):
+    free = {"poly(x, 2)": 0, "g:z": 0}
+    model = fr.Lasso(1e3, formula="y ~ poly(x, 2) + h + g:z", penalty_factor=free).fit(table)
+    assert_allclose(model.predict(table), ols("y ~ poly(x, 2) + g:z", table).predict(table), 1e-5)
+
+
 def test_powers_cuts_and_bases(table):
     model = ols("y ~ poly(x, 3) + cut(z, [-1, 0.5]) + C(g, base='west') + C(k, base=10)", table)
     columns = [table.x**d for d in (1, 2, 3)] + [table.z.between(-1, 0.5, "right"), table.z > 0.5]
@@ -338,7 +351,9 @@ def test_any_name_can_be_a_column(table):
     [
         ("y ~ lgo(x)", "lgo is no function. Did you mean log"),
         ("y ~ __import__('os')", "__import__ is no function"),
-        ("y ~ I(x.sum())", "cannot stand where a number"),
+        ("y ~ np.log(x)", "np.log is no function. Did you mean log"),
+        ("y ~ I(x[0])", "cannot stand where a number"),
+        ("y ~ 0", "no term, and no intercept"),
         ("y ~ I((lambda: 1)())", "In the formula"),
         ("y ~ log(xx + ww)", "no column 'xx' for the formula"),
         ("y ~ log(k - 8)", r"log\(k - 8\) needs log\(0\) at row \d+ "),

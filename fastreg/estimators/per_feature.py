@@ -69,7 +69,8 @@ def _places(data: Any) -> tuple[dict[Any, list[int]], int]:
     n, coding = data.n_columns, data.coding
     names = [f"x{j}" for j in range(n)] if data.column_names is None else data.column_names
     ends = [0, *(range(1, n + 1) if coding is None else coding.sizes.cumsum().tolist())]
-    places: dict[Any, list[int]] = {}
+    terms = coding.terms.items() if coding and coding.formula else ()
+    places = {term: [*range(span.start, span.stop)] for term, span in terms if term not in names}
     for j, name in enumerate(names):
         places.setdefault(name, []).extend(range(ends[j], ends[j + 1]))
     for j, name in enumerate(() if coding is None else coding.feature_names):

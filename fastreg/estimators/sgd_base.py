@@ -272,7 +272,7 @@ class SGDModel(LinearModel):
     def _validation_source(self, source: Source, X: Any, y: Any, weight: Any) -> Source | None:
         if X is None and y is None and weight is None:
             return None
-        if X is None or (y is None and not isinstance(X, Source)):
+        if X is None or (y is None and not (isinstance(X, Source) or self.formula)):
             raise ValueError("Pass X_val and y_val together, or a Source as X_val.")
         validation = validation_source(self, source, X, y, weight)
         return with_one_target(validation, "Pass one column as y_val.")

@@ -32,11 +32,12 @@ class _Histogram(NamedTuple):
         ).coarse()
 
     def coarse(self) -> "_Histogram":
-        if len(self.bins) <= _MOST_BINS and np.diff(self.bins).all():
+        """Equal bins as one, without the bits that would keep too many apart."""
+        if not len(self.bins):
             return self
-        bits = 0
-        while np.count_nonzero(np.diff(self.bins >> bits)) >= _MOST_BINS:
-            bits += 1
+        differences, bits = (self.bins[1:] ^ self.bins[:-1]).view(np.uint64), 0
+        if len(differences) >= _MOST_BINS:
+            bits = int(np.partition(differences, -_MOST_BINS)[-_MOST_BINS]).bit_length()
         firsts = np.flatnonzero(np.r_[1, np.diff(bins := self.bins >> bits)])
         return _Histogram(bins[firsts], np.add.reduceat(self.counts, firsts), self.lost_bits + bits)
 

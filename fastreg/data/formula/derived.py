@@ -2,6 +2,7 @@
 
 import datetime
 from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -139,10 +140,8 @@ class _DerivedFrame(Frame):
         if _takes_labels(expression):
             return self._of_labels(expression, rows)
         given = [self._numbers(own, rows, term) for own in expression.arguments]
-        # NumPy squares far more quickly if it sees a single exponent.
-        operands = [own[:1].copy() if own.strides == (0,) else own for own in given[1:]]
         with np.errstate(all="ignore"):
-            values = np.asarray(_UFUNCS[expression.function](given[0], *operands), np.float64)
+            values = np.asarray(_applied(expression, given), np.float64)
         hides_blanks = expression.function in COMPARISONS or expression.function == "**"
         if hides_blanks or not all_finite(values):
             is_blank = np.any([np.isnan(own) for own in given], axis=0)
@@ -178,6 +177,13 @@ class _DerivedFrame(Frame):
             values = np.append(_of_each_label(call, found, f"Column {name.name!r}"), np.nan)
             self._by_label[call] = found.labels, values
         return values[found.codes]
+
+
+def _applied(call: Call, given: list[np.ndarray]) -> np.ndarray:
+    last = call.arguments[-1]
+    if call.function == "**" and isinstance(last, Constant) and last.value in range(2, 9):
+        return reduce(np.multiply, given[:1] * int(last.value))  # NumPy's power takes 50 products
+    return np.asarray(_UFUNCS[call.function](*given))
 
 
 def _of_each_label(call: Call, found: Encoded, title: str) -> np.ndarray:

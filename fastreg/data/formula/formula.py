@@ -87,7 +87,8 @@ def _parse(text: str, categories: tuple[str, ...], absorb: tuple[str, ...]) -> _
 def _read(variables: Variables, code: str, absorb: Sequence[str]) -> _Parsed:
     first, *others = parts = code.split("|")
     if any(part.count("(") != part.count(")") for part in parts):
-        raise ValueError("its brackets do not match" + "; write (1 | g) as re(g)" * bool(others))
+        bar = "| cannot stand within brackets. For a random intercept, write re(g)"
+        raise ValueError(bar if others else "its brackets do not match")
     staged = others.pop().split("~") if others and "~" in others[-1] else []
     *left, right = first.split("~")
     if len(left) > 1 or len(others) > 1 or len(staged) > 2 or "~" in "".join(others):
@@ -111,6 +112,8 @@ def _read(variables: Variables, code: str, absorb: Sequence[str]) -> _Parsed:
     names = [column.name for column in columns]
     for name in (name for name in names if names.count(name) > 1):
         raise ValueError(f"{name} stands in two of its parts. Leave it in one")
+    if not columns and [] not in terms:
+        raise ValueError("it has no term, and no intercept")
     constant = Column(("1",), "1", number=Constant(1.0))  # a model needs a feature
     total = reduce(_sum, offsets) if offsets else None
     targets = _targets(variables, left[0]) if left else {}

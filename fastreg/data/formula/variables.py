@@ -140,7 +140,7 @@ class Variables:
                 return Call(function, (self.number(inner),))
             case ast.Call(ast.Name(part), [ast.Name() as inner], []) if part in CALENDAR:
                 return Call(part, (self.number(inner),))
-            case ast.Call(ast.Name(function)) if function not in _KNOWN:
+            case ast.Call(called) if (function := self._text(called)) not in _KNOWN:
                 near = get_close_matches(function, _KNOWN)
                 hint = f"Did you mean {' or '.join(near)}? " * bool(near)
                 raise ValueError(f"{function} is no function. {hint}They are {', '.join(_KNOWN)}")
