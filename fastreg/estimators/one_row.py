@@ -1,0 +1,196 @@
+"""The margins of one row that is given as a dict, with no frame and no Source.
+
+Whatever is not easy, and so every mistake, goes the long way: as a frame of one row.
+"""
+
+import datetime
+import math
+from collections.abc import Mapping
+from functools import lru_cache
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from fastreg.data.design.design import MISSING
+from fastreg.data.design.levels import UNKNOWN, Levels
+from fastreg.data.formula.derived import crossed_part
+from fastreg.data.formula.expressions import (
+    ARITHMETIC,
+    CALENDAR,
+    COMPARISONS,
+    FUNCTIONS,
+    Call,
+    Constant,
+    Expression,
+    Name,
+    calendar_part,
+    cut_labels,
+    names_in,
+)
+from fastreg.data.storage.spline import Spline
+from fastreg.data.tables.labels import tidy, value_of
+from fastreg.data.threads import count_threads
+from fastreg.estimators.fitted_terms import FittedTerm, Number, fitted_offset, fitted_terms
+from fastreg.estimators.inputs import Exposure, inputs_of
+
+Row = Mapping[Any, Any]
+_UFUNCS = FUNCTIONS | ARITHMETIC | COMPARISONS
+_NUMBERS = float, int, np.floating, np.integer, np.bool_
+_pieces = lru_cache(256)(Spline.pieces)
+
+
+class _NotEasy(Exception):
+    pass
+
+
+def _is_blank(value: Any) -> bool:
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def _finite(value: Any) -> float:
+    if not (isinstance(value, _NUMBERS) and math.isfinite(value)):
+        raise _NotEasy
+    return float(value)
+
+
+def _text(value: Any) -> str:
+    if not (isinstance(value, str) and (text := tidy(value))):
+        raise _NotEasy
+    return text
+
+
+def _computed(expression: Expression, row: Row) -> float:
+    match expression:
+        case Name(name):
+            return _finite(row[name])
+        case Constant(value):
+            return _finite(value)
+        case Call(function, (Name(name), Constant(str(text)))):
+            return float((_text(row[name]) == text) == (function == "=="))
+        case Call(part, (Name(name),)) if part in CALENDAR:
+            time = value_of(_text(cell)) if isinstance(cell := row[name], str) else cell
+            if not isinstance(time, datetime.date) or getattr(time, "tzinfo", None) or time != time:
+                raise _NotEasy
+            return _finite(calendar_part(part, np.array([time], "M8[us]"))[0])
+    with np.errstate(all="ignore"):
+        arguments = (_computed(own, row) for own in expression.arguments)
+        return _finite(_UFUNCS[expression.function](*arguments))
+
+
+def _number(number: Number, row: Row, imputes: bool) -> float:
+    own = number.expression
+    if imputes and number.fill is not None and isinstance(own, Name) and _is_blank(row[own.name]):
+        return number.fill
+    return _computed(own, row)
+
+
+def _label(expression: Expression, row: Row) -> Any:
+    """Text or a number, or None for a blank."""
+    match expression:
+        case Name(name) if _is_blank(row[name]):
+            return None
+        case Name(name) if isinstance(row[name], str):
+            return _text(row[name])
+        case Name(name) if abs(_finite(row[name])) < 2**53:
+            return row[name]
+        case Call("cut", (x, *ends)):
+            edges, value = [_computed(end, row) for end in ends], _computed(x, row)
+            return cut_labels(edges)[sum(value > edge for edge in edges)]
+        case Call("^", names):
+            if all(type(part) in (str, int) for part in [_label(own, row) for own in names]):
+                return "^".join(crossed_part(_label(own, row)) for own in names)
+        case Call():
+            return _computed(expression, row)
+    raise _NotEasy
+
+
+def _level(levels: Levels, label: Any) -> int:
+    if label is not None:
+        return int(levels.lookup(np.array([label], object if type(label) is str else None))[0])
+    if not levels.blank:
+        raise _NotEasy
+    return len(levels.labels)
+
+
+def _cell(term: FittedTerm, row: Row, model: Any) -> int | None:
+    """The row's cell of the term, or None if that is unknown and adds nothing."""
+    cell, is_known = 0, True
+    for expression, levels in term.factors:
+        if (label := _label(expression, row)) is None and model.missing != "impute":
+            raise _NotEasy
+        cell = cell * len(levels) + (level := _level(levels, label))
+        is_known &= level != UNKNOWN
+    coding = inputs_of(model).coding
+    if is_known and not (coding and term.first + cell * term.width in coding.absent):
+        return cell
+    if model.handle_unknown != "ignore":
+        raise _NotEasy
+    return None
+
+
+def _values(term: FittedTerm, row: Row, imputes: bool) -> list[float]:
+    """Those of the features of the row's cell."""
+    scale = 1.0 if term.number is None else _number(term.number, row, imputes)
+    if term.spline is None or term.x is None:
+        return [scale]
+    x = float(term.spline.wrapped(_number(term.x, row, imputes)))
+    breaks, origins, coefficients = _pieces(term.spline)
+    piece = breaks.searchsorted(x, "right")
+    powers = [scale * (x - float(origins[piece])) ** n for n in range(term.spline.degree + 1)]
+    return list((powers @ coefficients[piece]).tolist())
+
+
+def _offset(model: Any, row: Row, given: Any) -> float:
+    if given is None and not inputs_of(model).offset:
+        return 0.0
+    if given is None and (own := fitted_offset(model)) is not None:
+        return _computed(own, row)
+    if "offset" not in model._takes or len(np.atleast_2d(model.coef_)) > 1:
+        raise _NotEasy
+    return math.log(_finite(given.values)) if isinstance(given, Exposure) else _finite(given)
+
+
+def _require_easy(model: Any, row: Row, offset: Any) -> None:
+    """Raise unless the model is as a fit left it, and may leave the row's other keys unread."""
+    inputs, names = inputs_of(model), vars(model).get("feature_names_in_")
+    if names is None or type(model.coef_) is not np.ndarray or not np.isfinite(model.coef_).all():
+        raise _NotEasy
+    if model.handle_unknown not in ("error", "ignore") or model.missing not in MISSING:
+        raise _NotEasy
+    if model.n_jobs is not None:
+        count_threads(model.n_jobs)
+    if inputs.roles is None and not (inputs.coding and inputs.coding.formula):
+        beside = names_in(fitted_offset(model)) if offset is None else []
+        if len(row) != len(names) + len(beside):
+            raise _NotEasy
+
+
+def _margins(model: Any, row: Row, offset: Any) -> np.ndarray:
+    _require_easy(model, row, offset)
+    coef, effects = np.atleast_2d(model.coef_), model._fitted_.effects
+    imputes, n_features = model.missing in (None, "impute"), 0
+    margins = np.zeros(len(coef)) + model.intercept_ + _offset(model, row, offset)
+    places: list[int] = []
+    values: list[float] = []
+    for term in fitted_terms(model):
+        own, cell = _values(term, row, imputes), _cell(term, row, model) if term.factors else 0
+        n_features += 0 if term.is_absorbed else term.width * (term.n_cells if term.factors else 1)
+        if cell is not None and term.is_absorbed:
+            margins += effects.values[:, term.place + cell]
+        elif cell is not None:
+            places += range(first := term.place + cell * term.width, first + term.width)
+            values += own
+    if coef.shape[1:] != (n_features,):
+        raise _NotEasy
+    return (margins + coef[:, places] @ values)[None]
+
+
+@np.errstate(all="ignore")
+def row_margins(model: Any, row: Row, offset: Real | Exposure | None) -> np.ndarray | None:
+    """The margins of a fitted model as (1, k), or None if the row must go the long way."""
+    try:
+        margins = _margins(model, row, offset)
+    except (_NotEasy, LookupError, ValueError, OverflowError):
+        return None
+    return margins if np.isfinite(margins).all() else None
