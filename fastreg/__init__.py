@@ -55,6 +55,7 @@ if TYPE_CHECKING:
     from fastreg.solvers.losses.families import QuasiBinomial as QuasiBinomial
     from fastreg.solvers.losses.families import QuasiPoisson as QuasiPoisson
     from fastreg.solvers.losses.families import Tweedie as Tweedie
+    from fastreg.sql import to_sql as to_sql
     from fastreg.store import load as load
     from fastreg.store import save as save
 
@@ -68,6 +69,7 @@ _HOMES = {name: f"estimators.{entry.module}" for name, entry in ESTIMATORS.items
     "validation_curve": "curves",
     "Summary": "inference.summary",
     "compare": "inference.comparison",
+    "to_sql": "sql",
     "save": "store",
     "load": "store",
     "read": "data.files.read",

@@ -71,7 +71,7 @@ PARAMETERS: dict[str, dict[str, Any]] = {
     "tol": {"type": float, "help": "the gap at which to stop"},
 }
 _OTHER_OPTIONS = """features drop categorical offset exposure missing delimiter decimal encoding
-    skip header n_jobs degree interaction_only cov cluster"""
+    skip header n_jobs degree interaction_only cov cluster proba output"""
 # The flag for each option that a library's message may name.
 FLAGS = {name: flag(name) for name in (*PARAMETERS, *_OTHER_OPTIONS.split())} | {
     "alphas": "--alpha",
@@ -89,12 +89,13 @@ class _Parser(ArgumentParser):
         self.exit(2, f"fastreg: error: {message}. See '{self.prog} --help'.\n")
 
 
-def _add_input(command: ArgumentParser, target: bool) -> None:
+def _add_input(command: ArgumentParser, target: bool, **file: Any) -> None:
     """Add the flags for reading. A command that takes no `target` takes no weight either."""
     command.add_argument(
         "file",
         metavar="FILE",
         help="a CSV, Parquet, Excel, .npy or other table file, a Parquet folder, or a quoted glob",
+        **file,
     )
     add = command.add_argument_group("reading FILE").add_argument
     command.set_defaults(target=None, weight=None, by=None, cluster=None)
@@ -139,11 +140,13 @@ def _add_model(fit: ArgumentParser) -> None:
     add("--weights", choices=WEIGHTS, help="what --weight means for them (default: precision)")
 
 
-def _add_saved_model(command: ArgumentParser, target: bool, learns: bool = False) -> None:
+def _add_saved_model(
+    command: ArgumentParser, target: bool, learns: bool = False, **file: Any
+) -> None:
     command.add_argument(
         "model", metavar="MODEL", help="a file from 'fastreg fit --out' or fr.save"
     )
-    _add_input(command, target)
+    _add_input(command, target, **file)
     command.add_argument("--by", metavar="COLUMN", help="the groups, for a model of each group")
     command.set_defaults(handle_unknown=None)
     if not learns:  # `update` adds any new level to the model
@@ -182,6 +185,16 @@ def parser() -> ArgumentParser:
     _add_saved_model(update, target=True, learns=True)
     update.add_argument("--out", metavar="MODEL", help="save it here (default: in its place)")
     update.add_argument("--json", action="store_true", help="print the result as JSON")
+
+    show = command("show", "Print a saved model's table of effects, or its SQL.")
+    _add_saved_model(show, target=True, nargs="?")
+    show.epilog = "With FILE, the table has the exposure of its rows, not that of the fit's."
+    add = show.add_mutually_exclusive_group().add_argument
+    add("--csv", action="store_true", help="print the table as CSV")
+    add("--json", action="store_true", help="print the table as JSON")
+    add("--sql", action="store_true", help="print one expression that gives the prediction")
+    show.add_argument("--proba", action="store_true", help="with --sql: a class's probability")
+    show.add_argument("--output", help="with --sql: that class, or the number of a target")
 
     convert = command("convert", "Write a table as .npy files, which later fits read far faster.")
     _add_input(convert, target=True)

@@ -1,6 +1,5 @@
 """`fastreg predict`. The output has a line for every row, so that it lines up with the input."""
 
-import re
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
+from fastreg.cli.printing import csv_cell
 from fastreg.cli.reading import only, open_source, require_output
 from fastreg.cli.saved import fitted_steps, last_step_rows, matching_source
 from fastreg.data.block import Block
@@ -20,20 +20,6 @@ from fastreg.data.tables.table import Request
 from fastreg.data.views.basic import InMemory
 from fastreg.estimators.inputs import UNUSED
 from fastreg.store.atomic import replacing
-
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
-_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d+)?")
-_NEEDS_QUOTES = re.compile(r'^$|[",;\t\r\n]')
-
-
-def _cell(label: object) -> str:
-    """A label as a CSV cell. A leading apostrophe keeps a spreadsheet from running it."""
-    if not isinstance(label, str | bytes):
-        return str(label)
-    text = label.decode(errors="replace") if isinstance(label, bytes) else label
-    if _FORMULA.match(text) and not _NUMBER.fullmatch(text):
-        text = "'" + text
-    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
 def _columns(model: Any, proba: bool) -> tuple[list[str], Callable[[Source], list[Any]]]:
@@ -46,7 +32,7 @@ def _columns(model: Any, proba: bool) -> tuple[list[str], Callable[[Source], lis
         k = len(np.atleast_2d(model.coef_[0] if hasattr(model, "groups_") else model.coef_))
         header = ["prediction"] if k == 1 else [f"prediction_{t + 1}" for t in range(k)]
         return header, lambda X: _as_text(model.predict(X).reshape(-1, k))
-    labels = np.array([_cell(label) for label in model.classes_.tolist()], object)
+    labels = np.array([csv_cell(label) for label in model.classes_.tolist()], object)
 
     def classified(X: Source) -> list[Any]:
         best = labels[model.classes_.searchsorted(model.predict(X))]
@@ -100,7 +86,7 @@ def _as_cells(column: Encoded) -> list[str]:
 
 def _beside(kept: Iterator[Iterable[str]], blocks: Iterable[list[str]]) -> Iterator[list[str]]:
     for lines in blocks:
-        yield [",".join([*map(_cell, next(kept)), line]) for line in lines]
+        yield [",".join([*map(csv_cell, next(kept)), line]) for line in lines]
 
 
 def run(options: Namespace) -> None:

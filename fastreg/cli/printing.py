@@ -1,11 +1,26 @@
-"""Results, as text in columns or as JSON."""
+"""Results, as text in columns, as CSV or as JSON."""
 
 import json
 import math
+import re
 import sys
 from typing import Any
 
 from fastreg.messages import escaped
+
+_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
+_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d+)?")
+_NEEDS_QUOTES = re.compile(r'^$|[",;\t\r\n]')
+
+
+def csv_cell(label: object) -> str:
+    """A label as a CSV cell. A leading apostrophe keeps a spreadsheet from running it."""
+    if not isinstance(label, str | bytes):
+        return str(label)
+    text = label.decode(errors="replace") if isinstance(label, bytes) else label
+    if _FORMULA.match(text) and not _NUMBER.fullmatch(text):
+        text = "'" + text
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
 def printable(name: object) -> str:

@@ -79,7 +79,8 @@ def fitted_steps(options: Namespace, saved: Any = None) -> list[Any]:
     model = steps[-1].set_params(verbose=False, n_jobs=options.n_jobs)
     if options.handle_unknown:
         getattr(model, "estimator", model).set_params(handle_unknown=options.handle_unknown)
-    _recall_reading(model, options)
+    if options.file is not None:
+        _recall_reading(model, options)
     return steps
 
 

@@ -21,12 +21,14 @@ from fastreg.data.block import frozen
 from fastreg.data.design.references import noting_absent
 from fastreg.data.predictions import Finish, predict, unchanged
 from fastreg.data.source import BLOCK_SIZE, Source
-from fastreg.estimators import absorbing, inputs
+from fastreg.data.tables.row import is_row
+from fastreg.estimators import absorbing, exposures, inputs, rating
 from fastreg.estimators import parameters as check
 from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.fitted import Fitted, parted
 from fastreg.estimators.intervals import predict_interval
 from fastreg.estimators.migrations import upgraded
+from fastreg.estimators.one_row import row_margins
 from fastreg.estimators.per_feature import Columns, shared_terms
 from fastreg.kernels.rows import margins
 from fastreg.solvers.absorb.effects import AbsorbedFit
@@ -180,6 +182,7 @@ class LinearModel(Estimator):
     intercept_: Any = field(init=False)
     solution_: Solution = field(init=False)
     _if_several_targets: ClassVar[str | None] = None  # the remedy, if y must be one column
+    table = rating.table
 
     @property
     def coef_names_(self) -> np.ndarray:
@@ -238,6 +241,11 @@ class LinearModel(Estimator):
             message = f"{type(self).__name__} {solution.explain(names)}"
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
+    def _replace_fit(self, data: Source | Moments, offset: Any = None, **attributes: Any) -> Self:
+        if "exposures" not in attributes:  # `partial_fit` gives None, as it sees only some rows
+            attributes["exposures"] = exposures.to_keep(data, attributes)
+        return super()._replace_fit(data, offset, **attributes)
+
     def _replace_absorbed_fit(self, source: Source, fit: AbsorbedFit, **attributes: Any) -> Self:
         results = regression_attributes(
             fit.solution, source.flat_target and not is_classifier(self)
@@ -282,6 +290,8 @@ class LinearModel(Estimator):
                 out = np.empty((len(X), len(coef)))
                 if margins(frozen(X), coef, intercept, out):  # if not, the long way says why
                     return finish(out)
+        if is_row(X) and (found := row_margins(self, X, offset)) is not None:
+            return finish(found)
         source = self._test_source(X, inputs.UNUSED, offset=offset)
         return predict(source, *self._coefficients(), finish)
 
@@ -330,7 +340,7 @@ def _flat(margins: np.ndarray) -> np.ndarray:
 
 class LinearRegressor(RegressorMixin, LinearModel):
     def predict(self, X: Any) -> Any:
-        """`X @ coef_.T + intercept_`, computed a block at a time. X may be a Source."""
+        """`X @ coef_.T + intercept_`, a block at a time. X may be a Source, or a row as a dict."""
         self._require_fitted()
         ndim = coef.ndim if type(coef := self.coef_) is np.ndarray else np.ndim(coef)
         return self._margins(X, _flat if ndim == 1 else unchanged)

@@ -115,7 +115,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         return self._margins(X, _flat_if_binary, offset)
 
     def predict(self, X: Any, *, offset: Any = None) -> Any:
-        """The class with the largest margin, computed a block at a time. X may be a Source."""
+        """The class with the largest margin. X may be a Source, or a dict of one row."""
         self._require_fitted()
         return self._margins(X, partial(_labels, self.classes_), offset)
 

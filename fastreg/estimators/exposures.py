@@ -6,6 +6,7 @@ each of its cells a value, or one for each of the curve's `points`.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,8 +19,9 @@ from fastreg.data.storage.base import Curves, Run, codes_in
 from fastreg.data.storage.spline import Spline
 from fastreg.data.views.labels import beneath_weights
 from fastreg.estimators.fitted_terms import FittedTerm, fitted_terms, terms_of
-from fastreg.estimators.inputs import Inputs, inputs_of
+from fastreg.estimators.inputs import Inputs
 from fastreg.solvers.statistics.moments import Moments
+from fastreg.solvers.statistics.running_moments import RunningMoments
 
 _MOST_STRETCHES = 40
 _MOST_MEASURED_FEATURES = 1024  # of rows that a fit kept in place of their moments
@@ -52,11 +54,11 @@ def _is_indicators(term: FittedTerm) -> bool:
 
 
 def _is_run(term: FittedTerm) -> bool:
-    return term.spline is not None or bool(term.factors and term.number)
+    return not (_is_indicators(term) or term.is_slope)
 
 
 def _of_run(run: Run, n_cells: int, exposure: np.ndarray) -> np.ndarray:
-    places, n_points = 0, 1
+    places, n_points = np.zeros(1, np.intp), 1
     if run.spline is not None:
         n_points = len(at := points(run.spline))
         steps = run.spline.wrapped(run.x) - (at[0] - (step := at[1] - at[0]) / 2)
@@ -90,29 +92,26 @@ def _of_block(
     exposure, sums = exposures_of(block, has_exposure), np.empty(0)
     if (codes := codes_in(block.X)) is not None and any(map(_is_indicators, terms)):
         sums = storage_of(codes).transpose_matvec(exposure[None])[0]
-    runs = zip(block.X.runs if isinstance(block.X, Curves) else (), filter(_is_run, terms))  # noqa: B905
-    of_runs = [_of_run(run, term.n_cells, exposure) for run, term in runs]
+    runs = block.X.runs if isinstance(block.X, Curves) else ()  # those of instruments come last
+    pairs = zip(runs, filter(_is_run, terms), strict=False)
+    of_runs = [_of_run(run, term.n_cells, exposure) for run, term in pairs]
     return _laid_out(terms, float(exposure.sum()), sums, held, of_runs)
-
-
-def _holds_one_at_most(terms: Sequence[FittedTerm], held: tuple[int, ...]) -> bool:
-    return all(term.cells_among(held).sum() <= 1 for term in terms if _is_indicators(term))
 
 
 def measured(terms: Sequence[FittedTerm], source: Source, has_exposure: bool) -> np.ndarray:
     """The exposures of these rows, in one pass."""
-    if source.coding and not _holds_one_at_most(terms, source.coding.held):
-        source = source.with_coding(source.coding.changed())
     held = source.coding.held if source.coding else ()
+    if source.coding and any(t.cells_among(held).sum() > 1 for t in filter(_is_indicators, terms)):
+        source, held = source.with_coding(source.coding.changed()), ()
     return source.reduce(partial(_of_block, terms, held, has_exposure))
 
 
-def _are_in_moments(terms: Sequence[FittedTerm], running: Any) -> bool:
+def _are_in_moments(terms: Sequence[FittedTerm], running: RunningMoments | None) -> bool:
     if running is None or any(map(_is_run, terms)):
         return False
-    if running.moments is None and running.waiting[0].X.shape[1] > _MOST_MEASURED_FEATURES:
-        return False
-    return running.coding is None or _holds_one_at_most(terms, running.coding.held)
+    if running.moments is None:
+        return running.waiting[0].X.shape[1] <= _MOST_MEASURED_FEATURES
+    return running.moments.coding is None or running.moments.coding.can_release
 
 
 def to_keep(data: Source | Moments, attributes: dict[str, Any]) -> np.ndarray | None:
@@ -130,6 +129,6 @@ def kept_exposures(model: Any) -> np.ndarray | None:
     fitted, terms = model._fitted_, fitted_terms(model)
     if fitted.exposures is not None or not _are_in_moments(terms, fitted.running):
         return fitted.exposures
-    moments, coding = fitted.running.total(model.n_jobs), inputs_of(model).coding
-    held = coding.held if coding else ()
-    return _laid_out(terms, moments.weight, moments.weight * moments.mean, held)
+    coding = fitted.running.coding
+    moments = replace(fitted.running, coding=coding and coding.changed()).total(model.n_jobs)
+    return _laid_out(terms, moments.weight, moments.weight * moments.mean, ())

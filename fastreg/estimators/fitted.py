@@ -45,6 +45,7 @@ class Fitted(NamedTuple):
     demeaning: Demeaning | None = None
     posterior: Posterior | None = None  # of a model with s() or re()
     search: Search | None = None
+    exposures: np.ndarray | None = None  # for `table`, if no moments hold them
 
     def set_fields(self) -> dict[str, Any]:
         """The fields that do not have their defaults."""

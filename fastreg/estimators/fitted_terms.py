@@ -42,6 +42,11 @@ class FittedTerm(NamedTuple):
     def n_cells(self) -> int:
         return math.prod(len(levels) for _, levels in self.factors)
 
+    @property
+    def is_slope(self) -> bool:
+        """Whether it is one number, with one coefficient."""
+        return not self.factors and self.spline is None
+
     def cells_among(self, features: tuple[int, ...]) -> np.ndarray:
         """For each cell, whether its first feature is one of these."""
         return np.isin(self.first + self.width * np.arange(self.n_cells), features)
@@ -68,8 +73,8 @@ def terms_of(inputs: Inputs, names: Any, absorbed: tuple[int, ...] = ()) -> Iter
             effects.get(j, place),
             j in effects,
             tuple(zip((factor.expression for factor in column.factors), own.levels, strict=True)),
-            column.number and Number(column.number, number_fill),
-            column.curve and Number(column.curve.expression, x_fill),
+            None if column.number is None else Number(column.number, number_fill),
+            None if column.curve is None else Number(column.curve.expression, x_fill),
             own.spline,
             own.shape[-1],
         )

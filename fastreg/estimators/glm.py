@@ -121,7 +121,7 @@ class GlmModel(RegressorMixin, LinearModel):
         return self.__dict__.get("family_") or self._family()  # `coef_` may have been assigned
 
     def predict(self, X: Any, *, offset: Any = None, exposure: Any = None) -> Any:
-        """The mean of y, computed a block at a time. X may be a Source."""
+        """The mean of y, computed a block at a time. X may be a Source, or a dict of one row."""
         finish = partial(_means, self._fitted_family())
         return self._margins(X, finish, offset_from(offset, exposure))
 

@@ -22,6 +22,7 @@ from fastreg.data.inputs.opening import require_same_order
 from fastreg.data.memory import require_room_to_fit
 from fastreg.data.source import Source
 from fastreg.data.tables.columns import Header
+from fastreg.data.tables.row import frame_of, is_row
 from fastreg.data.threads import count_threads
 from fastreg.data.views.relabelled import for_scores
 from fastreg.estimators import formulas
@@ -291,6 +292,7 @@ def new_source(
     weight. For predictions, y is `UNUSED`.
     """
     coding, fill_values = inputs_of(model)[:2]
+    X = frame_of(X, vars(model).get("feature_names_in_", ())) if is_row(X) else X
     source = source_from(model, X, None if y is UNUSED else y, sample_weight, offset, group)
     source = source.without_targets() if y is UNUSED and source.n_targets else source
     if "n_features_in_" not in vars(model):  # `coef_` was assigned

@@ -91,7 +91,7 @@ class MomentsRegressor(MultiOutputMixin, LinearRegressor):
         if not running.n_rows:
             raise ValueError("The first chunk has 0 sample(s). Start with at least one row.")
         if not started:
-            self._replace_fit(data, **_stream_state(data, running))
+            self._replace_fit(data, **_stream_state(data, running), exposures=None)
         for name in self._results:
             self.__dict__.pop(name, None)
         state = _stream_state(data, running)

@@ -7,14 +7,12 @@ import datetime
 import math
 from collections.abc import Mapping
 from functools import lru_cache
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from fastreg.data.design.design import MISSING
 from fastreg.data.design.levels import UNKNOWN, Levels
-from fastreg.data.formula.derived import crossed_part
 from fastreg.data.formula.expressions import (
     ARITHMETIC,
     CALENDAR,
@@ -60,6 +58,14 @@ def _text(value: Any) -> str:
     return text
 
 
+def _time(value: Any) -> np.datetime64:
+    """A date, or a time without a zone. pandas' may be blank, or finer than Python's."""
+    is_plain = not (getattr(value, "tzinfo", None) or getattr(value, "nanosecond", 0))
+    if not (isinstance(value, datetime.date) and is_plain):
+        raise _NotEasy
+    return np.datetime64(value, "us")
+
+
 def _computed(expression: Expression, row: Row) -> float:
     match expression:
         case Name(name):
@@ -70,12 +76,8 @@ def _computed(expression: Expression, row: Row) -> float:
             return float((_text(row[name]) == text) == (function == "=="))
         case Call(part, (Name(name),)) if part in CALENDAR:
             time = value_of(_text(cell)) if isinstance(cell := row[name], str) else cell
-            if not isinstance(time, datetime.date) or getattr(time, "tzinfo", None) or time != time:
-                raise _NotEasy
-            return _finite(calendar_part(part, np.array([time], "M8[us]"))[0])
-    with np.errstate(all="ignore"):
-        arguments = (_computed(own, row) for own in expression.arguments)
-        return _finite(_UFUNCS[expression.function](*arguments))
+            return _finite(calendar_part(part, np.array([_time(time)]))[0])
+    return _finite(_UFUNCS[expression.function](*(_computed(x, row) for x in expression.arguments)))
 
 
 def _number(number: Number, row: Row, imputes: bool) -> float:
@@ -85,24 +87,32 @@ def _number(number: Number, row: Row, imputes: bool) -> float:
     return _computed(own, row)
 
 
+def _as_label(value: Any) -> Any:
+    """Text, a time, a truth value or a number, which is an int if it is whole; None for a blank."""
+    if isinstance(value, str):
+        return _text(value)
+    if _is_blank(value):
+        return None
+    if isinstance(value, datetime.date):
+        return _time(value)
+    if abs(number := _finite(value)) >= 2**53:
+        raise _NotEasy
+    return value if isinstance(value, bool | np.bool_) else number if number % 1 else int(number)
+
+
 def _label(expression: Expression, row: Row) -> Any:
-    """Text or a number, or None for a blank."""
     match expression:
-        case Name(name) if _is_blank(row[name]):
-            return None
-        case Name(name) if isinstance(row[name], str):
-            return _text(row[name])
-        case Name(name) if abs(_finite(row[name])) < 2**53:
-            return row[name]
+        case Name(name):
+            return _as_label(row[name])
         case Call("cut", (x, *ends)):
             edges, value = [_computed(end, row) for end in ends], _computed(x, row)
             return cut_labels(edges)[sum(value > edge for edge in edges)]
         case Call("^", names):
-            if all(type(part) in (str, int) for part in [_label(own, row) for own in names]):
-                return "^".join(crossed_part(_label(own, row)) for own in names)
-        case Call():
-            return _computed(expression, row)
-    raise _NotEasy
+            parts = [_label(own, row) for own in names]
+            if any(type(own) not in (str, int) or {*str(own)} & {*"^\\"} for own in parts):
+                raise _NotEasy  # they are spelled or escaped in their own way
+            return "^".join(map(str, parts))
+    return _computed(expression, row)
 
 
 def _level(levels: Levels, label: Any) -> int:
@@ -154,7 +164,11 @@ def _offset(model: Any, row: Row, given: Any) -> float:
 def _require_easy(model: Any, row: Row, offset: Any) -> None:
     """Raise unless the model is as a fit left it, and may leave the row's other keys unread."""
     inputs, names = inputs_of(model), vars(model).get("feature_names_in_")
-    if names is None or type(model.coef_) is not np.ndarray or not np.isfinite(model.coef_).all():
+    if (
+        names is None
+        or type(getattr(model, "coef_", None)) is not np.ndarray
+        or not np.isfinite(model.coef_).all()
+    ):
         raise _NotEasy
     if model.handle_unknown not in ("error", "ignore") or model.missing not in MISSING:
         raise _NotEasy
@@ -187,7 +201,7 @@ def _margins(model: Any, row: Row, offset: Any) -> np.ndarray:
 
 
 @np.errstate(all="ignore")
-def row_margins(model: Any, row: Row, offset: Real | Exposure | None) -> np.ndarray | None:
+def row_margins(model: Any, row: Row, offset: Any) -> np.ndarray | None:
     """The margins of a fitted model as (1, k), or None if the row must go the long way."""
     try:
         margins = _margins(model, row, offset)

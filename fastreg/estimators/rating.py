@@ -12,6 +12,7 @@ from sklearn.base import is_classifier
 from fastreg.estimators.exposures import has_exposure, kept_exposures, measured, points
 from fastreg.estimators.fitted_terms import FittedTerm, fitted_terms
 from fastreg.estimators.inputs import inputs_of, new_source, offset_from
+from fastreg.inference.hypotheses import critical_value
 from fastreg.inference.summary import Summary
 
 Columns = dict[str, np.ndarray]
@@ -79,7 +80,8 @@ class Rating:
         covariance = summary.covariance[places[:, :, None], places[:, None]]
         variance = ((basis @ np.where(np.isinf(covariance), 0, covariance)) * basis).sum(axis=2)
         is_unknown = ((basis != 0) & np.isinf(summary.stderr[places])[:, None]).any(axis=2)
-        return summary.quantile * np.where(is_unknown, np.inf, np.sqrt(variance.clip(0)))
+        critical = critical_value(summary.level, summary.df_tests)
+        return critical * np.where(is_unknown, np.inf, np.sqrt(variance.clip(0)))
 
     def effects(self, term: FittedTerm, x: np.ndarray | None = None) -> np.ndarray:
         """The effect and the ends of its interval, as (3, cells, points). Only a curve needs x."""
@@ -111,9 +113,11 @@ class Rating:
 
 
 def _own_summary(model: Any, level: float, target: int | None) -> Summary | None:
+    if target is not None and is_classifier(model):  # a summary compares classes with the first
+        return None
     try:
         return model.summary(level, **({} if target is None else {"target": target}))
-    except (ValueError, TypeError):  # it says why it has none
+    except ValueError:  # it has none
         return None
 
 

@@ -342,4 +342,5 @@ class SGDModel(LinearModel):
                 "The first chunk has 0 sample(s), or a weight of zero for all. Start with a row."
             )
         assert isinstance(data, Source)
-        return self._replace_fit(data, **self._results(*done), progress=done[1], **attributes)
+        attributes |= self._results(*done)
+        return self._replace_fit(data, progress=done[1], exposures=None, **attributes)

@@ -1,7 +1,7 @@
 """Plots of fitted models. They need matplotlib, which the `plot` extra installs.
 
-Each function draws on `ax`, or on a new figure, and returns the axes. None calls `show`. Where a
-function takes `models`, pass one model or a dict from labels to models. A model may be a Pipeline.
+Each function draws on `ax`, or on a new figure, and returns the axes; `terms` fills a figure. None
+calls `show`. Where a function takes `models`, pass one model or a dict from labels to models.
 Large data is thinned to a few thousand points. Colours are Okabe and Ito's, which stay distinct
 under colour blindness, and lines and markers differ in shape too.
 """
@@ -11,6 +11,7 @@ try:
 except ImportError as error:
     raise ImportError("fastreg.plot needs matplotlib. Run: pip install matplotlib") from error
 
+from fastreg.plot.effects import terms
 from fastreg.plot.intervals import coefficients
 from fastreg.plot.predictions import class_probabilities, decision_regions, fitted_curve
 from fastreg.plot.ranked import calibration, lift
@@ -34,4 +35,5 @@ __all__ = [
     "learning_curve",
     "lift",
     "loss_curves",
+    "terms",
 ]

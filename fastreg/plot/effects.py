@@ -25,6 +25,10 @@ _GRID = 200  # points along a curve
 _MOST_PANELS, _MOST_LABELS, _MOST_NAMED_CURVES = 36, 24, 7
 
 
+def _named(labels: np.ndarray) -> list[str]:
+    return [literal(label) or "(blank)" for label in labels]
+
+
 def _bars(ax: Axes, x: np.ndarray, exposure: np.ndarray, width: float) -> None:
     """The exposure, along the bottom. Only its shape shows, so it has no axis."""
     if exposure.max(initial=0) > 0:
@@ -41,16 +45,19 @@ def _scaled(rating: Rating, effects: Any) -> np.ndarray:
 
 def _curves(ax: Axes, rating: Rating, term: FittedTerm, rows: Columns) -> None:
     assert term.spline is not None
-    x, shown = np.linspace(term.spline.low, term.spline.high, _GRID), ~term.cells_among(rating.absent)
+    x, shown = (
+        np.linspace(term.spline.low, term.spline.high, _GRID),
+        ~term.cells_among(rating.absent),
+    )
     curves = _scaled(rating, rating.effects(term, x))[:, shown].swapaxes(0, 1)
     if len(curves) > _MOST_NAMED_CURVES:
         ax.plot(x, curves[:MOST_POINTS, 0].T, color=line_style(0)["color"], alpha=0.4, lw=0.8)
     else:
-        for i, (label, (effect, *ends)) in enumerate(zip(cell_labels(term)[shown], curves, strict=True)):
-            ax.plot(x, effect, label=literal(label) or "(blank)", **line_style(i))
-            ax.fill_between(x, *ends, color=line_style(i)["color"], alpha=0.2, lw=0)
+        for i, (effect, low, high) in enumerate(curves):
+            ax.plot(x, effect, **line_style(i))
+            ax.fill_between(x, low, high, color=line_style(i)["color"], alpha=0.2, lw=0)
         if term.factors:
-            ax.legend(ax.lines, [line.get_label() for line in ax.lines], fontsize="small")
+            ax.legend(ax.lines, _named(cell_labels(term)[shown]), fontsize="small")
     points, places = np.unique(rows["x"], return_inverse=True)
     _bars(ax, points, np.bincount(places, rows["exposure"]), points[1] - points[0])
 
@@ -63,7 +70,7 @@ def _dots(ax: Axes, rating: Rating, labels: np.ndarray, rows: Columns) -> None:
         x = np.linspace(0, n - 1, min(n, MOST_POINTS)).astype(np.intp)
         order = rows["effect"].argsort(kind="stable")[x]
     effect, low, high = _scaled(rating, [rows[name][order] for name in ("effect", "low", "high")])
-    style = dot_style(0) | ({} if is_named else {"s": 4})
+    style: dict[str, Any] = dot_style(0) | ({} if is_named else {"s": 4})
     ax.vlines(x, low, high, color=style["color"], alpha=1 if is_named else 0.2)
     ax.scatter(x, effect, zorder=3, **style)
     if not is_named:
@@ -71,7 +78,7 @@ def _dots(ax: Axes, rating: Rating, labels: np.ndarray, rows: Columns) -> None:
         return
     is_crowded = n * max(map(len, labels), default=0) > 32
     slant: dict[str, Any] = {"rotation": 45, "ha": "right", "size": "small"} if is_crowded else {}
-    ax.set_xticks(x, [literal(label) or "(blank)" for label in labels], **slant)
+    ax.set_xticks(x, _named(labels), **slant)
     ax.set_xlim(-0.5, max(n, 1) - 0.5)
     if (rows["level"] != "").any():
         _bars(ax, x, rows["exposure"], 0.8)
@@ -106,7 +113,7 @@ def terms(
     """A figure with a panel for each term of `model.table(X)`, and one for all the plain slopes.
 
     It shows relativities under a log link, and otherwise effects. Bands are the table's intervals,
-    and grey bars its exposures. `names` picks terms, and `output` one of several classes or targets.
+    and grey bars its exposures. `names` picks terms, and `output` a class or a target.
     """
     require_linear(model, "A plot of terms")
     rating = Rating(model, output_number(model, output, outputs_of(model)), level, summary)

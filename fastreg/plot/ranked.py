@@ -23,13 +23,13 @@ from fastreg.solvers.statistics.ranking import Ranking
 
 def _ranking(model: Any, rows: Source, block: Block) -> Ranking:
     """The exposure, y and the prediction, in the order of the predicted rate."""
-    X, y = InMemory(rows, [block]), block.y[:, 0]
+    X, y, family = InMemory(rows, [block]), block.y[:, 0], getattr(model, "family_", None)
     if is_classifier(model):
         y = comparable(model.classes_, y) == model.classes_[1]
         predicted = model.predict_proba(X)[:, 1]
     else:
         predicted = model.predict(X).ravel()
-    weight, exposure = block.full_weight(), exposures_of(block, has_exposure(model))
+    weight, exposure = block.full_weight(), exposures_of(block, has_exposure(family))
     kept = exposure > 0
     exposure, y, predicted = exposure[kept], (weight * y)[kept], (weight * predicted)[kept]
     # Rounding must not part the rows of one rate, which would sort them by their exposure.

@@ -27,11 +27,11 @@ def _normal_cdf(z: str) -> str:
     It is exact to rounding within `reach`, and beyond that the tails are below rounding.
     """
     reach = 8.3
-    step = math.pi / (2 * reach)
-    waves = [
-        f"{double(2 / math.pi / k * math.exp(-((k * step) ** 2) / 2))} * SIN({double(k * step)} * {z})"
-        for k in range(1, 44, 2)
-    ]
+    waves = []
+    for k in range(1, 44, 2):
+        frequency = k * math.pi / (2 * reach)
+        height = 2 / (k * math.pi) * math.exp(-(frequency**2) / 2)
+        waves.append(f"{double(height)} * SIN({double(frequency)} * {z})")
     series = f"ABS{chained('+', ['0.5e0', *waves])}"
     return case([(f"ABS({z}) < {reach}", series)], f"CAST({z} > 0 AS DOUBLE)")
 
@@ -69,7 +69,9 @@ def _offset(model: Any, given: Any) -> Expression | None:
         raise ValueError(f"This {type(model).__name__} takes no offset. Leave it out.")
     value, least = (given.values, 0) if isinstance(given, Exposure) else (given, -math.inf)
     if not (isinstance(value, str) or (isinstance(value, Real) and least < value < math.inf)):  # type: ignore[operator]
-        raise ValueError("In SQL, an offset is a column's name or a number; an exposure is above 0.")
+        raise ValueError(
+            "In SQL, an offset is a column's name or a number; an exposure is above 0."
+        )
     own = Name(value) if isinstance(value, str) else Constant(float(value))
     return Call("log", (own,)) if isinstance(given, Exposure) else own
 

@@ -92,4 +92,6 @@ class Margins:
 
     def guarded(self, value: str) -> str:
         """The value, or NULL for a row with a blank that the model does not fill."""
-        return f"CASE WHEN {chained('AND', [*self.tests])}\nTHEN {value} END" if self.tests else value
+        return (
+            f"CASE WHEN {chained('AND', [*self.tests])}\nTHEN {value} END" if self.tests else value
+        )

@@ -148,5 +148,5 @@ def filled(expression: Expression, sort: str = "numbers") -> Iterator[str]:
             yield from filled(name, "text")
         case Call(function, arguments):
             sort = "dates" if function in CALENDAR else "text" if function == "^" else "numbers"
-            for own in arguments:
-                yield from filled(own, sort)
+            for argument in arguments:
+                yield from filled(argument, sort)

@@ -70,7 +70,7 @@ def _samples(samples: Any, name: str, sizes: Sizes) -> None:
 # An estimator's file has these among its own fields, beside its parameters and its results.
 FITTED = Record(
     Fitted,
-    "flat_target unsolved penalised class_totals",
+    "flat_target unsolved penalised class_totals exposures",
     inputs=Field(Inputs, predicts=True),
     effects=Field(Effects, predicts=True),
     against_rest=Field(predicts=True),
