@@ -181,7 +181,16 @@ def test_show_prints_the_table_in_three_forms(model, command, tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     fr.save(model, "m.npz")
     table, lines = model.table(), command("show m.npz").splitlines()
-    assert lines[0].split() == "term level x effect relativity low high exposure".split()
+    assert lines[0].split() == [
+        "term",
+        "level",
+        "x",
+        "effect",
+        "relativity",
+        "low",
+        "high",
+        "exposure",
+    ]
     assert len(lines) == len(table) + 1 and f"{table.relativity[0]:.6g}" in lines[1]
     in_json = pd.DataFrame(json.loads(command("show m.npz --json"))["table"])
     assert_frame_equal(in_json, table, check_dtype=False)

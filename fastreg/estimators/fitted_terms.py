@@ -119,7 +119,7 @@ def require_linear(model: Any, what: str) -> None:
     """Raise unless it is one fitted linear model."""
     if not hasattr(model, "_coefficients"):
         raise TypeError(
-            f"{what} needs one linear model, not a {type(model).__name__}. A `formula` can hold "
+            f"{what} needs one linear model, not a {type(model).__name__}. A formula can hold "
             "powers, as in poly(x, 2), and a slope for each group, as in g + g:x."
         )
     model._require_fitted()
