@@ -36,11 +36,8 @@ class FittedTerm(NamedTuple):
     number: Number | None
     x: Number | None  # the spline's argument
     spline: Spline | None
+    n_cells: int
     width: int
-
-    @property
-    def n_cells(self) -> int:
-        return math.prod(len(levels) for _, levels in self.factors)
 
     @property
     def is_slope(self) -> bool:
@@ -76,6 +73,7 @@ def terms_of(inputs: Inputs, names: Any, absorbed: tuple[int, ...] = ()) -> Iter
             None if column.number is None else Number(column.number, number_fill),
             None if column.curve is None else Number(column.curve.expression, x_fill),
             own.spline,
+            math.prod(own.shape[:-1]),
             own.shape[-1],
         )
         place += 0 if j in effects else span.stop - span.start

@@ -81,10 +81,11 @@ def _computed(expression: Expression, row: Row) -> float:
 
 
 def _number(number: Number, row: Row, imputes: bool) -> float:
-    own = number.expression
-    if imputes and number.fill is not None and isinstance(own, Name) and _is_blank(row[own.name]):
+    if not isinstance(own := number.expression, Name):
+        return _computed(own, row)
+    if imputes and number.fill is not None and _is_blank(row[own.name]):
         return number.fill
-    return _computed(own, row)
+    return _finite(row[own.name])
 
 
 def _as_label(value: Any) -> Any:
@@ -139,16 +140,11 @@ def _cell(term: FittedTerm, row: Row, model: Any) -> int | None:
     return None
 
 
-def _values(term: FittedTerm, row: Row, imputes: bool) -> list[float]:
-    """Those of the features of the row's cell."""
-    scale = 1.0 if term.number is None else _number(term.number, row, imputes)
-    if term.spline is None or term.x is None:
-        return [scale]
-    x = float(term.spline.wrapped(_number(term.x, row, imputes)))
-    breaks, origins, coefficients = _pieces(term.spline)
+def _basis(spline: Spline, x: float) -> np.ndarray:
+    """As `Spline.basis`, for one x."""
+    (breaks, origins, coefficients), x = _pieces(spline), spline.wrapped(x)
     piece = breaks.searchsorted(x, "right")
-    powers = [scale * (x - float(origins[piece])) ** n for n in range(term.spline.degree + 1)]
-    return list((powers @ coefficients[piece]).tolist())
+    return (x - origins[piece]) ** np.arange(spline.degree + 1) @ coefficients[piece]
 
 
 def _offset(model: Any, row: Row, given: Any) -> float:
@@ -183,19 +179,24 @@ def _require_easy(model: Any, row: Row, offset: Any) -> None:
 def _margins(model: Any, row: Row, offset: Any) -> np.ndarray:
     _require_easy(model, row, offset)
     coef, effects = np.atleast_2d(model.coef_), model._fitted_.effects
-    imputes, n_features = model.missing in (None, "impute"), 0
+    imputes, width = model.missing in (None, "impute"), 0
     margins = np.zeros(len(coef)) + model.intercept_ + _offset(model, row, offset)
     places: list[int] = []
     values: list[float] = []
     for term in fitted_terms(model):
-        own, cell = _values(term, row, imputes), _cell(term, row, model) if term.factors else 0
-        n_features += 0 if term.is_absorbed else term.width * (term.n_cells if term.factors else 1)
-        if cell is not None and term.is_absorbed:
-            margins += effects.values[:, term.place + cell]
-        elif cell is not None:
-            places += range(first := term.place + cell * term.width, first + term.width)
+        width += 0 if term.is_absorbed else term.n_cells * term.width
+        own = [1.0 if term.number is None else _number(term.number, row, imputes)]
+        if term.spline and term.x:
+            own = (own[0] * _basis(term.spline, _number(term.x, row, imputes))).tolist()
+        if (cell := _cell(term, row, model) if term.factors else 0) is None:
+            continue
+        first = term.place + cell * term.width
+        if term.is_absorbed:
+            margins += effects.values[:, first]
+        else:
+            places += range(first, first + term.width)
             values += own
-    if coef.shape[1:] != (n_features,):
+    if coef.shape[1:] != (width,):
         raise _NotEasy
     return (margins + coef[:, places] @ values)[None]
 
