@@ -154,7 +154,7 @@ def test_the_plot_draws_the_table(model):
     panels = {ax.get_title(): ax for ax in figure.axes}
     assert list(panels) == list(model.terms_)
     curve, ax = table[table.x.notna()], figure.axes[0]
-    assert_allclose(np.interp(curve.x, *ax.lines[0].get_data()), curve.relativity, rtol=1e-3)
+    assert_allclose(np.interp(curve.x, *ax.lines[1].get_data()), curve.relativity, rtol=1e-3)
     band = ax.collections[0].get_paths()[0].vertices[:, 1]
     assert_allclose(band.max(), curve.relativity_high.max(), rtol=1e-2)
     heights = np.array([bar.get_height() for bar in ax.patches])
@@ -181,16 +181,7 @@ def test_show_prints_the_table_in_three_forms(model, command, tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     fr.save(model, "m.npz")
     table, lines = model.table(), command("show m.npz").splitlines()
-    assert lines[0].split() == [
-        "term",
-        "level",
-        "x",
-        "effect",
-        "relativity",
-        "low",
-        "high",
-        "exposure",
-    ]
+    assert " ".join(lines[0].split()) == "term level x effect relativity low high exposure"
     assert len(lines) == len(table) + 1 and f"{table.relativity[0]:.6g}" in lines[1]
     in_json = pd.DataFrame(json.loads(command("show m.npz --json"))["table"])
     assert_frame_equal(in_json, table, check_dtype=False)

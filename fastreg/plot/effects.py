@@ -30,8 +30,11 @@ def _named(labels: np.ndarray) -> list[str]:
 
 
 def _bars(ax: Axes, x: np.ndarray, exposure: np.ndarray, width: float) -> None:
-    """The exposure, along the bottom. Only its shape shows, so it has no axis."""
+    """The exposure, along the bottom. Only its shape shows, so the axis has no ticks there."""
     if exposure.max(initial=0) > 0:
+        low, high = ax.get_ylim()
+        ax.set_yticks([tick for tick in ax.get_yticks() if low <= tick <= high])
+        ax.set_ylim(low - (high - low) / 4, high)
         heights, bottom = 0.2 * exposure / exposure.max(), ax.get_xaxis_transform()
         ax.bar(x, heights, 0.9 * width, color="0.88", transform=bottom, zorder=0, in_layout=False)
 
@@ -57,7 +60,7 @@ def _curves(ax: Axes, rating: Rating, term: FittedTerm, rows: Columns) -> None:
             ax.plot(x, effect, **line_style(i))
             ax.fill_between(x, low, high, color=line_style(i)["color"], alpha=0.2, lw=0)
         if term.factors:
-            ax.legend(ax.lines, _named(cell_labels(term)[shown]), fontsize="small")
+            ax.legend(ax.lines[1:], _named(cell_labels(term)[shown]), fontsize="small")
     points, places = np.unique(rows["x"], return_inverse=True)
     _bars(ax, points, np.bincount(places, rows["exposure"]), points[1] - points[0])
 
@@ -74,7 +77,7 @@ def _dots(ax: Axes, rating: Rating, labels: np.ndarray, rows: Columns) -> None:
     ax.vlines(x, low, high, color=style["color"], alpha=1 if is_named else 0.2)
     ax.scatter(x, effect, zorder=3, **style)
     if not is_named:
-        ax.set_xlabel(f"{n:,} in rising order")
+        ax.set_xlabel(f"rank among {n:,}")
         return
     is_crowded = n * max(map(len, labels), default=0) > 32
     slant: dict[str, Any] = {"rotation": 45, "ha": "right", "size": "small"} if is_crowded else {}
@@ -128,11 +131,11 @@ def terms(
         own = np.flatnonzero(np.isin(table["term"][1:], [term.name for term in panel])) + 1
         ax, term = figure.add_subplot(down, across, i + 1), panel[0]
         rows = {name: values[own] for name, values in table.items()}
+        ax.axhline(float(rating.has_relativities), color="0.5", linewidth=0.5, zorder=1)
         if term.spline is not None:
             _curves(ax, rating, term, rows)
         else:
             _dots(ax, rating, rows["term" if term.is_slope else "level"], rows)
-        ax.axhline(float(rating.has_relativities), color="0.5", linewidth=0.5, zorder=1)
         ax.set_title("slopes" if term.is_slope else literal(term.name))
         unit = "relativity" if rating.has_relativities else "effect"
         ax.set_ylabel(unit + " per unit" * (term.number is not None))
