@@ -10,11 +10,13 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
+from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
 import fastreg as fr
 from fastreg.data.files.csv import CsvFile
 from fastreg.data.files.typed import ParquetFile
+from fastreg.data.inputs.table_source import TableSource
 
 tables = pytest.mark.parametrize("kind", ["csv", "parquet"])
 LABELS = ["007", "7", "NA", "Zürich", "=1+1", 'a, "b"']
@@ -380,3 +382,22 @@ def test_kept_batches_whose_labels_differ_can_be_joined(rng, monkeypatch):
     found = fr.Ridge().fit(fr.read(saved(frame, "csv"), "y", categorical=["day"])).coef_
     expected = fr.Ridge(categorical=["day"]).fit(frame, "y").coef_
     np.testing.assert_allclose(found, expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("model", [fr.Ridge(), fr.GammaRegressor(alpha=0)], ids=str)
+@pytest.mark.parametrize("last", ["x", "new", None])
+def test_levels_from_the_first_batch_alone_give_the_same_model(frame, monkeypatch, model, last):
+    monkeypatch.setattr(TableSource, "block_rows", 100)
+    frame.loc[599, "shop"], frame["y"], glances = last, np.exp(frame.y / 4), []
+    glance = TableSource._glance
+    monkeypatch.setattr(
+        TableSource, "_glance", lambda *a: glances.append(glance(*a)) or glances[-1]
+    )
+    rows = fr.read(saved(frame, "parquet"), "y", categorical="auto")
+    if last is None:
+        with pytest.raises(ValueError, match="data row 600"):
+            clone(model).fit(rows)
+    else:
+        expected = clone(model).set_params(categorical="auto").fit(frame, "y")
+        assert_allclose(clone(model).fit(rows).coef_, expected.coef_, atol=1e-6)
+    assert [own is not None for own in glances] == [True] + [False] * (last == "new")

@@ -18,7 +18,7 @@ from fastreg.estimators import absorbing, smoothing
 from fastreg.estimators import parameters as check
 from fastreg.estimators.base import LinearModel, regression_attributes
 from fastreg.estimators.declaring import with_parameters
-from fastreg.estimators.inputs import new_source, offset_from
+from fastreg.estimators.inputs import glancing, new_source, offset_from
 from fastreg.estimators.per_feature import shared_terms
 from fastreg.estimators.summary import likelihood_state, likelihood_summary
 from fastreg.solvers.glm.fit import MAX_ITER, TOLERANCE, solve_glm
@@ -179,6 +179,7 @@ class GlmRegressor(GlmModel):
         """
         return self._fit(X, y, sample_weight, offset_from(offset, exposure))
 
+    @glancing
     def _fit(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Self:
         alpha = 0.0 if self.alpha is None else check.number(self, "alpha")
         l1_ratio, (tol, max_iter) = check.number(self, "l1_ratio", 0, 1), self._settings()

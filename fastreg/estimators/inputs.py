@@ -5,8 +5,11 @@ to read: `n_jobs`, `verbose`, `categorical`, `missing` and `handle_unknown`.
 """
 
 import warnings
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import wraps
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from sklearn.exceptions import DataConversionWarning
@@ -15,10 +18,12 @@ from fastreg.data import as_source
 from fastreg.data.design.categorical import AutoAnd, is_auto, named_columns, require_coded
 from fastreg.data.design.coding import Coding, require_same_categories
 from fastreg.data.design.design import checked_missing
+from fastreg.data.design.levels import UnknownLevel
 from fastreg.data.formula.formula import Formula
 from fastreg.data.inputs.arrays import is_plain, require_same_columns
 from fastreg.data.inputs.designed import Designed
 from fastreg.data.inputs.opening import require_same_order
+from fastreg.data.inputs.table_source import TableSource
 from fastreg.data.memory import require_room_to_fit
 from fastreg.data.source import Source
 from fastreg.data.tables.columns import Header
@@ -31,6 +36,7 @@ from fastreg.messages import option
 from fastreg.solvers.statistics.moments import Moments
 from fastreg.solvers.takes import require_taken
 
+Fit = TypeVar("Fit", bound=Callable[..., Any])
 UNUSED: Any = object()
 _UNKNOWN_LEVELS = "error", "ignore"
 
@@ -162,6 +168,22 @@ def training_source(
 def _categorical(model: Any, data: Source | Moments) -> Any:
     """The model's `categorical`, unless a formula has taken account of it."""
     return None if formulas.formula_of(data) else getattr(_reader(model), "categorical", None)
+
+
+def glancing(fit: Fit) -> Fit:
+    """The method, first tried with the levels of a long file's first rows, which spares a pass.
+
+    It must read every row. So if it meets no other level, its result is the same.
+    """
+
+    @wraps(fit)
+    def tried(model: Any, X: Any, *args: Any, **options: Any) -> Any:
+        if type(X) is TableSource and (hasty := X.at_a_glance()) is not None:
+            with suppress(UnknownLevel):
+                return fit(model, hasty, *args, **options)
+        return fit(model, X, *args, **options)
+
+    return cast(Fit, tried)
 
 
 def _surveyed(model: Any, source: Source) -> Source:

@@ -13,6 +13,7 @@ from fastreg.estimators import absorbing, smoothing
 from fastreg.estimators import parameters as check
 from fastreg.estimators.classifier import LinearClassifier
 from fastreg.estimators.declaring import with_parameters
+from fastreg.estimators.inputs import glancing
 from fastreg.estimators.per_feature import shared_terms
 from fastreg.estimators.summary import likelihood_state, likelihood_summary
 from fastreg.solvers.glm.fit import MAX_ITER, TOLERANCE
@@ -173,6 +174,7 @@ class LogisticRegression(LogisticModel):
     def _has_strength(self) -> bool:
         return np.inf != self.C and self.penalty not in (None, "none")
 
+    @glancing
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None) -> Self:
         """The model, fitted to arrays or a Source. A stream is replayed for each pass.
 

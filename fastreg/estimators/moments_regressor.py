@@ -14,7 +14,7 @@ from fastreg.data.source import Source
 from fastreg.estimators import parameters as check
 from fastreg.estimators.base import LinearRegressor, holds_levels, identified
 from fastreg.estimators.fitted import Fitted, parted
-from fastreg.estimators.inputs import further_data, set_coding, training_data
+from fastreg.estimators.inputs import further_data, glancing, set_coding, training_data
 from fastreg.estimators.per_feature import Columns, by_position
 from fastreg.solvers import choose
 from fastreg.solvers.least_squares.identify import measured_for_holding
@@ -44,6 +44,7 @@ class MomentsRegressor(MultiOutputMixin, LinearRegressor):
         """
         raise NotImplementedError
 
+    @glancing
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """The model, fitted to arrays, or to a Source or Moments, which carry y and the weights."""
         given = training_data(self, X, y, sample_weight)

@@ -64,6 +64,11 @@ def require_coded(data: Columns, categorical: Any) -> None:
             )
 
 
+def may_be_mistaken(labels: np.ndarray) -> bool:
+    """Whether any of these texts looks like a number or a time, so that its count matters."""
+    return any(_NUMBER.fullmatch(label) or _TIME.fullmatch(label) for label in labels)
+
+
 def mistake(labels: np.ndarray, counts: np.ndarray, first_text: str | None) -> str | None:
     """Why "auto" will not take these labels for a category, or None if it will."""
 

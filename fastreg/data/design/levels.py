@@ -24,6 +24,10 @@ UNKNOWN = -1
 _Counted = tuple[np.ndarray, np.ndarray]  # labels, and the rows of each
 
 
+class UnknownLevel(ValueError):
+    """A label, or a blank, that is no level."""
+
+
 @dataclass(frozen=True, eq=False)
 class Levels:
     """Distinct labels, in the order that a dtype declared, or else sorted."""
@@ -139,9 +143,9 @@ class Levels:
         """For a label that is no level. None stands for a blank."""
         place = "" if row is None else f" at row {row} (counting from 0)"
         if label is None:
-            raise ValueError(f"{name} is blank{place}. Drop that row, or give blanks a label.")
+            raise UnknownLevel(f"{name} is blank{place}. Drop that row, or give blanks a label.")
         known = some(list(map(plain, self.labels)), 5)
-        raise ValueError(
+        raise UnknownLevel(
             f"{name} holds the unknown level {plain(label)!r}{place}. Its levels are {known}. "
             "Set `handle_unknown='ignore'` to let an unknown level add nothing to a prediction."
         )

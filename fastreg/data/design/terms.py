@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg.data.block import Index, pick
-from fastreg.data.design.categorical import mistake
+from fastreg.data.design.categorical import may_be_mistaken, mistake
 from fastreg.data.design.levels import Levels, Tally
 from fastreg.data.tables.frames import Frame
 from fastreg.data.tables.labels import BLANK, BLANK_WORDS, Encoded, reads_as_number, sort_of
@@ -166,6 +166,13 @@ class Category(Term):
         if found.declared and not self.blank_is_level:  # its levels are known without a look
             found = found._replace(codes=found.codes[:0])
         return _Seen(Tally.of(found, self.title), found.untyped, first_text)
+
+    def seems_complete(self, observed: _Seen) -> bool:
+        """Whether more rows are unlikely to add a level, and can change nothing else."""
+        labels, counts = observed.tally.counted()
+        is_plain = sort_of(labels) == "text" and not observed.untyped and not observed.tally.n_blank
+        is_varied = len(labels) > 1 and counts.min() > 2  # a sorted column begins with one label
+        return bool(is_plain and is_varied and not (self.is_guess and may_be_mistaken(labels)))
 
     def learned(self, observed: _Seen, table: Table) -> "Category | None":
         labels, counts = observed.tally.counted()

@@ -2,7 +2,8 @@
 
 import operator
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, NamedTuple, Self
@@ -13,7 +14,7 @@ from fastreg.data.block import Block, Index, concatenate
 from fastreg.data.design.blanks import advised, explain_cells, is_dropped
 from fastreg.data.design.design import Design
 from fastreg.data.design.steps import fill_block
-from fastreg.data.design.terms import Term
+from fastreg.data.design.terms import Category, Term
 from fastreg.data.inputs.arrays import ArraySource
 from fastreg.data.inputs.designed import Designed, merged, observed, role_arrays
 from fastreg.data.inputs.device_source import array_source
@@ -49,7 +50,7 @@ class TableSource(Designed):
     """Its categories are found when a fit asks, so that `predict` pays no pass for them."""
 
     _every: Wanted | None = None  # the columns of the source whose `targets` these are
-    _as_stored = False
+    _as_stored = _glances = False
     _replay: Replay | None = None
     start: int | None = None  # where its rows begin among those kept, if it is a Dask partition
 
@@ -101,13 +102,34 @@ class TableSource(Designed):
         is_decoded = table.has_columns and not (table.lends or isinstance(table, Held))
         return source.changed(_replay=self._replay or Replay()) if is_decoded else source
 
+    def at_a_glance(self) -> "TableSource | None":
+        """The same rows, whose levels may come from the first batch alone, if that is worth it.
+
+        Reading a row with any other level then raises `UnknownLevel`.
+        """
+        is_long = (self.n_rows or 0) > 4 * self.block_rows and self.design.table.is_typed
+        return self.changed(_glances=True) if is_long and self.coding is None else None
+
+    def _glance(self, terms: Sequence[Any]) -> list[Any] | None:
+        """What the terms see in the first batch, if that seems to be all that they would learn."""
+        design = self.design
+        are_text = (
+            type(own) is Category and design.table.kind(own.column) == "text" for own in terms
+        )
+        if not (self._glances and self.n_rows and all(are_text)):
+            return None
+        with closing(self._parts(design, terms, self.block_rows, None)) as parts:
+            first = next(parts)
+            seen = observed(design, terms, first.batch, first.rows)
+        return seen if all(map(Category.seems_complete, terms, seen)) else None
+
     def categorised(self, categorical: Any = None) -> Source:
         """The pass that finds the levels counts the rows too, if no guess about blanks changes."""
         source = super().categorised(categorical)
         if source is self or source.coding is None or self.design.table.lends:
             return source
         n_found = len(source.coding.levels) + len(source.coding.products)
-        is_as_read = 0 < n_found == len(self.design.candidates(categorical))
+        is_as_read = self.n_rows is None and 0 < n_found == len(self.design.candidates(categorical))
         return source.changed(n_rows=self._learned["n_kept"]) if is_as_read else source
 
     def targets(self) -> Source:
@@ -130,6 +152,8 @@ class TableSource(Designed):
         def of(part: _Part) -> tuple[int, list[Any]]:
             return part.n_rows, observed(self.design, terms, part.batch, part.rows)
 
+        if (early := self._glance(terms)) is not None:
+            return early
         self.count_pass()
         design = self.design
         wanted = read if design.missing == "drop" else terms
@@ -141,7 +165,7 @@ class TableSource(Designed):
 
     def _parts(
         self, design: Design, terms: Sequence[Term], block_rows: int, every: Wanted | None
-    ) -> Iterator[_Part]:
+    ) -> Generator[_Part]:
         wanted = design.wanted(terms)
         request = Request(
             wanted, {**(every or {}), **wanted}, block_rows, count_threads(self.n_jobs)

@@ -18,7 +18,7 @@ from fastreg.solvers.linalg.twofold import EPS
 
 WEAK = 1e-5  # below this pivot, plain doubles would keep fewer than about 11 digits
 NOISE = 1e-13  # below this pivot, they cannot tell a column from a dependent one
-_TILE = 192
+_TILE, _STRIP = 192, 32
 
 
 class Cholesky(NamedTuple):
@@ -115,13 +115,18 @@ def _with_last(unit: np.ndarray, first: np.ndarray, last: np.ndarray, rows: np.n
     rank = int(np.sum(corner.diagonal()[:rank] ** 2 > NOISE))  # it takes any first pivot above 0
     kept, order = np.flatnonzero(first), order - 1
     lower = np.zeros((len(kept) + len(last), len(kept) + rank))
-    lower[: len(kept), : len(kept)] = _corner(unit, first)
+    _copy_corner(unit, first, lower)
     lower[len(kept) :] = np.hstack([below[order][:, kept], corner[:, :rank]])
     return np.append(kept, last[order]), lower
 
 
-def _corner(matrix: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    return matrix if kept.all() else matrix[kept].compress(kept, axis=1)
+def _copy_corner(lower: np.ndarray, kept: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """`out`, with the kept rows and columns of a triangle. Strips need no large temporary."""
+    index = np.flatnonzero(kept)
+    for top in range(0, len(index), _STRIP):
+        stop = min(top + _STRIP, len(index))
+        out[top:stop, :stop] = lower[index[top:stop]].take(index[:stop], axis=1)
+    return out
 
 
 def pivot(
@@ -149,7 +154,8 @@ def pivot(
             rows[np.arange(len(last)), last] = 1.0
             order, lower = _with_last(unit, first, last, rows)
         else:
-            order, lower = np.flatnonzero(live), _corner(unit, live)
+            order = np.flatnonzero(live)
+            lower = unit if live.all() else _copy_corner(unit, live, np.zeros((len(order),) * 2))
     else:
         factor, order, rank, _ = dpstrf(scaled(shrink, live).T, tol=NOISE, lower=1, overwrite_a=1)
         order, lower = order - 1, factor[:, :rank]
