@@ -121,3 +121,21 @@ class Bread:
             add_product(widened(slopes), moments.twofold_cross, out := np.zeros((2, *slopes.shape)))
             product = out[0]
         return product @ slopes.T + moments.weight * np.outer(means, means)
+
+
+class LiftedBread(Bread):
+    """The functions of one Bread, on the rows of another, of whose columns its own are made."""
+
+    def __init__(self, whole: Bread, own: Bread, columns: np.ndarray) -> None:
+        """`columns` has a row for each of `own`'s: its combination of `whole`'s."""
+        vars(self).update(vars(whole))
+        vars(self).pop("whitener", None)
+        self._own, self._columns = own, columns
+        self.rank, self.influence = own.rank, self._lifted(own.influence)
+
+    def _lifted(self, functions: np.ndarray) -> np.ndarray:
+        return np.column_stack([functions[:, :-1] @ self._columns, functions[:, -1]])
+
+    @cached_property
+    def whitener(self) -> np.ndarray:
+        return self._lifted(self._own.whitener)

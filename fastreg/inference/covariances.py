@@ -8,6 +8,7 @@ nearby rows' scores (Newey and West, 1987), or of nearby periods' (Driscoll and 
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, NamedTuple
@@ -205,28 +206,20 @@ def _totals(fit: Fit, covariance: Covariance, block: Block) -> _Totals:
     )
 
 
-def _merged(covariance: Covariance, a: _Totals, b: _Totals) -> _Totals:
-    hessian = [ours + theirs for ours, theirs in zip(a.hessian, b.hessian, strict=True)]
-    return _Totals(a.totals + b.totals, hessian, covariance.merge(a.meat, b.meat))
+def _each_totals(fits: list[Fit], covariance: Covariance, block: Block) -> list[_Totals]:
+    return [_totals(fit, covariance, block) for fit in fits]
 
 
-@serial_blas
-def estimate(fit: Fit, covariance: Covariance | None, whitened: bool = False) -> Estimate:
-    """The covariance of the coefficients, from one pass. None is the classical one, from none.
+def _merged(covariance: Covariance, earlier: list[_Totals], later: list[_Totals]) -> list[_Totals]:
+    def both(a: _Totals, b: _Totals) -> _Totals:
+        hessian = [ours + theirs for ours, theirs in zip(a.hessian, b.hessian, strict=True)]
+        return _Totals(a.totals + b.totals, hessian, covariance.merge(a.meat, b.meat))
 
-    If `whitened`, they are those of the bread's whitener, in which no variance cancels digits.
-    """
-    bread, rows = fit.bread, fit.rows
-    if covariance is None:
-        inverse = np.eye(bread.rank) if whitened else bread.inverse
-        return Estimate(inverse * fit.dispersion, fit.n_observations)
-    assert rows is not None
-    long_blocks = covariance.sums_moments or fit.expected
-    block_rows = moments_block_rows(rows) if long_blocks else rows.block_rows
-    # The function may be sent to a cluster, which has no use for the source.
-    of_block = partial(_totals, replace(fit, rows=None), covariance)
-    sums = rows.reduce(of_block, partial(_merged, covariance), block_rows)
-    weight, value, n = sums.totals
+    return list(map(both, earlier, later))
+
+
+def _finished(fit: Fit, covariance: Covariance, sums: _Totals, whitened: bool) -> Estimate:
+    bread, (weight, value, n) = fit.bread, sums.totals
     fit.require_own_rows(weight, value)
     require_freedom(n, fit.n_parameters)
     influence = bread.whitener if whitened else bread.influence
@@ -236,3 +229,36 @@ def estimate(fit: Fit, covariance: Covariance | None, whitened: bool = False) ->
         if not whitened:
             influence = bread.combinations @ bread.whitener.T @ influence
     return covariance.finish(replace(fit, n_observations=n), influence, sums.meat)
+
+
+def _classical(fit: Fit, whitened: bool) -> Estimate:
+    inverse = np.eye(fit.bread.rank) if whitened else fit.bread.inverse
+    return Estimate(inverse * fit.dispersion, fit.n_observations)
+
+
+@serial_blas
+def estimates(
+    fits: Sequence[Fit], covariance: Covariance | None, whitened: bool = False
+) -> list[Estimate]:
+    """The `estimate` of each of some fits to the same rows, from one pass."""
+    if covariance is None:
+        return [_classical(fit, whitened) for fit in fits]
+    rows = fits[0].rows
+    assert rows is not None
+    long_blocks = covariance.sums_moments or fits[0].expected
+    block_rows = moments_block_rows(rows) if long_blocks else rows.block_rows
+    # They may be sent to a cluster, which has no use for the source.
+    scorers = [replace(fit.scorer or fit, rows=None) for fit in fits]
+    of_block = partial(_each_totals, scorers, covariance)
+    sums = rows.reduce(of_block, partial(_merged, covariance), block_rows)
+    return [
+        _finished(fit, covariance, own, whitened) for fit, own in zip(scorers, sums, strict=True)
+    ]
+
+
+def estimate(fit: Fit, covariance: Covariance | None, whitened: bool = False) -> Estimate:
+    """The covariance of the coefficients, from one pass. None is the classical one, from none.
+
+    If `whitened`, they are those of the bread's whitener, in which no variance cancels digits.
+    """
+    return estimates([fit], covariance, whitened)[0]

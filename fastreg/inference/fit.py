@@ -5,7 +5,7 @@ counts, and a row of weight 3 stands for three equal observations.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property, partial
@@ -58,6 +58,10 @@ class Fit:
     figures_of: Callable[[Any], dict[str, Any]] | None = None  # other targets with the same bread
     separated: Sequence[int] = ()  # positions among the coefficients, with any intercept first
     notes: tuple[str, ...] = ()
+
+    # Under instruments the rows have more columns than the fit has coefficients.
+    scorer: "Fit | None" = None  # the same fit on those columns
+    first_stages: "Mapping[int, Fit] | None" = None  # by the number of the endogenous feature
 
     @property
     def has_intercept(self) -> bool:

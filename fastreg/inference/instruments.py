@@ -1,0 +1,68 @@
+"""The Fit of two-stage least squares, and those of its first stages.
+
+Each stage is a least-squares fit on combinations of the measured columns, and its residual is one
+too. So all stages score the same rows, as they come, and one pass serves them all.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fastreg.data.block import Block, frozen
+from fastreg.inference.bread import Bread, LiftedBread
+from fastreg.inference.fit import Fit, Scores, exact_dot
+from fastreg.inference.least_squares import explained, normal_figures
+from fastreg.solvers.least_squares.two_stages import Parts, Stage, two_stages
+from fastreg.solvers.statistics.moments import Moments
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _WithoutTarget(Fit):
+    """A first stage on the measured columns, among which its own target lies."""
+
+    def scores(self, block: Block) -> Scores:
+        return super().scores(block._replace(y=frozen(np.zeros(block.y.shape))))
+
+
+def _fits(
+    whole: Fit, moments: Moments, stage: Stage, centred: bool, totals: np.ndarray | None
+) -> list[Fit]:
+    """The Fit of each of the stage's targets. `totals` are their sums of squares under absorb."""
+    bread, n = Bread(stage.moments, centred, stage.factor), whole.n_observations
+    lifted, fits = LiftedBread(whole.bread, bread, stage.regressors), []
+    rank = whole.n_parameters - whole.bread.rank + bread.rank
+    for t, residual in enumerate(stage.residuals):
+        value, squares = stage.solution.objectives[t], stage.moments.centring(centred).y_squares[t]
+        if totals is None:
+            figures = normal_figures(value, squares, n, rank, 0.0, centred)
+        else:
+            figures = normal_figures(value, totals[t], n, rank, 0.0)
+            figures["within_r_squared"] = explained(value, squares)
+        shared: dict[str, Any] = vars(whole) | {
+            "intercept": stage.solution.intercept[t],
+            "exact_intercept": centred * sum(exact_dot(m, residual) for m in moments.twofold_mean),
+            "dispersion": value / (n - rank),
+            "n_parameters": rank,
+            "value": value,
+            "figures": figures | {"log_likelihood": None, "aic": None},
+        }
+        kind = Fit if residual[-1] else _WithoutTarget
+        scorer = kind(**shared | {"coef": -residual[:-1], "bread": lifted})
+        own = {"coef": stage.solution.coef[t], "bread": bread, "scorer": scorer}
+        fits.append(Fit(**shared | own))
+    return fits
+
+
+def instrumented_fit(
+    whole: Fit, moments: Moments, noise: np.ndarray, parts: Parts, totals: np.ndarray | None
+) -> Fit:
+    """The Fit of the second stage, with its `first_stages`.
+
+    `whole` has the rows and the counts of a fit on all the measured columns, whose `moments` these
+    are. Under absorb, `totals` has the sum of squares of each endogenous column, and last of y.
+    """
+    centred = len(whole.bread.undetermined) > len(whole.coef)
+    first, second = two_stages(moments, parts, centred, noise)
+    (fit,) = _fits(whole, moments, second, centred, None if totals is None else totals[-1:])
+    return replace(fit, first_stages=tuple(_fits(whole, moments, first, centred, totals)))
