@@ -18,7 +18,11 @@ from fastreg.kernels.absorb.levels import (
     number_levels,
     subtract_effects,
 )
-from fastreg.kernels.vector.simd import aligned_zeros
+from fastreg.kernels.vector.simd import LANES, aligned_zeros
+
+
+def _widened(shift: np.ndarray, table: np.ndarray) -> np.ndarray:
+    return frozen(np.append(shift, np.zeros(table.shape[1] - len(shift))))
 
 
 class Rows(NamedTuple):
@@ -36,15 +40,16 @@ class Rows(NamedTuple):
 
     def less(self, shift: np.ndarray, effects: np.ndarray) -> "Rows":
         """The rows without a `shift` and the `effects` of their levels."""
-        X, y = np.empty(self.X.shape), np.empty(self.block.y.shape)
-        shift, scratch = frozen(shift), aligned_zeros(AHEAD, effects.shape[1])
-        subtract_effects(self.X, self.block.y, self.levels, shift, frozen(effects), scratch, X, y)
+        flat, y = np.empty(self.X.size + LANES), np.empty(self.block.y.shape)
+        rows, scratch = (self.X, self.block.y, self.levels), aligned_zeros(AHEAD, LANES)
+        subtract_effects(*rows, _widened(shift, effects), frozen(effects), scratch, flat, y)
+        X = flat[:-LANES].reshape(self.X.shape)
         return Rows(self.block._replace(X=frozen(X), y=frozen(y)), self.levels)
 
     def add_to(self, sums: np.ndarray, shift: np.ndarray) -> None:
         """Add each row, shifted and weighted, to the `sums` of its levels."""
-        packed = aligned_zeros(AHEAD, sums.shape[1])
-        add_rows(self.X, self.block.y, self.levels, self.block.weight, frozen(shift), packed, sums)
+        rows = self.X, self.block.y, self.levels, self.block.weight
+        add_rows(*rows, _widened(shift, sums), aligned_zeros(AHEAD, LANES), sums)
 
     def margins(self, shift: np.ndarray, coef: np.ndarray, effects: np.ndarray) -> np.ndarray:
         """`(X - shift) @ coef`, plus the `effects` of each row's levels."""
