@@ -17,6 +17,13 @@ from fastreg.solvers.statistics.moments import Moments
 from fastreg.solvers.statistics.running_moments import RunningMoments
 
 
+class Instruments(NamedTuple):
+    """What the summary of two stages needs."""
+
+    whole: Any  # the same fit as a LinearRegression on all the columns, the instruments too
+    totals: np.ndarray | None = None  # under absorb, as in AbsorbedFit
+
+
 class Fitted(NamedTuple):
     """A model's `_fitted_`. A fit sets the fields of its kind, and `store.records` lists each."""
 
@@ -44,6 +51,7 @@ class Fitted(NamedTuple):
     class_totals: np.ndarray | None = None  # the weight of each class
     demeaning: Demeaning | None = None
     posterior: Posterior | None = None  # of a model with s() or re()
+    instruments: Instruments | None = None
     search: Search | None = None
     exposures: np.ndarray | None = None  # for `table`, if no moments hold them
 

@@ -10,10 +10,11 @@ from scipy.linalg import svdvals
 
 from fastreg.data.source import Source
 from fastreg.data.threads import map_in_order, serial_blas
-from fastreg.estimators import absorbing, smoothing
+from fastreg.estimators import absorbing, formulas, smoothing
 from fastreg.estimators import parameters as check
 from fastreg.estimators.base import regression_attributes
 from fastreg.estimators.declaring import with_parameters
+from fastreg.estimators.instruments import fit_two_stages, has_instruments
 from fastreg.estimators.moments_regressor import MomentsRegressor, Solved
 from fastreg.estimators.per_feature import shared_terms
 from fastreg.estimators.summary import least_squares_summary
@@ -161,7 +162,8 @@ def _fit_each_target(
 class LinearRegression(_LeastSquares):
     """Least squares: minimise `sum(weight * (y - X @ coef - intercept)**2)`.
 
-    Where several `coef` do that, it is the one of least norm.
+    Where several `coef` do that, it is the one of least norm. A formula that ends in
+    `| endogenous ~ instruments` gives two-stage least squares instead.
 
     Parameters
     ----------
@@ -188,12 +190,15 @@ class LinearRegression(_LeastSquares):
 
     absorb: Any = None
     _results = (*_LeastSquares._results, "rank_")
+    _takes = (*_LeastSquares._takes, "instruments")
 
     summary = least_squares_summary
     fixed_effects_ = property(absorbing.fixed_effects)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """The model, fitted to arrays, or to a Source or Moments, which carry y and the weights."""
+        if has_instruments(check.formula(self)):
+            return fit_two_stages(self, X, y, sample_weight)
         if not absorbing.absorbed_columns(self):
             return super().fit(X, y, sample_weight)
         source, fit = absorbing.fit_least_squares(self, X, y, sample_weight)
@@ -204,6 +209,11 @@ class LinearRegression(_LeastSquares):
             raise ValueError(
                 "absorb cannot be combined with fits by group, rolling fits or curves. Call fit "
                 "on each set of rows."
+            )
+        if has_instruments(formulas.formula_of(data)):
+            raise ValueError(
+                "Instruments cannot be combined with partial_fit, fits by group, rolling fits or "
+                "curves. Call fit on each set of rows, with the formula."
             )
         return super()._solver(data)
 

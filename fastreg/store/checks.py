@@ -18,7 +18,9 @@ from fastreg.data.storage.spline import Spline
 from fastreg.data.views.monomials import Monomials
 from fastreg.estimators.base import dense
 from fastreg.estimators.by_group import ByGroup
+from fastreg.estimators.fitted import Instruments
 from fastreg.estimators.inputs import Inputs, fitted_formula, inputs_of
+from fastreg.estimators.instruments import has_instruments, parts_of
 from fastreg.estimators.polynomial import PolynomialFeatures
 from fastreg.estimators.search import Search
 from fastreg.kernels.rows import Csr
@@ -149,6 +151,15 @@ def progress(found: Progress, name: str, sizes: Sizes) -> None:
 
 def terms(found: Monomials, name: str, sizes: Sizes) -> None:
     expect(found.lowest <= max(found.highest, 1), "the degrees are out of order")
+
+
+def instruments(found: Instruments, name: str, sizes: Sizes) -> None:
+    """The model within has checked itself."""
+    expect(has_instruments(fitted_formula(found.whole)), f"{name} has no endogenous column")
+    parts = parts_of(cast(Coding, inputs_of(found.whole).coding))
+    expect(sum(parts) == sizes["p"], f"{name} is of other columns")
+    if sizes["levels"]:
+        expect_array(found.totals, "totals", 2, parts.n_endogenous)
 
 
 def search(found: Search, name: str, sizes: Sizes) -> None:

@@ -8,6 +8,8 @@ from inspect import signature
 from types import FunctionType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fastreg.data.block import Block
 from fastreg.data.design.coding import Coding
 from fastreg.data.design.levels import Levels
@@ -15,8 +17,9 @@ from fastreg.data.design.product import Product
 from fastreg.data.formula.formula import Formula
 from fastreg.data.storage.spline import Spline
 from fastreg.data.views.monomials import Monomials
-from fastreg.estimators.fitted import Fitted
+from fastreg.estimators.fitted import Fitted, Instruments
 from fastreg.estimators.inputs import Inputs
+from fastreg.estimators.least_squares import LinearRegression
 from fastreg.estimators.search import Search
 from fastreg.inference.likelihood import Likelihood
 from fastreg.inference.separation import Separation
@@ -86,6 +89,7 @@ FITTED = Record(
     likelihood=Likelihood,
     demeaning=Demeaning,
     posterior=Posterior,
+    instruments=Instruments,
     search=Search,
 )
 # The results that `state=False` leaves out. They grow with the rows, the folds or the candidates.
@@ -127,6 +131,9 @@ RECORDS = {
         n_sets=count(),
         null_value=array("k"),
         value=array("k"),
+    ),
+    "Instruments": Record(
+        Instruments, check=checks.instruments, whole=LinearRegression, totals=np.ndarray
     ),
     "Sample": Record(
         Sample,

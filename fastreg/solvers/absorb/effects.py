@@ -84,12 +84,13 @@ class AbsorbedFit(NamedTuple):
     coding: Coding
     effects: Effects
     demeaning: Demeaning
+    totals: np.ndarray | None = None  # in each Sample, the `null_value` of any endogenous columns
 
     def of_levels(self, kept: np.ndarray) -> "AbsorbedFit":
         """The fit without the other levels, which then count as unknown."""
         if kept.all():
             return self
-        solution, coding, (columns, values), demeaning = self
+        solution, coding, (columns, values), demeaning, totals = self
         panel, levels = Panel(coding, columns), dict(coding.levels)
         for j, span in zip(columns, panel.spans, strict=True):
             labels, own = levels[j].labels, kept[span]
@@ -109,6 +110,7 @@ class AbsorbedFit(NamedTuple):
             replace(coding, levels=levels, **moved),
             Effects(columns, np.ascontiguousarray(values[:, kept])),
             replace(demeaning, effects=effects, counted=counted, samples=samples),
+            totals,
         )
 
 

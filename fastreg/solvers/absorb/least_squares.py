@@ -4,21 +4,44 @@ The coefficients are those of the within columns, from their Moments. The gap ad
 own what the within transformation has missed.
 """
 
+from functools import partial
+
 import numpy as np
 
-from fastreg.data.source import Source
+from fastreg.data.block import Block, frozen
+from fastreg.data.source import Source, Transformed
 from fastreg.data.threads import serial_blas
 from fastreg.solvers.absorb.effects import AbsorbedFit, Demeaning, Effects, centre, intercepts
 from fastreg.solvers.absorb.panel import Panel
-from fastreg.solvers.absorb.samples import measure_samples, whole_samples
+from fastreg.solvers.absorb.samples import Samples, measure_samples, whole_samples
 from fastreg.solvers.absorb.system import MOST_STEPS
-from fastreg.solvers.absorb.within import demean, factor_of
+from fastreg.solvers.absorb.within import Within, demean, factor_of
 from fastreg.solvers.least_squares.certificate import ROUNDING_TOL, relative_gaps
 from fastreg.solvers.least_squares.normal_equations import solve_moments
+from fastreg.solvers.least_squares.two_stages import Parts, combined, solve_two_stages
 from fastreg.solvers.linalg.twofold import EPS
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.solution import Status, certify
 from fastreg.solvers.takes import require_taken
+
+
+def _samples(source: Source, panel: Panel, within: Within) -> Samples:
+    if within.has_singletons:
+        return measure_samples(source, panel, within.weight > 0, None)[1]
+    return whole_samples(source, panel, None, within)
+
+
+def _as_targets(panel: Panel, features: slice, block: Block) -> Block:
+    return block._replace(y=frozen(panel.part(block).X[:, features], np.float64))
+
+
+def _totals(source: Source, panel: Panel, within: Within, features: slice) -> np.ndarray:
+    """For each Sample, the `null_value` that these features would have as targets."""
+    columns = np.eye(len(within.shift))[features]
+    rows = Transformed(source, partial(_as_targets, panel, features))
+    within = within._replace(total=combined(within.total, columns[:0], columns))
+    samples = _samples(rows.changed(n_targets=len(columns)), panel, within)
+    return np.array([sample.null_value for sample in samples])
 
 
 @serial_blas
@@ -28,16 +51,23 @@ def absorb_least_squares(
     fit_intercept: bool,
     tol: float,
     max_iter: int | None = None,
+    parts: Parts | None = None,
 ) -> AbsorbedFit:
-    """The fit of least norm. `columns` are categories of the source, the largest first."""
+    """The fit of least norm. `columns` are categories of the source, the largest first.
+
+    With the `parts` of its features, it is that of two stages.
+    """
     require_taken("Least squares with absorb", (), source)
     source, coding = source.counted(), source.coding
     assert coding is not None
     panel = Panel(coding, columns)
     within = demean(source, panel, panel.part, None, max_iter or MOST_STEPS)
-    factor = factor_of(within.moments, within.noise)
-    objective = Objective(loss_weight=2.0, fit_intercept=False)
-    inner = solve_moments(within.moments, objective, factor, "cholesky", 0)
+    if parts is None:
+        factor = factor_of(within.moments, within.noise)
+        objective = Objective(loss_weight=2.0, fit_intercept=False)
+        inner = solve_moments(within.moments, objective, factor, "cholesky", 0)
+    else:
+        inner = solve_two_stages(within.moments, parts, False, within.noise)
 
     coef, p, q = inner.coef, len(panel.features), len(within.shift)
     values = within.effects[:-1, p:q].T - coef @ within.effects[:-1, :p].T
@@ -49,10 +79,8 @@ def absorb_least_squares(
     centring, value = within.total.centring(True), inner.objectives + rounded
     gaps = relative_gaps(missed**2 + rounded + inner.gap * inner.objectives, value, centring)
     counted = within.weight > 0
-    if within.has_singletons:
-        samples = measure_samples(source, panel, counted, None)[1]
-    else:
-        samples = whole_samples(source, panel, None, within)
+    samples = _samples(source, panel, within)
+    totals = None if parts is None else _totals(source, panel, within, parts.endogenous)
     solution = certify(
         coef=coef,
         intercept=intercept,
@@ -63,7 +91,8 @@ def absorb_least_squares(
         shortfall=Status.LIMITED_BY_ROUNDING if within.finished else Status.OUT_OF_ITERATIONS,
         n_iter=max(within.n_steps, 1),
         n_passes=source.n_passes,
-        rank=factor.rank,
+        rank=inner.rank,
     )
     demeaning = Demeaning.of(within, counted, within.total.weight, value, samples)
-    return AbsorbedFit(solution, coding, Effects(columns, values), demeaning).of_levels(counted)
+    fit = AbsorbedFit(solution, coding, Effects(columns, values), demeaning, totals)
+    return fit.of_levels(counted)

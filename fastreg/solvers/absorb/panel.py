@@ -94,7 +94,7 @@ class Panel:
                 for j, span in zip(columns, self.spans, strict=True)
             ]
         )
-        self._only_numbers = len(columns) == len(coding.levels)
+        self._only_numbers = len(columns) == len(coding.levels) and not coding.products
 
         # Where the levels and the other features lie among the coding's features.
         self.dummies = np.r_[tuple(coding.spans[j] for j in columns)]

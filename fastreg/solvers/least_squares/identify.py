@@ -84,7 +84,7 @@ def _explained(data: Source | Moments, features: np.ndarray, fit_intercept: bool
     """The places, among these features, of those that the ones before them explain."""
     objective = Objective(fit_intercept=fit_intercept)
     if isinstance(data, Moments):
-        return _last_of_each(factorise(_of_features(data, features), objective))
+        return last_of_each(factorise(_of_features(data, features), objective))
     rows = Transformed(data.recoded(np.asarray), partial(_only, features)).changed(
         n_features=len(features), n_targets=0, feature_names=None, coding=None, extra_names=()
     )
@@ -93,7 +93,7 @@ def _explained(data: Source | Moments, features: np.ndarray, fit_intercept: bool
     sample = as_source(_only(features, first))  # columns that differ in some rows differ in all
     if first.total_weight and factorise(measure(sample), objective).rank == len(features):
         return features[:0]
-    return _last_of_each(factorise(measure(rows), objective, data.n_jobs))
+    return last_of_each(factorise(measure(rows), objective, data.n_jobs))
 
 
 def _of_features(moments: Moments, features: np.ndarray) -> Moments:
@@ -102,7 +102,7 @@ def _of_features(moments: Moments, features: np.ndarray) -> Moments:
     return replace(moments, n_features=len(features), feature_names=None, coding=None, **sums)  # type: ignore[arg-type]
 
 
-def _last_of_each(factor: Factor) -> np.ndarray:
+def last_of_each(factor: Factor) -> np.ndarray:
     """The dead columns, and the last column of each null direction, once the others lack it."""
     found, directions = np.flatnonzero(~factor.live).tolist(), factor.null_directions()
     for j in range(factor.size - 1, -1, -1) if len(directions) else ():

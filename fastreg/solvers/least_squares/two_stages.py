@@ -12,6 +12,7 @@ import numpy as np
 
 from fastreg.data.threads import serial_blas
 from fastreg.solvers import choose
+from fastreg.solvers.least_squares.identify import last_of_each
 from fastreg.solvers.least_squares.normal_equations import solve_moments
 from fastreg.solvers.linalg.factor import Factor, rounding_noise
 from fastreg.solvers.linalg.twofold import few_dots, product, widened
@@ -55,59 +56,72 @@ def combined(moments: Moments, features: np.ndarray, targets: np.ndarray) -> Mom
     return replace(moments, twofold_mean=mean, twofold_cross=cross, **changes)  # type: ignore[arg-type]
 
 
-def noise_of(moments: Moments, centred: bool) -> np.ndarray:
-    """The part of each feature's sum of squares that may be rounding."""
+def _rounding(moments: Moments, centred: bool) -> np.ndarray:
     offset = moments.weight * moments.mean[: moments.n_features] ** 2
     return rounding_noise(moments.centring(centred).squares, offset, moments.refined)
 
 
-def factor_above(moments: Moments, centred: bool, noise: np.ndarray) -> Factor:
-    """The factor of the features that vary by more than their `noise`."""
-    live = moments.centring(centred).squares > noise
-    return Factor(moments.gram(centred), np.zeros(len(noise)), live, noise)
+def _factor(moments: Moments, centred: bool, noise: np.ndarray, drops: bool = False) -> Factor:
+    """That of the first `len(noise)` features. If it `drops`, of those that no earlier explain."""
+    gram, live = moments.gram(centred), moments.centring(centred).squares[: len(noise)] > noise
+    factor = Factor(gram, np.zeros(len(noise)), live, noise)
+    if drops and factor.rank < live.sum():
+        live = np.isin(range(len(live)), last_of_each(factor), invert=True)
+        return Factor(gram, np.zeros(len(noise)), live, noise)
+    return factor
 
 
-def require_instruments(n_instruments: int, n_endogenous: int, advice: str = "") -> None:
-    if n_instruments < n_endogenous:
-        raise ValueError(
-            f"Too few instruments: {n_instruments} for {n_endogenous} endogenous "
-            f"column{'s' * (n_endogenous > 1)}. {advice}Each of those needs one of its own."
-        )
+def _too_few(n_instruments: int, n_endogenous: int) -> ValueError:
+    return ValueError(
+        f"Too few instruments: {n_instruments} for {n_endogenous} endogenous "
+        f"column{'s' * (n_endogenous > 1)}. Add {n_endogenous - n_instruments} or more. One counts "
+        "only if it moves them in a way that the exogenous columns, any absorbed effects and the "
+        "other instruments do not."
+    )
 
 
 @serial_blas
 def two_stages(
-    moments: Moments, parts: Parts, centred: bool, noise: np.ndarray
+    moments: Moments, parts: Parts, centred: bool, noise: np.ndarray | None = None
 ) -> tuple[Stage, Stage]:
-    """Both stages. The second's residuals are those of the endogenous columns themselves."""
+    """Both stages. The second's residuals are those of the endogenous columns themselves.
+
+    `noise` is the part of each feature's sum of squares that may be error, beyond the usual.
+    """
     p, n, endogenous = moments.n_features, sum(parts), parts.endogenous
     columns, objective = np.eye(p + 1), Objective(loss_weight=2.0, fit_intercept=centred)
+    noise = _rounding(moments, centred) if noise is None else noise
 
-    def stage(rows: np.ndarray, own: Moments, noise: np.ndarray, targets: np.ndarray) -> Stage:
-        factor = factor_above(own, centred, noise)
-        solution = solve_moments(own, objective, factor, "cholesky", 0)
+    def stage(rows: np.ndarray, targets: np.ndarray, own: Moments, factor: Factor) -> Stage:
+        solution = solve_moments(own, objective, factor, "two stages", 0)
         return Stage(rows[:, :p], own, factor, solution, targets - solution.coef @ rows)
 
     given = np.delete(columns[:p], endogenous, axis=0)
     own = combined(moments, given, columns[endogenous])
-    first = stage(given, own, np.delete(noise, endogenous), columns[endogenous])
+    factor = _factor(own, centred, np.delete(noise, endogenous), drops=True)  # so that F exists
+    first = stage(given, columns[endogenous], own, factor)
 
     fitted = np.vstack([columns[: endogenous.start], first.solution.coef @ given])
-    own, actual = (combined(moments, rows, columns[p:]) for rows in (fitted, columns[:n]))
-    if centred:  # the first stage's intercepts
-        own = replace(own, twofold_mean=actual.twofold_mean)
-    second = stage(fitted, own, noise[:n], columns[p:])
-    if second.factor.rank < (rank := factor_above(actual, centred, noise[:n]).rank):
-        n_fixed = factor_above(own, centred, noise[: endogenous.start]).rank
-        advice = (
-            "An instrument counts only if it moves them in a way that the exogenous columns, any "
-            "absorbed effects and the other instruments do not. "
-        )
-        require_instruments(second.factor.rank - n_fixed, rank - n_fixed, advice)
+    own = combined(moments, fitted, columns[p:])
+    if centred:  # the first stage's intercepts give the fitted values the same means
+        own = replace(own, twofold_mean=moments.twofold_mean.take([*range(n), p], axis=1))
+    factor = _factor(own, centred, noise[:n])
+    if factor.rank < (rank := _factor(moments, centred, noise[:n]).rank):
+        n_fixed = _factor(moments, centred, noise[: endogenous.start]).rank
+        raise _too_few(factor.rank - n_fixed, rank - n_fixed)
+    second = stage(fitted, columns[p:], own, factor)
 
     residuals = columns[p:] - second.solution.coef @ columns[:n]
     squares = combined(moments, columns[:0], residuals).centring(centred).y_squares
-    worst = max(first.solution, second.solution, key=lambda solution: solution.gap)
-    verdict = {"gap": worst.gap, "converged": worst.converged, "solver": "two stages"}
-    solution = replace(second.solution, objectives=squares.clip(0), **verdict)  # type: ignore[arg-type]
+    solution = replace(second.solution, objectives=squares.clip(0))
     return first, second._replace(solution=solution, residuals=residuals)
+
+
+def solve_two_stages(
+    moments: Moments, parts: Parts, centred: bool, noise: np.ndarray | None = None
+) -> Solution:
+    """The Solution on all the features, with 0 for each instrument. Its gap is the worse stage's."""
+    first, second = two_stages(moments, parts, centred, noise)
+    worse = max(first.solution, second.solution, key=lambda solution: solution.gap)
+    coef = np.pad(second.solution.coef, [(0, 0), (0, moments.n_features - sum(parts))])
+    return replace(second.solution, coef=coef, gap=worse.gap, converged=worse.converged)
