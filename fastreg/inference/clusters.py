@@ -6,7 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from fastreg.data.block import frozen
 from fastreg.data.tables.labels import encode
+from fastreg.kernels.clusters import add_scores
+from fastreg.kernels.vector.simd import aligned_zeros, padded
+from fastreg.solvers import choose
 
 _NAME = "cluster"
 
@@ -21,7 +25,17 @@ class Clusters(NamedTuple):
 
     def by(self, column: int) -> "Clusters":
         """The clusters of this one column of labels."""
-        return summed([self.labels[column]], self.weight, self.score, self.scored)
+        return summed([self.labels[column]], self.weight, self.score, self.scored).filled()
+
+    def filled(self) -> "Clusters":
+        """Those that have any weight."""
+        kept = slice(None) if self.weight.all() else np.flatnonzero(self.weight)
+        return Clusters([own[kept] for own in self.labels], *(own[kept] for own in self[1:]))
+
+    def is_like(self, other: "Clusters") -> bool:
+        """Whether both have dense sums of the same labels, as blocks in no order often do."""
+        is_dense = not (sp.issparse(self.scored) or sp.issparse(other.scored))
+        return is_dense and all(map(np.array_equal, self.labels, other.labels))
 
 
 def _numbered(columns: Sequence[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
@@ -38,19 +52,26 @@ def _numbered(columns: Sequence[np.ndarray]) -> tuple[np.ndarray, list[np.ndarra
 def summed(
     labels: Sequence[np.ndarray], weight: np.ndarray, score: np.ndarray, X: Any, factor: Any = None
 ) -> Clusters:
-    """The sums of `weight`, `score` and `factor * X` for each cluster that has any weight."""
+    """The sums of `weight`, `score` and `factor * X` for each cluster. Some may have no row."""
     codes, distinct = _numbered(labels)
-    n, size = len(codes), len(distinct[0])
+    (n, p), size = X.shape, len(distinct[0])
+    if factor is score and not sp.issparse(X) and X.size > choose.LARGEST_UNCOMPILED:
+        sums = aligned_zeros(size, padded(p + 2))
+        add_scores(
+            frozen(codes, np.int64), frozen(weight, np.float64), frozen(score), frozen(X), sums
+        )
+        return Clusters(distinct, sums[:, p + 1], sums[:, p], sums[:, :p])
     factor = np.ones(n) if factor is None else factor
     adder = sp.csc_array((factor, codes, np.arange(n + 1)), (size, n))
     scored = adder.tocsr() @ X if sp.issparse(X) else adder @ X
-    weight, score = np.bincount(codes, weight, size), np.bincount(codes, score, size)
-    kept = slice(None) if weight.all() else np.flatnonzero(weight)
-    return Clusters([each[kept] for each in distinct], weight[kept], score[kept], scored[kept])
+    return Clusters(
+        distinct, np.bincount(codes, weight, size), np.bincount(codes, score, size), scored
+    )
 
 
 def joined(parts: Sequence[Clusters]) -> Clusters:
-    parts = [part for part in parts if len(part.weight)] or parts[:1]
+    """The sums of all the parts, for each cluster that has any weight."""
+    parts = [part.filled() for part in parts if part.weight.any()] or [parts[0].filled()]
     if len(parts) == 1:
         return parts[0]
     labels, weight, score, scored = zip(*parts, strict=True)
@@ -59,10 +80,17 @@ def joined(parts: Sequence[Clusters]) -> Clusters:
     else:
         stacked = np.concatenate(scored)
     columns = [np.concatenate(column) for column in zip(*labels, strict=True)]
-    return summed(columns, np.concatenate(weight), np.concatenate(score), stacked)
+    return summed(columns, np.concatenate(weight), np.concatenate(score), stacked).filled()
 
 
 def merged(parts: list[Clusters], more: list[Clusters]) -> list[Clusters]:
-    """Both lists as one. Parts wait until they outnumber what is joined, for linear time."""
+    """Both lists as one. Parts wait until they outnumber what is joined, for linear time.
+
+    It may add to the arrays of `parts`.
+    """
+    if parts and len(more) == 1 and parts[-1].is_like(more[0]):
+        for total, own in zip(parts[-1][1:], more[0][1:], strict=True):
+            total += own
+        return parts
     first, *waiting = parts = parts + more
     return [joined(parts)] if sum(len(p.weight) for p in waiting) > len(first.weight) else parts

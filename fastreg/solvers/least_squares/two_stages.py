@@ -120,7 +120,7 @@ def two_stages(
 def solve_two_stages(
     moments: Moments, parts: Parts, centred: bool, noise: np.ndarray | None = None
 ) -> Solution:
-    """The Solution on all the features, with 0 for each instrument. Its gap is the worse stage's."""
+    """The Solution on all features, with 0 for each instrument. Its gap is the worse stage's."""
     first, second = two_stages(moments, parts, centred, noise)
     worse = max(first.solution, second.solution, key=lambda solution: solution.gap)
     coef = np.pad(second.solution.coef, [(0, 0), (0, moments.n_features - sum(parts))])
