@@ -5,7 +5,7 @@ any others. Only their coefficients are kept apart, in `Fitted.effects`.
 """
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple, NoReturn
 
@@ -23,7 +23,6 @@ from fastreg.solvers.absorb.glm import absorb_glm
 from fastreg.solvers.absorb.least_squares import absorb_least_squares
 from fastreg.solvers.absorb.panel import Panel, largest_first
 from fastreg.solvers.least_squares.identify import identified
-from fastreg.solvers.least_squares.two_stages import Parts
 from fastreg.solvers.losses import Binomial, Loss
 from fastreg.solvers.solution import Status
 
@@ -50,20 +49,13 @@ def absorbed_columns(model: Any) -> list[Any]:
     return listed(getattr(model, "absorb", None)) + own
 
 
-def fit_least_squares(
-    model: Any,
-    X: Any,
-    y: Any,
-    sample_weight: Any,
-    parts_of: Callable[[Source], Parts] | None = None,
-) -> tuple[Source, AbsorbedFit]:
-    """The rows as they were read, and their fit. It has two stages if `parts_of` is given."""
+def fit_least_squares(model: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Source, AbsorbedFit]:
+    """The rows as they were read, and their fit under the model's checked parameters."""
     _require_defaults(model, LEAST_SQUARES_DEFAULTS)
     fit_intercept, tol = check.intercept(model), check.number(model, "tol")
     max_iter = None if model.max_iter is None else check.count(model, "max_iter")
     source, columns = _training_source(model, X, y, sample_weight)
-    parts = None if parts_of is None else parts_of(source)
-    fit = absorb_least_squares(source, columns, fit_intercept, tol, max_iter, parts)
+    fit = absorb_least_squares(source, columns, fit_intercept, tol, max_iter)
     model._warn_unless_converged(fit.solution)
     return source, fit
 

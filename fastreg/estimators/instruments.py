@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from fastreg.data.design.coding import Coding
 from fastreg.data.formula.formula import Formula
 from fastreg.data.source import Source
 from fastreg.estimators import absorbing
@@ -20,7 +19,7 @@ from fastreg.estimators.base import regression_attributes
 from fastreg.estimators.fitted import Instruments
 from fastreg.estimators.inputs import inputs_of, training_source
 from fastreg.solvers.least_squares.identify import identified, measured_for_holding
-from fastreg.solvers.least_squares.two_stages import Parts, solve_two_stages
+from fastreg.solvers.least_squares.two_stages import parts_of, parts_to_fit, solve_two_stages
 from fastreg.solvers.statistics.running_moments import RunningMoments
 
 
@@ -28,27 +27,13 @@ def has_instruments(formula: Formula | None) -> bool:
     return bool(formula and formula.of_part("endogenous"))
 
 
-def parts_of(coding: Coding) -> Parts:
-    """The features of the formula's first two parts."""
-    assert coding.formula is not None
-    columns = map(coding.formula.of_part, ("exogenous", "endogenous"))
-    return Parts(*(int(coding.sizes[own].sum()) for own in columns))
-
-
-def _parts_to_fit(source: Source) -> Parts:
-    if source.n_targets > 1:
-        raise ValueError(f"Instruments take one y, not {source.n_targets}. Fit a model to each.")
-    assert source.coding is not None
-    return parts_of(source.coding)
-
-
 def _fit_whole(model: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Source, Instruments]:
     whole = clone(model)
     if absorbing.absorbed_columns(model):
-        source, fit = absorbing.fit_least_squares(model, X, y, sample_weight, _parts_to_fit)
+        source, fit = absorbing.fit_least_squares(model, X, y, sample_weight)
         return source, Instruments(whole._replace_absorbed_fit(source, fit), fit.totals)
     source, centred = training_source(model, X, y, sample_weight).counted(), check.intercept(model)
-    parts = _parts_to_fit(source)
+    parts = parts_to_fit(source)
     moments = identified(measured_for_holding(source, centred), centred)
     solution = replace(solve_two_stages(moments, parts, centred), n_passes=source.n_passes)
     model._warn_unless_converged(solution)

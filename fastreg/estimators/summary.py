@@ -1,6 +1,7 @@
 """The `summary` methods: they find the model's Fit, or say why it has none, and name its parts."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
@@ -15,9 +16,10 @@ from fastreg.estimators.absorbing import effects_of, factor_names, panel_of
 from fastreg.estimators.inputs import inputs_of, offset_from
 from fastreg.estimators.summary_request import NO_ROWS_NEEDED, Request, own_columns, rows_of
 from fastreg.inference import smooths, spelled
-from fastreg.inference.covariances import covariance_named, estimate
+from fastreg.inference.covariances import covariance_named, estimates
 from fastreg.inference.fit import Fit
 from fastreg.inference.fixed_effects import absorbed_fit
+from fastreg.inference.instruments import first_stage_naming, instrumented_fit
 from fastreg.inference.least_squares import least_squares_fit
 from fastreg.inference.likelihood import (
     Likelihood,
@@ -30,6 +32,7 @@ from fastreg.inference.summary import Naming, summarise
 from fastreg.inference.summary import Summary as Summary  # pickles of version 0.1 look here
 from fastreg.inference.targets import Summaries
 from fastreg.messages import IN_PYTHON
+from fastreg.solvers.least_squares.two_stages import parts_of
 from fastreg.solvers.losses import Loss
 from fastreg.solvers.losses.classification import Logistic
 from fastreg.solvers.losses.families import Binomial, Family
@@ -141,6 +144,8 @@ def _least_squares_fit(model: Any, request: Request) -> Fit:
         raise ValueError(
             f"y has {k} targets. Choose one with target=0 to {k - 1}, or summary(target='all')."
         )
+    if state.instruments is not None:
+        return _instrumented_fit(model, request)
     if effects_of(model) is not None:
         return _absorbed_fit(model, request, int(target), None)
     if model.positive:
@@ -151,6 +156,17 @@ def _least_squares_fit(model: Any, request: Request) -> Fit:
     moments, centred = state.running.total(model.n_jobs), bool(state.spectrum[1])
     fit = partial(least_squares_fit, moments, model.solution_, int(target), centred)
     return _with_rows(model, request, fit, int(target), has_leverage=True)
+
+
+def _instrumented_fit(model: Any, request: Request) -> Fit:
+    whole, totals = model._fitted_.instruments
+    whole = copy(whole).set_params(**model.get_params())  # which say how to read the rows
+    fit, state = _least_squares_fit(whole, request._replace(target=0)), whole._fitted_
+    parts, counts = parts_of(state.inputs.coding), request.weights == "counts"
+    if (within := state.demeaning) is None:
+        return instrumented_fit(fit, state.running.total(model.n_jobs), None, parts, None)
+    totals = np.append(totals[int(counts)], within.samples[counts].null_value)
+    return instrumented_fit(fit, within.moments, within.noise, parts, totals)
 
 
 def _require_unpenalised(model: Any) -> None:
@@ -350,8 +366,23 @@ def summary_of(model: Any, request: Request, fit: Fit) -> Summary:
     naming = naming_of(model, request.names, fit.has_intercept)
     if len(getattr(model, "classes_", ())) > 2:
         naming = _by_class(naming_of(model, request.names, _has_intercept(model)), model.classes_)
-    found = estimate(fit, covariance_named(request.cov, fit, request.lags))
-    return summarise(fit, found, request.cov, float(request.level), naming)
+    fits, namings, stages = [fit], [naming], fit.first_stages or {}
+    if stages:
+        whole, first = model._fitted_.instruments.whole, fit.has_intercept
+        own = parts_of(whole._fitted_.inputs.coding).endogenous
+        of_whole, places = naming_of(whole, None, first), range(own.start + first, own.stop + first)
+        namings = [naming._replace(title=f"{naming.title} (two-stage least squares)")]
+        namings += [first_stage_naming(of_whole, places, j + first) for j in stages]
+        fits += stages.values()
+    found = estimates(fits, covariance_named(request.cov, fit, request.lags))
+    summary, *others = (
+        summarise(each, errors, request.cov, float(request.level), names)
+        for each, errors, names in zip(fits, found, namings, strict=True)
+    )
+    by_name = {
+        str(naming.names[j + fit.has_intercept]): own for j, own in zip(stages, others, strict=True)
+    }
+    return replace(summary, first_stage=by_name) if by_name else summary
 
 
 def naming_of(model: Any, names: Any, has_intercept: bool) -> Naming:

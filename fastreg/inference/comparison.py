@@ -48,6 +48,12 @@ class Comparison:
         for name, (label, form) in _FIGURES.items():
             cells = [_figure(own, name, form) for own in each]
             rows += [[label, *cells]] if any(cells) else []
+        stages = [own.first_stage or {} for own in each]
+        for name in dict.fromkeys(name for own in stages for name in own):
+            cells = [
+                _figure(own[name], "f_statistic", ".5g") if name in own else "" for own in stages
+            ]
+            rows.append([f"First-stage F: {name}", *cells])
         return rows
 
     def _page(self) -> Page:

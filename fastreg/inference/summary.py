@@ -62,6 +62,9 @@ class Summary:
     f_statistic, df_model : float and int, or None
         Of least squares: the test under `cov` that all slopes are 0, and their number. None if
         the covariance is singular.
+    first_stage : dict or None
+        Under instruments, the Summary of each endogenous column's first stage, by its name. Its
+        `f_statistic` tests the instruments alone, under `cov`.
     log_likelihood, aic : float or None
         None where the density is not known. The dispersion is not counted as a parameter.
     deviance, null_deviance, dispersion : float or None
@@ -113,6 +116,7 @@ class Summary:
     within_r_squared: float | None = None
     f_statistic: float | None = None
     df_model: int | None = None
+    first_stage: "dict[str, Summary] | None" = None
     # Of the others:
     dispersion: float | None = None
     deviance: float | None = None
@@ -225,9 +229,9 @@ class Summary:
         distance = squared_distance(miss, covariance, size)
         return None if distance is None else distance / len(miss)
 
-    def _with_overall_f(self, has_intercept: bool) -> "Summary":
-        """The Summary with Wald's F, unless that would test other slopes than the classical F."""
-        tested = np.flatnonzero(self._is_fitted[has_intercept:]) + has_intercept
+    def _with_overall_f(self, first: int) -> "Summary":
+        """With Wald's F from this coefficient on, unless the classical F would test others."""
+        tested = np.flatnonzero(self._is_fitted[first:]) + first
         f, size = None, self.stderr[tested]
         if self.df_model in (None, len(tested)) and np.isfinite(size).all():
             assert self.covariance is not None
@@ -299,6 +303,11 @@ class Summary:
 
     def _footer(self) -> list[str]:
         lines = list(self.notes)
+        for name, own in (self.first_stage or {}).items():
+            f = "none, as its covariance is singular"
+            if own.f_statistic is not None:
+                f = f"F({own.df_model}, {own.df_tests:.12g}) {own.f_statistic:.5g}"
+            lines.append(f"Test of the instruments of {escaped(name)}: {f}")
         if self.reference_levels:
             lines.append(f"Reference levels, held at 0: {some(self.reference_levels, 10, escaped)}")
         if self.aliased:
@@ -331,6 +340,7 @@ class Naming(NamedTuple):
     bases: Sequence[int] = ()  # the positions of the reference levels
     absorbed: Sequence[Any] = ()
     aliased: Sequence[int] = ()  # those of the bases that are held as earlier columns explain them
+    first_instrument: int | None = None  # in a first stage, whose F tests those from there on
 
     def of(self, kept: np.ndarray) -> "Naming":
         """The names of the coefficients at these positions alone."""
@@ -381,6 +391,9 @@ def summarise(fit: Fit, found: Estimate, cov: str, level: float, naming: Naming)
         notes=(*notes, *fit.notes),
         **fit.figures,
     )
+    if naming.first_instrument is not None:
+        summary = replace(summary, notes=(*summary.notes, "F tests the instruments alone."))
+        return summary._with_overall_f(int(shown.searchsorted(naming.first_instrument)))
     has_f = cov == "classical" and summary.f_statistic is not None
     if has_f or summary.edf or summary.residual_stderr is None:
         return summary

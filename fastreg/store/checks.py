@@ -20,13 +20,13 @@ from fastreg.estimators.base import dense
 from fastreg.estimators.by_group import ByGroup
 from fastreg.estimators.fitted import Instruments
 from fastreg.estimators.inputs import Inputs, fitted_formula, inputs_of
-from fastreg.estimators.instruments import has_instruments, parts_of
 from fastreg.estimators.polynomial import PolynomialFeatures
 from fastreg.estimators.search import Search
 from fastreg.kernels.rows import Csr
 from fastreg.kernels.sgd.state import STEPS, table_shape, view_state
 from fastreg.solvers import Moments
 from fastreg.solvers.absorb.effects import Effects
+from fastreg.solvers.least_squares.two_stages import parts_of
 from fastreg.solvers.sgd.progress import Progress
 from fastreg.solvers.small_fits.group_moments import n_cells
 from fastreg.solvers.smooth.posterior import Posterior
@@ -155,9 +155,8 @@ def terms(found: Monomials, name: str, sizes: Sizes) -> None:
 
 def instruments(found: Instruments, name: str, sizes: Sizes) -> None:
     """The model within has checked itself."""
-    expect(has_instruments(fitted_formula(found.whole)), f"{name} has no endogenous column")
-    parts = parts_of(cast(Coding, inputs_of(found.whole).coding))
-    expect(sum(parts) == sizes["p"], f"{name} is of other columns")
+    parts = parts_of(inputs_of(found.whole).coding)
+    expect(parts.n_endogenous and sum(parts) == sizes["p"], f"{name} is of other columns")
     if sizes["levels"]:
         expect_array(found.totals, "totals", 2, parts.n_endogenous)
 

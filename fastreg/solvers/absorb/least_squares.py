@@ -18,7 +18,7 @@ from fastreg.solvers.absorb.system import MOST_STEPS
 from fastreg.solvers.absorb.within import Within, demean, factor_of
 from fastreg.solvers.least_squares.certificate import ROUNDING_TOL, relative_gaps
 from fastreg.solvers.least_squares.normal_equations import solve_moments
-from fastreg.solvers.least_squares.two_stages import Parts, combined, solve_two_stages
+from fastreg.solvers.least_squares.two_stages import combined, parts_to_fit, solve_two_stages
 from fastreg.solvers.linalg.twofold import EPS
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.solution import Status, certify
@@ -51,18 +51,17 @@ def absorb_least_squares(
     fit_intercept: bool,
     tol: float,
     max_iter: int | None = None,
-    parts: Parts | None = None,
 ) -> AbsorbedFit:
     """The fit of least norm. `columns` are categories of the source, the largest first.
 
-    With the `parts` of its features, it is that of two stages.
+    Under a formula with instruments it is the fit in two stages.
     """
     require_taken("Least squares with absorb", (), source)
     source, coding = source.counted(), source.coding
     assert coding is not None
-    panel = Panel(coding, columns)
+    panel, parts = Panel(coding, columns), parts_to_fit(source)
     within = demean(source, panel, panel.part, None, max_iter or MOST_STEPS)
-    if parts is None:
+    if not parts.n_endogenous:
         factor = factor_of(within.moments, within.noise)
         objective = Objective(loss_weight=2.0, fit_intercept=False)
         inner = solve_moments(within.moments, objective, factor, "cholesky", 0)
@@ -80,7 +79,7 @@ def absorb_least_squares(
     gaps = relative_gaps(missed**2 + rounded + inner.gap * inner.objectives, value, centring)
     counted = within.weight > 0
     samples = _samples(source, panel, within)
-    totals = None if parts is None else _totals(source, panel, within, parts.endogenous)
+    totals = _totals(source, panel, within, parts.endogenous) if parts.n_endogenous else None
     solution = certify(
         coef=coef,
         intercept=intercept,

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastreg.data.design.coding import Coding
+from fastreg.data.source import Source
 from fastreg.data.threads import serial_blas
 from fastreg.solvers import choose
 from fastreg.solvers.least_squares.identify import last_of_each
@@ -38,6 +40,30 @@ class Stage(NamedTuple):
     factor: Factor
     solution: Solution
     residuals: np.ndarray  # for each target: its combination of the measured [X y]
+
+
+def parts_of(coding: Coding | None) -> Parts:
+    """The features of the first two parts of a formula. Without instruments none is endogenous."""
+    if coding is None or coding.formula is None:
+        return Parts(0, 0)
+    columns = map(coding.formula.of_part, ("exogenous", "endogenous"))
+    return Parts(*(int(coding.sizes[own].sum()) for own in columns))
+
+
+def parts_to_fit(source: Source) -> Parts:
+    """Its `parts_of`, once the mistakes that take no pass to see are ruled out."""
+    if (
+        (coding := source.coding)
+        and coding.formula
+        and (own := coding.formula.of_part("endogenous"))
+    ):
+        if source.n_targets > 1:
+            raise ValueError(
+                f"Instruments take one y, not {source.n_targets}. Fit a model to each."
+            )
+        if (most := coding.sizes[coding.formula.of_part("instrument")].sum()) < len(own):
+            raise _too_few(most, len(own))
+    return parts_of(coding)
 
 
 def _times_transposed(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
