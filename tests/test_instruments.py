@@ -1,5 +1,6 @@
 """Two-stage least squares, against its textbook formulas on dummies, and Card's figures."""
 
+import json
 import pickle
 import tracemalloc
 
@@ -11,6 +12,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastreg as fr
+from fastreg.cli import main
 
 PLAIN = "y ~ x + region | a + b ~ z1 + z2 + quarter"
 ABSORBED = "y ~ x + region | firm + year | a + b ~ z1 + z2 + quarter"
@@ -139,6 +141,21 @@ def test_every_kind_of_table_gives_one_summary(rng, tmp_path, formula):
         found = fit(formula, rows).summary(**errors, X=rows)
         assert_allclose([found.coef, found.stderr], [want.coef, want.stderr], 1e-9)
         assert_allclose(found.first_stage["b"].f_statistic, want.first_stage["b"].f_statistic)
+
+
+@pytest.mark.parametrize("formula", [PLAIN, ABSORBED])
+def test_the_command(rng, tmp_path, monkeypatch, capsys, formula):
+    monkeypatch.chdir(tmp_path)
+    (table := draw(rng)).to_csv("old.csv", index=False)
+    table[["x", "region", "a", "b", "firm", "year"]].to_csv("new.csv", index=False)
+    want = (model := fit(formula, table)).summary(cov="cluster", cluster="town", X=table)
+    flags = "--cluster", "town", "--json", "--out", "model.npz"
+    assert main(["fit", "old.csv", "--formula", formula, *flags]) == 0
+    (found,) = json.loads(capsys.readouterr().out)["summary"]
+    assert_allclose(found["stderr"], want.stderr)
+    assert_allclose(found["first_stage"]["a"]["f_statistic"], want.first_stage["a"].f_statistic)
+    assert main(["predict", "model.npz", "new.csv", "--out", "out.csv"]) == 0
+    assert_allclose(pd.read_csv("out.csv").iloc[:, -1], model.predict(table))
 
 
 def test_an_array_has_numbered_columns(rng):

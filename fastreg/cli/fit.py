@@ -108,6 +108,16 @@ def _summaries(options: Namespace, model: Any, rows: Source, names: list[str]) -
     return [model.summary(names=names, **errors, **target) for target in targets]
 
 
+def _tests(summary: Any) -> dict[str, Any]:
+    found = {name: getattr(summary, name).tolist() for name in _TESTS}
+    if stages := summary.first_stage:
+        found["first_stage"] = {
+            name: _tests(own) | {"f_statistic": own.f_statistic, "f_pvalue": own.f_pvalue}
+            for name, own in stages.items()
+        }
+    return found
+
+
 def _coefficients_as_text(result: dict[str, Any], by_rows: bool) -> str:
     rows = [["", "(intercept)", *map(printable, result["features"])]]
     for output, intercept, coef in zip(
@@ -173,7 +183,7 @@ def run(options: Namespace) -> int:
     result["converged"] = result["status"] == Status.CONVERGED
     summaries = _summaries(options, model, rows, names) if summarises else []
     if options.json:
-        tests = [{name: getattr(each, name).tolist() for name in _TESTS} for each in summaries]
+        tests = [*map(_tests, summaries)]
         print(as_json(result | ({"summary": tests} if summarises else {})))
     else:
         tables = summaries or [_coefficients_as_text(result, by_rows=bool(options.by))]

@@ -132,6 +132,12 @@ def refuse_value(name: str, value: float, row: int, column: int | str | None = N
     )
 
 
+def _spelled(block: Block) -> np.ndarray:
+    """Its `origin` as an array. NumPy would make an object of each number of a range."""
+    own = block.origin
+    return np.arange(own.start, own.stop, own.step) if isinstance(own, range) else own
+
+
 def concatenate(blocks: Sequence[Block]) -> Block:
     """One block that owns a copy of these rows."""
     first, weight = blocks[0], UNWEIGHTED
@@ -141,7 +147,7 @@ def concatenate(blocks: Sequence[Block]) -> Block:
         X=stack_rows([block.X for block in blocks]),
         y=frozen(np.concatenate([block.y for block in blocks])),
         weight=weight,
-        origin=first.origin if len(blocks) == 1 else np.concatenate([b.origin for b in blocks]),
+        origin=first.origin if len(blocks) == 1 else np.concatenate([*map(_spelled, blocks)]),
         extras={
             name: frozen(np.concatenate([block.extras[name] for block in blocks]))
             for name in first.extras

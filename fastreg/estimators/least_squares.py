@@ -1,9 +1,9 @@
 """LinearRegression and Ridge."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.linalg import svdvals
@@ -57,7 +57,7 @@ class _LeastSquares(MomentsRegressor):
     tol: float = TOLERANCE
     max_iter: int | None = None
     copy_X: bool = True
-    _takes = "device", "smooths"
+    _takes: ClassVar[Collection[str]] = "device", "smooths"
     _results = (*MomentsRegressor._results, "edf_", "smoothing_")
 
     def _alphas(self, n_targets: int) -> np.ndarray:

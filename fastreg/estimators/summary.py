@@ -16,7 +16,7 @@ from fastreg.estimators.absorbing import effects_of, factor_names, panel_of
 from fastreg.estimators.inputs import inputs_of, offset_from
 from fastreg.estimators.summary_request import NO_ROWS_NEEDED, Request, own_columns, rows_of
 from fastreg.inference import smooths, spelled
-from fastreg.inference.covariances import covariance_named, estimates
+from fastreg.inference.covariances import covariance_named, estimate, estimates
 from fastreg.inference.fit import Fit
 from fastreg.inference.fixed_effects import absorbed_fit
 from fastreg.inference.instruments import first_stage_naming, instrumented_fit

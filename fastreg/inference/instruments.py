@@ -50,9 +50,8 @@ def _fits(whole: Fit, moments: Moments, stage: Stage, totals: np.ndarray | None)
             "figures": figures | {"log_likelihood": None, "aic": None},
         }
         kind = Fit if residual[-1] else _WithoutTarget
-        scorer = kind(**shared | {"coef": -residual[:-1], "bread": lifted})
-        own = {"coef": stage.solution.coef[t], "bread": bread, "scorer": scorer}
-        fits.append(Fit(**shared | own))
+        scorer = replace(kind(**shared), coef=-residual[:-1], bread=lifted)
+        fits.append(replace(Fit(**shared), coef=stage.solution.coef[t], bread=bread, scorer=scorer))
     return fits
 
 

@@ -46,7 +46,7 @@ def parts_of(coding: Coding | None) -> Parts:
     """The features of the first two parts of a formula. Without instruments none is endogenous."""
     if coding is None or coding.formula is None:
         return Parts(0, 0)
-    columns = map(coding.formula.of_part, ("exogenous", "endogenous"))
+    columns = coding.formula.of_part("exogenous"), coding.formula.of_part("endogenous")
     return Parts(*(int(coding.sizes[own].sum()) for own in columns))
 
 
