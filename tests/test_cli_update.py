@@ -41,6 +41,7 @@ def table(rng, tmp_path, monkeypatch):
         "--target y --features a,gaps --missing drop",
         f"{FIT} --degree 2 --model ridge",
         f"{FIT} --by shop",
+        "--formula 'log(w) ~ a*shop + I(b**2)'",
     ],
 )
 def test_it_equals_the_fit_to_all_rows(flags, command, table):
@@ -68,11 +69,12 @@ def test_a_descent_takes_one_more_epoch(model, command, table):
     assert Path("m.npz").read_bytes() == before
 
 
-def test_a_model_from_python_keeps_its_target_and_weights(command, table):
-    columns = table[["a", "b", "y", "w"]]
-    fr.save(fr.Ridge(n_jobs=2).fit(columns[:60], "y", sample_weight="w"), "m.npz")
+@pytest.mark.parametrize(("formula", "y"), [(None, "y"), ("a*b", "y"), ("exp(y) ~ a + b", None)])
+def test_a_model_from_python_keeps_its_target_and_weights(formula, y, command, table):
+    columns, model = table[["a", "b", "y", "w"]], fr.Ridge(formula=formula, n_jobs=2)
+    fr.save(model.fit(columns[:60], y, sample_weight="w"), "m.npz")
     command("update m.npz later.csv")
-    expected, found = fr.Ridge().fit(columns, "y", sample_weight="w"), fr.load("m.npz")
+    expected, found = model.fit(columns, y, sample_weight="w"), fr.load("m.npz")
     assert_allclose(found.predict(table), expected.predict(table))
     assert found.n_jobs == 2
 

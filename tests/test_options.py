@@ -134,7 +134,7 @@ class Fit:
                 name = name if self.by_name else added(labels)
                 terms += [name] * (option == "categorical")
         if "smooths" in features:
-            terms.append(f"s({added(table.t)}, k=5)")
+            terms.append(f"s({added(table.t)}, k=5, bounds=[-4, 4])")
         if "instruments" in features:
             parts = f" | {added(table.e)} ~ {added(table.z)}"
         if features & {"smooths", "instruments"} or ("formula" in features and not self.plain):

@@ -18,7 +18,10 @@ from sklearn import linear_model
 
 import fastreg
 
-SUBJECTS = "base", "ridge", "coordinate_descent", "sparse_coordinate_descent", "logistic", "sgd"
+SUBJECTS = (
+    *("base", "ridge", "coordinate_descent", "sparse_coordinate_descent"),
+    *("logistic", "sgd", "perceptron"),
+)
 HOME = Path(linear_model.__file__).parents[1]
 FILES = [HOME / "linear_model" / "tests" / f"test_{name}.py" for name in SUBJECTS]
 SWAPPED = {*fastreg.__all__} & {*linear_model.__all__}
