@@ -84,9 +84,11 @@ def chosen_strengths(
         chosen = np.where(means <= limit[:, None], penalties, -1).argmax(axis=1)
     edges = [penalties.argmin()] * bool(penalties.min()) + [penalties.argmax()] * (not from_null)
     for edge in edges:
-        if count := _count_unsettled(means[chosen == edge], penalties, edge):
+        if count := _count_unsettled(curves := means[chosen == edge], penalties, edge):
             share = f" for {count:,} of {len(means):,} targets" * (len(means) > 1)
             side = "smaller" if grid[edge] == grid.min() else "larger"
+            if (curves == curves[:, :1]).all():  # a tie shows no direction
+                side = "smaller and larger"
             warnings.warn(
                 f"{type(model).__name__} chose {parameter}={grid[edge]:.3g}{share}, at the edge of "
                 f"its grid, so a better one may lie beyond. Add {side} values to `{parameter}s`.",
