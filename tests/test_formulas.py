@@ -19,7 +19,6 @@ from sklearn.base import clone, is_classifier
 
 import fastreg as fr
 from fastreg.catalogue import ESTIMATORS
-from fastreg.data.design import knots
 
 
 @pytest.fixture(scope="module")
@@ -221,7 +220,7 @@ def test_a_blank_takes_the_mean_of_its_term(table):
 
 
 def test_knots_do_not_depend_on_order_or_chunks(table, monkeypatch):
-    monkeypatch.setattr(knots, "_MOST_BINS", 128)
+    monkeypatch.setattr("fastreg.data.histogram._MOST_BINS", 128)
 
     def breaks(rows, size):
         stream = fr.chunks(lambda: (rows[i : i + size] for i in range(0, len(rows), size)))

@@ -125,3 +125,13 @@ def test_restrictions_cannot_outnumber_the_clusters(table):
     assert found.f_statistic is None and found.wald(["a", "b"]).df_tests == 2
     with pytest.raises(ValueError, match="outnumber the clusters"):
         found.wald(["a", "b", "c"])
+
+
+def test_the_terms_of_a_formula(table):
+    found = fr.LinearRegression(formula="y ~ poly(a, 3) + I(b**2) + g*c").fit(table).summary()
+    peer = smf.ols("y ~ a + I(a**2) + I(a**3) + I(b**2) + g*c", table).fit()
+    terms = peer.wald_test_terms(scalar=True, combine_terms=["a"]).table
+    assert_allclose(found.wald("poly(a,3)").statistic, terms.statistic.iloc[-1])
+    assert_allclose(found.wald("g:c = 0").statistic, terms.statistic["g:c"])
+    expected = peer.params["I(b ** 2)"] - peer.params["g[T.v]:c"]
+    assert_allclose(found.wald("I(b**2) = g[v]:c").estimate, expected)

@@ -26,7 +26,7 @@ from fastreg.estimators import absorbing, exposures, inputs, rating
 from fastreg.estimators import parameters as check
 from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.fitted import Fitted, parted
-from fastreg.estimators.intervals import predict_interval
+from fastreg.estimators.intervals import marginal_effects, predict_interval
 from fastreg.estimators.migrations import upgraded
 from fastreg.estimators.one_row import row_margins
 from fastreg.estimators.per_feature import Columns, shared_terms
@@ -296,6 +296,7 @@ class LinearModel(Estimator):
         return predict(source, *self._coefficients(), finish)
 
     predict_interval = predict_interval
+    marginal_effects = marginal_effects
 
     def summary(self, level: float = 0.95, *args: Any, **options: Any) -> Any:
         """Raise: only unpenalised fits have standard errors."""

@@ -1,41 +1,55 @@
-"""`predict_interval`, for every model that has a `summary`."""
+"""`predict_interval` and `marginal_effects`, for every model that has a `summary`."""
 
+from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from fastreg.data import as_source
-from fastreg.estimators.absorbing import effects_of
-from fastreg.estimators.inputs import UNUSED, inputs_of, new_source
-from fastreg.estimators.summary import fit_of, naming_of
+from fastreg.data.design.coding import Coding
+from fastreg.data.inputs.scenarios import Variable, sum_of_scenarios, variables_of
+from fastreg.data.source import Source
+from fastreg.data.tables.columns import listed
+from fastreg.estimators.absorbing import effects_of, panel_of
+from fastreg.estimators.inputs import UNUSED, inputs_of, new_source, offset_from, source_from
+from fastreg.estimators.summary import fit_of, naming_of, needs_rows
 from fastreg.estimators.summary_request import Request, with_own_features
 from fastreg.inference import spelled
 from fastreg.inference.covariances import covariance_named, estimate
+from fastreg.inference.effects import Averages
 from fastreg.inference.fit import Fit
 from fastreg.inference.hypotheses import critical_value
 from fastreg.inference.intervals import NEW_WEIGHT, Intervals, Spread
 from fastreg.inference.summary import Summary, summarise
+from fastreg.messages import some
 from fastreg.solvers.losses.classification import Logistic
 from fastreg.solvers.losses.links import LINKS, Link
+from fastreg.solvers.statistics.measuring import moments_block_rows
 
 _KINDS = "mean", "observation"
 
 
-def link_of(fit: Fit) -> Link:
+def _link_of(fit: Fit) -> Link:
     """What turns the margin into a prediction."""
     return LINKS[
         "logit" if isinstance(fit.loss, Logistic) else getattr(fit.loss, "link", "identity")
     ]
 
 
-def require_one_margin(model: Any, method: str) -> None:
+def _require_one_margin(model: Any, method: str) -> None:
     model._require_fitted()
     if len(getattr(model, "classes_", ())) > 2:
         raise ValueError(f"{method} covers two classes only. Fit one class against the rest.")
 
 
-def whitened_errors(model: Any, request: Request, fit: Fit) -> tuple[np.ndarray, Summary]:
+def _request(method: str, level: float, errors: dict[str, Any]) -> Request:
+    for name in errors.keys() - ({*Request._fields} - {"names"}):
+        raise TypeError(f"{method}() got an unexpected keyword argument {name!r}")
+    return Request(level, **errors)._replace(cov=spelled(errors.get("cov", "classical")))
+
+
+def _whitened_errors(model: Any, request: Request, fit: Fit) -> tuple[np.ndarray, Summary]:
     """The covariance that a Spread takes, and the Summary that follows from it."""
     found = estimate(fit, covariance_named(request.cov, fit, request.lags), whitened=True)
     to_coef = fit.bread.combinations @ fit.bread.whitener.T
@@ -83,22 +97,20 @@ def predict_interval(
         raise ValueError(f"`kind` must be one of {list(_KINDS)}, not {kind!r:.40}.")
     if kind == "mean" and weight is not None:
         raise ValueError("`weight` has no effect on the mean. Pass `kind='observation'`.")
-    require_one_margin(self, "predict_interval")
+    _require_one_margin(self, "predict_interval")
     if effects_of(self) is not None:
         raise ValueError(
             "predict_interval cannot be combined with `absorb`: the errors of the effects are not "
             "known. Fit those columns as `categorical`."
         )
-    for name in errors.keys() - {*Request._fields}:
-        raise TypeError(f"predict_interval() got an unexpected keyword argument {name!r}")
-    request = Request(level, **errors)._replace(cov=spelled(errors.get("cov", "classical")))
+    request = _request("predict_interval", level, errors)
     fit, coding = fit_of(self, request), inputs_of(self).coding
-    whitened, summary = whitened_errors(self, request, fit)
+    whitened, summary = _whitened_errors(self, request, fit)
     intervals = Intervals(
         Spread(fit.bread, whitened, () if coding is None else coding.held),
         fit.coef,
         fit.intercept,
-        link_of(fit),
+        _link_of(fit),
         critical_value(level, summary.df_tests),
         _noise(fit, summary, weight) if kind == "observation" else 0.0,
     )
@@ -107,3 +119,70 @@ def predict_interval(
     rows = new_source(self, with_own_features(self, rows), UNUSED)
     rows.require_host("predict_interval")
     return rows.for_every_row(intervals.of_block)
+
+
+def _variables(model: Any, coding: Coding, columns: Any) -> dict[int, Variable]:
+    """Those that are asked for. Without a formula, their keys are the numbers of their columns."""
+    every = dict(enumerate(variables_of(coding)))
+    if (effects := effects_of(model)) is not None and coding.formula is None:
+        every = {j: own for j, own in every.items() if j not in effects.columns}
+    known = {own.name: j for j, own in every.items()}
+    chosen = [*known] if columns is None else listed(columns)
+    if not chosen or not all(isinstance(name, str) and name in known for name in chosen):
+        raise ValueError(f"`columns` must list some of {some([*known])}, not {chosen!r:.200}.")
+    return every if columns is None else {known[name]: every[known[name]] for name in chosen}
+
+
+def marginal_effects(
+    self: Any,
+    X: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    *,
+    level: float = 0.95,
+    columns: Any = None,
+    offset: Any = None,
+    exposure: Any = None,
+    **errors: Any,
+) -> Summary:
+    """A Summary of each column's effect on the prediction, averaged over the rows of X.
+
+    A number has the slope through every term that it enters, and a category has each level against
+    its base. The offset is held as it is, and so is whatever moves in steps: `cut(x)`, a comparison
+    or `month(day)` has an effect of its own. `columns` picks some by name. The other arguments are
+    those of `summary`. Where that needs the rows of the fit, as under `cov="HC1"`, X must be those.
+    """
+    _require_one_margin(self, "marginal_effects")
+    request, offset = _request("marginal_effects", level, errors), offset_from(offset, exposure)
+    if request.cov != "classical" or needs_rows(self):
+        request = request._replace(X=X, y=y, sample_weight=sample_weight, offset=offset)
+    fit, absorbs = fit_of(self, request), effects_of(self) is not None
+    if absorbs and fit.loss is not None:
+        raise ValueError(
+            "The marginal effects of a GLM depend on the effects of `absorb`, whose errors are not "
+            "known. Fit those columns as `categorical`."
+        )
+    names = vars(self).get("feature_names_in_")
+    coding = inputs_of(self).coding or Coding(self.n_features_in_, names, {})
+    variables, (whitened, summary) = (
+        _variables(self, coding, columns),
+        _whitened_errors(self, request, fit),
+    )
+    features = panel_of(self).features if absorbs else np.arange(len(fit.coef))
+    separated = [features[j - fit.has_intercept] for j in fit.separated if j >= fit.has_intercept]
+    coef, marks = np.zeros((2, coding.n_features))
+    arbitrary = [*separated, *coding.aliased, *coding.absent]
+    coef[features], marks[arbitrary] = fit.coef, np.sqrt(np.arange(len(arbitrary)) + 1.5)
+    averages = Averages([*variables.values()], coef, fit.intercept, marks, _link_of(fit))
+
+    rows = with_own_features(self, source_from(self, X, y, sample_weight, offset))
+    ignores = absorbs or self.handle_unknown == "ignore"
+    rows = new_source(self, rows, ignore_unknown=ignores)
+    rows.require_host("marginal_effects")
+    if coding.formula is not None:
+        sums = sum_of_scenarios(rows, averages.of_formula)
+    else:
+        of_block = partial(averages.of_columns, [coding.columns[j] for j in variables])
+        sums = Source.without_targets(rows).reduce(of_block, block_rows=moments_block_rows(rows))
+    ignored = features.searchsorted([*coding.held, *separated]).tolist()
+    return averages.table(sums, features, Spread(fit.bread, whitened, ignored), summary)

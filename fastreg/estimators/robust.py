@@ -13,6 +13,7 @@ from fastreg.estimators.base import LinearRegressor, regression_attributes
 from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.inputs import with_one_target
 from fastreg.estimators.per_feature import shared_terms
+from fastreg.estimators.summary import quantile_summary
 from fastreg.solvers import choose
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.robust import huber, quantile
@@ -27,13 +28,6 @@ class _RobustRegressor(LinearRegressor):
 
     def _one_target(self, source: Source) -> Source:
         return with_one_target(source, "It takes one target, so fit a model to each.")
-
-    def summary(self, level: float = 0.95, *args: Any, **options: Any) -> Any:
-        """Raise: these models have no standard errors."""
-        raise ValueError(
-            f"{type(self).__name__} has no summary: the standard errors of least squares do not "
-            "hold for its loss. Bootstrap the rows, by fitting with random whole weights."
-        )
 
 
 @with_parameters
@@ -74,6 +68,7 @@ class QuantileRegressor(_RobustRegressor):
     solver_options: Any = None
     tol: float = TOLERANCE
     max_iter: int = _QUANTILE_STEPS
+    summary = quantile_summary
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """The fitted model. X may be a Source, which then carries y and the weights."""
@@ -92,6 +87,7 @@ class QuantileRegressor(_RobustRegressor):
         solution = quantile.solve_quantile(source, objective, level, tol=tol, max_iter=max_iter)
         self._warn_unless_converged(solution)
         attributes = regression_attributes(solution, flat_target=True)
+        attributes["penalised"] = not objective.is_unpenalised
         return self._replace_fit(source, **attributes, n_iter_=solution.n_iter)
 
 
@@ -171,3 +167,10 @@ class HuberRegressor(_RobustRegressor):
         source = self._one_target(self._test_source(X, y))
         cutoff = check.number(self, "epsilon", low=1) * vars(self)["scale_"]
         return _outliers(source, *self._coefficients(), cutoff)
+
+    def summary(self, level: float = 0.95, *args: Any, **options: Any) -> Any:
+        """Raise: it has no standard errors."""
+        raise ValueError(
+            f"{type(self).__name__} has no summary: the standard errors of least squares do not "
+            "hold for its loss. Bootstrap the rows, by fitting with random whole weights."
+        )

@@ -27,6 +27,7 @@ from fastreg.inference.likelihood import (
     measure_likelihood,
     null_deviance_of_classes,
 )
+from fastreg.inference.quantile import quantile_fit
 from fastreg.inference.softmax import softmax_fit
 from fastreg.inference.summary import Naming, summarise
 from fastreg.inference.summary import Summary as Summary  # pickles of version 0.1 look here
@@ -100,6 +101,31 @@ def likelihood_summary(
     under any `cov`, and each class is set against the first.
     """
     rows = X, y, sample_weight, offset_from(offset, exposure), cluster, time
+    request = Request(level, names, spelled(cov), weights, *rows, lags)
+    return summary_of(self, request, fit_of(self, request))
+
+
+def quantile_summary(
+    self: Any,
+    level: float = 0.95,
+    *,
+    names: Any = None,
+    cov: str = "classical",
+    weights: str = "precision",
+    X: Any = None,
+    y: Any = None,
+    sample_weight: Any = None,
+    cluster: Any = None,
+    time: Any = None,
+    lags: int | None = None,
+) -> Summary:
+    """A Summary: standard errors, t tests and intervals at `level`, for a fit with `alpha=0`.
+
+    It always needs the rows of the fit. `cov` is "classical", which takes the residuals to have one
+    density whatever X is, or else "HC0", "HC1", "cluster" or "HAC", which do not. The other
+    arguments are as in `LinearRegression.summary`.
+    """
+    rows = X, y, sample_weight, None, cluster, time
     request = Request(level, names, spelled(cov), weights, *rows, lags)
     return summary_of(self, request, fit_of(self, request))
 
@@ -264,6 +290,25 @@ def _softmax_fit(model: Any, request: Request) -> Fit:
     return _with_rows(model, request, build)
 
 
+def _quantile_fit(model: Any, request: Request) -> Fit:
+    if model._fitted_.penalised or model.alpha:  # earlier versions did not record the first
+        raise _no_summary(model, "a penalty holds the coefficients back. Fit with `alpha=0`.")
+    if not (solution := model.solution_).converged:
+        raise _no_summary(model, f"the fit {solution.explain()}")
+
+    def build(counts: bool, rows: Source | None) -> Fit:
+        fitted = solution, float(model.quantile), _has_intercept(model)
+        given = _required(model, rows, "the density of the residuals")
+        return quantile_fit(*fitted, request.cov == "classical", counts, given)
+
+    return _with_rows(model, request, build)
+
+
+def needs_rows(model: Any) -> bool:
+    """Whether even the classical errors of this fitted model read the rows of its fit."""
+    return type(model).summary is quantile_summary or len(getattr(model, "classes_", ())) > 2
+
+
 def _has_intercept(model: Any) -> bool:
     """For a fit that does not record it. The parameter may have been changed since."""
     return check.intercept(model) or bool(model.solution_.intercept.any())
@@ -281,6 +326,7 @@ def _required(model: Any, rows: Source | None, purpose: str) -> Source:
 _FITS: dict[Any, Callable[[Any, Request], Fit]] = {
     least_squares_summary: _least_squares_fit,
     likelihood_summary: _likelihood_fit,
+    quantile_summary: _quantile_fit,
 }
 
 
@@ -402,6 +448,8 @@ def naming_of(model: Any, names: Any, has_intercept: bool) -> Naming:
     title, first = type(model).__name__, ["intercept"] * has_intercept
     if hasattr(model, "family_"):
         title += f" ({str(model.family_).removeprefix('the ')}, {model.family_.link} link)"
+    elif hasattr(model, "quantile"):
+        title += f" (quantile {model.quantile:g})"
     bases, aliased = ([j + has_intercept for j in own] for own in (bases, aliased))
     return Naming(title, [*first, *names], [*first, *terms], bases, factor_names(model), aliased)
 

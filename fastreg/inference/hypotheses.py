@@ -82,8 +82,11 @@ def squared_distance(miss: np.ndarray, covariance: np.ndarray, size: np.ndarray)
 def restrictions(text: str, names: Sequence[str], zeros: Sequence[str] = ()) -> np.ndarray:
     """A linear form for each `=` of the text, which says that it is 0. `zeros` name a 0."""
     known = [*names, *zeros]
-    spelled = {name for name in known if name and name in text and not reads_as_number(name)}
-    longest_first = "|".join(map(re.escape, sorted(spelled, key=len, reverse=True))) or "(?!)"
+    bare = squeezed(text)
+    met = {
+        own for own in known if own.strip() and squeezed(own) in bare and not reads_as_number(own)
+    }
+    longest_first = "|".join(map(_pattern, sorted(met, key=len, reverse=True))) or "(?!)"
     pieces = re.split(rf"((?<![\w.])(?:{longest_first})(?!\w)|`[^`]*`)", text)
     for piece in pieces[::2]:
         if not _ARITHMETIC.fullmatch(piece):
@@ -106,8 +109,19 @@ def restrictions(text: str, names: Sequence[str], zeros: Sequence[str] = ()) -> 
     )
 
 
+def squeezed(text: str) -> str:
+    """The text without spaces."""
+    return "".join(text.split())
+
+
+def _pattern(name: str) -> str:
+    """A call such as `I(x ** 2)` may be spaced in any way."""
+    return r"\s*".join(map(re.escape, squeezed(name))) if "(" in name else re.escape(name)
+
+
 def _position(spelling: str, names: list[str]) -> int:
-    name = spelling if spelling in names else spelling[1:-1]
+    alike = (name for name in names if re.fullmatch(_pattern(name), spelling))
+    name = spelling if spelling in names else next(alike, spelling[1:-1])
     if names.count(name) != 1:
         how_many = "More than one" if name in names else "No"
         raise ValueError(f"{how_many} coefficient is named {name!r}. They are {some(names)}.")

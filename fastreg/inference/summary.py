@@ -17,6 +17,7 @@ from fastreg.inference.hypotheses import (
     joint_pvalue,
     restrictions,
     squared_distance,
+    squeezed,
 )
 from fastreg.inference.typesetting import Page
 from fastreg.messages import escaped, some
@@ -215,8 +216,9 @@ class Summary:
     def _restrictions(self, text: str) -> np.ndarray:
         own = self._terms == text
         if not own.any():  # a formula's term may be spaced in another way
-            bare = re.sub(r"[\s`]|==?\s*0\s*$", "", text)
-            own = np.array([re.sub(r"[\s`]", "", term) == bare for term in self._terms])
+            bare = re.sub(r"\s*==?\s*0$", "", squeezed(text) if "(" in text else text.strip())
+            spellings = (squeezed(term) if "(" in term else term for term in self._terms)
+            own = np.array([bare in (term, f"`{term}`") for term in spellings])
         if not own.any():
             return restrictions(text, self.names.tolist(), self.reference_levels)
         tested = np.flatnonzero(own & self._is_fitted if self._is_fitted[own].any() else own)

@@ -8,62 +8,16 @@ import numpy as np
 from fastreg.data.block import Index
 from fastreg.data.design.terms import Rows, Term
 from fastreg.data.formula.columns import Curve
+from fastreg.data.histogram import Histogram
 from fastreg.data.storage.spline import Spline
 from fastreg.data.tables.frames import Frame
 from fastreg.data.tables.table import Table, Wanted
-
-_MOST_BINS = 2**16
-
-
-class _Histogram(NamedTuple):
-    """The count of each value, without as many of its last bits as leave few enough bins.
-
-    That number follows from the set of values alone, so parts may merge in any order.
-    """
-
-    bins: np.ndarray  # int64, rising
-    counts: np.ndarray
-    lost_bits: int = 0
-
-    @classmethod
-    def of(cls, values: np.ndarray) -> "_Histogram":
-        return cls(
-            *np.unique(_in_order((values + 0.0).view(np.int64)), return_counts=True)
-        ).coarse()
-
-    def coarse(self) -> "_Histogram":
-        """Equal bins as one, without the bits that would keep too many apart."""
-        if not len(self.bins):
-            return self
-        differences, bits = (self.bins[1:] ^ self.bins[:-1]).view(np.uint64), 0
-        if len(differences) >= _MOST_BINS:
-            bits = int(np.partition(differences, -_MOST_BINS)[-_MOST_BINS]).bit_length()
-        firsts = np.flatnonzero(np.r_[1, np.diff(bins := self.bins >> bits)])
-        return _Histogram(bins[firsts], np.add.reduceat(self.counts, firsts), self.lost_bits + bits)
-
-    def __add__(self, other: "_Histogram") -> "_Histogram":  # type: ignore[override]
-        bits = max(self.lost_bits, other.lost_bits)
-        bins = np.concatenate([own.bins >> (bits - own.lost_bits) for own in (self, other)])
-        order = bins.argsort(kind="stable")
-        return _Histogram(bins[order], np.append(self.counts, other.counts)[order], bits).coarse()
-
-    def quantiles(self, shares: np.ndarray) -> np.ndarray:
-        """As R's and NumPy's by default."""
-        values = _in_order(self.bins << self.lost_bits).view(np.float64)
-        ranks, ends = shares * (self.counts.sum() - 1), self.counts.cumsum()
-        low, high = (values[ends.searchsorted(own(ranks), "right")] for own in (np.floor, np.ceil))
-        return np.asarray(low + (high - low) * (ranks % 1))
-
-
-def _in_order(bits: np.ndarray) -> np.ndarray:
-    """The bits of floats as integers that rise as the floats do, or the reverse."""
-    return np.where(bits < 0, bits ^ np.iinfo(np.int64).max, bits)
 
 
 class _Extent(NamedTuple):
     least: float
     most: float
-    histogram: _Histogram
+    histogram: Histogram
 
     def __add__(self, other: "_Extent") -> "_Extent":  # type: ignore[override]
         ends = min(self.least, other.least), max(self.most, other.most)
@@ -96,7 +50,7 @@ class Knots(Term):
         if (weights := rows.weights and rows.weights()) is not None:
             counted &= weights > 0
         x = x if counted.all() else x[counted]
-        histogram = _Histogram.of(x if self._n_quantiles and not self.spline else x[:0])
+        histogram = Histogram.of(x if self._n_quantiles and not self.spline else x[:0])
         return _Extent(x.min(initial=np.inf), x.max(initial=-np.inf), histogram)
 
     def learned(self, observed: _Extent, table: Table) -> "Knots":

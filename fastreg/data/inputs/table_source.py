@@ -2,7 +2,7 @@
 
 import operator
 import warnings
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial, reduce
@@ -149,19 +149,30 @@ class TableSource(Designed):
         return self.redesigned(self.design.without_roles("y", "sample_weight"))
 
     def observe(self, terms: Sequence[Term], read: Sequence[Term]) -> list[Any]:
-        def of(part: _Part) -> tuple[int, list[Any]]:
-            return part.n_rows, observed(self.design, terms, part.batch, part.rows)
-
         if (early := self._glance(terms)) is not None:
             return early
+        wanted = read if self.design.missing == "drop" else terms
+        return reduce(
+            merged, self.map_runs(partial(observed, self.design, terms), wanted, read), []
+        )
+
+    def map_runs(
+        self, function: Callable[[Batch, Index], Any], terms: Sequence[Term], read: Sequence[Term]
+    ) -> Iterator[Any]:
+        """One pass over the columns of the `terms`: `function` of each run of rows that are kept.
+
+        `read` are the terms of later passes.
+        """
+
+        def of(part: _Part) -> tuple[int, Any]:
+            return part.n_rows, function(part.batch, part.rows)
+
         self.count_pass()
         design = self.design
-        wanted = read if design.missing == "drop" else terms
-        parts = self._parts(design, wanted, self.block_rows, design.wanted(read))
-        seen = map(of, parts) if design.table.lends else map_in_order(of, parts, self.n_jobs)
-        counted = self.with_progress(seen, operator.itemgetter(0))
+        parts = self._parts(design, terms, self.block_rows, design.wanted(read))
+        found = map(of, parts) if design.table.lends else map_in_order(of, parts, self.n_jobs)
         with advised(design):
-            return reduce(merged, (own for _, own in counted), [])
+            yield from (own for _, own in self.with_progress(found, operator.itemgetter(0)))
 
     def _parts(
         self, design: Design, terms: Sequence[Term], block_rows: int, every: Wanted | None
