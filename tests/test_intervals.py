@@ -126,7 +126,7 @@ def test_they_cover(rng):
         (fr.LinearRegression(), {"level": 95}, "level must"),
         (fr.LinearRegression(), {"cov": "HC1"}, "Pass them as X="),
         (fr.LinearRegression(), {"weight": 2}, "no effect"),
-        (fr.LinearRegression(), {"kind": "observation"}, "Pass that as weight="),
+        (fr.LinearRegression(), {"kind": "observation"}, "pass that as weight="),
         (fr.LinearRegression(), {"kind": "observation", "weight": 0}, "above 0"),
         (fr.LinearRegression(), {"kind": "observation", "weight": "a"}, "at least 0"),
     ],

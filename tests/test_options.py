@@ -23,6 +23,7 @@ from subjects import ALL
 
 import fastreg as fr
 from fastreg.catalogue import COMMANDS
+from fastreg.estimators.summary import needs_rows
 from fastreg.solvers import as_source
 
 N, FIRST = 150, 90  # the rows, and those of a first `partial_fit`
@@ -217,7 +218,9 @@ class Fit:
         roles = {} if self.by_name else {k: v for k, v in roles.items() if k != "sample_weight"}
         margins = getattr(model, "decision_function", model.predict)(X, **roles)
         found = [MAKERS["strict"](None).fetch(margins) if self.source == "device" else margins]
-        if "summary" in self.features and "class_weight" not in self.features:
+        if "summary" in self.features and not (
+            "class_weight" in self.features or needs_rows(model)
+        ):
             found.append(self._errors(model))
         if "summary" in self.features and self.source not in ("moments", "device"):
             X, y, roles = self.arguments(self.table)

@@ -10,13 +10,13 @@ from numpy.testing import assert_allclose
 import fastreg as fr
 
 
-def fitted(X, y, quantile=0.7, weight=None):
+def fitted(X, y, quantile=0.75, weight=None):
     return fr.QuantileRegressor(quantile=quantile, alpha=0, tol=1e-10).fit(X, y, weight)
 
 
-def peer(X, y, quantile=0.7):
+def peer(X, y, quantile=0.75):
     model = sm.QuantReg(y, sm.add_constant(X))
-    return model.fit(quantile, vcov="iid", p_tol=1e-7, max_iter=3000)
+    return model.fit(quantile, vcov="iid", p_tol=1e-9, max_iter=5000)
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def test_every_source_gives_the_formula(table, cov, tmp_path, small_blocks):
     model, theirs = fitted(table[["a", "b"]], table.y), peer(table[["a", "b"]], table.y)
     X, residual, h = theirs.model.exog, theirs.resid.to_numpy(), theirs.bandwidth
     bread = np.linalg.inv(X.T * (0.75 / h * (1 - (residual / h) ** 2).clip(0)) @ X)
-    moves = pd.DataFrame(((residual < 1e-4) - 0.7)[:, None] * X @ bread)
+    moves = pd.DataFrame(((residual < 1e-4) - 0.75)[:, None] * X @ bread)
     expected = {
         "classical": theirs.bse**2,
         "HC0": (moves**2).sum(),

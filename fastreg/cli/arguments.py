@@ -2,11 +2,12 @@
 
 import csv
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, BooleanOptionalAction
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from fastreg import __version__
 from fastreg.catalogue import COMMANDS as MODELS
-from fastreg.inference import COVARIANCES, WEIGHTS
+from fastreg.inference import COVARIANCES, INTERVALS, WEIGHTS, spelled
 
 
 def flag(parameter: str) -> str:
@@ -43,6 +44,13 @@ def _positive(text: str) -> int:
     return int(text)
 
 
+def _level(text: str) -> float:
+    if len(numbers := _numbers(text)) > 1 or not 0 < numbers[0] < 1:
+        raise ArgumentTypeError(f"{text!r} does not lie between 0 and 1, as 0.95 does")
+    return numbers[0]
+
+
+_LEVEL: dict[str, Any] = {"type": _level, "help": "the intervals' confidence (default: 0.95)"}
 _COLUMNS: dict[str, Any] = {"type": _columns, "action": "extend", "metavar": "A,B"}
 _HANDLE_UNKNOWN: dict[str, Any] = {
     "choices": ["error", "ignore"],
@@ -71,13 +79,14 @@ PARAMETERS: dict[str, dict[str, Any]] = {
     "tol": {"type": float, "help": "the gap at which to stop"},
 }
 _OTHER_OPTIONS = """features drop categorical offset exposure missing delimiter decimal encoding
-    skip header n_jobs degree interaction_only cov cluster proba output"""
+    skip header n_jobs degree interaction_only cov cluster time lags weights proba output"""
 # The flag for each option that a library's message may name.
 FLAGS = {name: flag(name) for name in (*PARAMETERS, *_OTHER_OPTIONS.split())} | {
     "alphas": "--alpha",
     "Cs": "--C",
     "l1_ratios": "--l1-ratio",
     "sample_weight": "--weight",
+    "kind": "--interval",
 }
 
 
@@ -98,7 +107,7 @@ def _add_input(command: ArgumentParser, target: bool, **file: Any) -> None:
         **file,
     )
     add = command.add_argument_group("reading FILE").add_argument
-    command.set_defaults(target=None, weight=None, by=None, cluster=None)
+    command.set_defaults(target=None, weight=None, by=None, cluster=None, time=None)
     if target:
         which = "y; for .npy, a number or a second file; for LIBSVM, the word label"
         add("--target", **_COLUMNS, help=which)
@@ -133,11 +142,23 @@ def _add_model(fit: ArgumentParser) -> None:
     add("--degree", type=_positive, metavar="D", help="fit on products of up to D features")
     add("--interaction-only", action="store_true", help="with --degree: no powers of a feature")
     add("--by", metavar="COLUMN", help="fit a model to each group of rows")
-    add = fit.add_argument_group("standard errors").add_argument
-    add("--summary", action="store_true", help="print tests and intervals, for an unpenalised fit")
-    add("--cov", choices=COVARIANCES, help="their kind (default: classical)")
+    add = _add_errors(fit)
+    asks: dict[str, Any] = {"action": "store_true", "default": None}
+    add("--summary", **asks, help="print tests and intervals, for an unpenalised fit")
+    add("--level", **_LEVEL)
+    add("--wald", action="append", metavar="H", help="test a term, or equations: 'a = b; c = 0'")
+    add("--marginal-effects", **asks, help="print each column's average effect")
+
+
+def _add_errors(command: ArgumentParser) -> Callable[..., Any]:
+    """What adds further flags beside these."""
+    add = command.add_argument_group("standard errors").add_argument
+    add("--cov", type=spelled, choices=COVARIANCES, help="their kind (default: classical)")
     add("--cluster", **_COLUMNS, help="cluster them by one or two columns")
+    add("--lags", type=int, metavar="N", help="HAC: how many rows or periods may be correlated")
+    add("--time", metavar="COLUMN", help="HAC: each row's period (default: the rows' order)")
     add("--weights", choices=WEIGHTS, help="what --weight means for them (default: precision)")
+    return add
 
 
 def _add_saved_model(
@@ -176,6 +197,15 @@ def parser() -> ArgumentParser:
     predict.add_argument("--keep", **_COLUMNS, help="columns to copy to the output, as text")
     predict.add_argument("--out", metavar="CSV", help="write here (default: standard output)")
     predict.add_argument("--proba", action="store_true", help="add each class's probability")
+    predict.add_argument("--interval", choices=INTERVALS, help="add an interval's low and high end")
+    predict.add_argument("--level", **_LEVEL)
+
+    compare = command("compare", "Print saved models side by side, with their standard errors.")
+    compare.add_argument("models", nargs="+", metavar="MODEL", help="their names head the columns")
+    compare.add_argument("--format", choices=["text", "html", "latex"], default="text")
+    compare.add_argument("--names", **_COLUMNS, help="the coefficients to show, in this order")
+    _add_errors(compare)("--data", metavar="FILE", help="the rows of the fits, if those need them")
+    compare.set_defaults(level=None)
 
     score = command("score", "Measure how well a saved model predicts the rows of a file.")
     _add_saved_model(score, target=True)

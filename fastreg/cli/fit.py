@@ -9,6 +9,7 @@ from sklearn.base import is_classifier
 from sklearn.pipeline import make_pipeline
 
 import fastreg as fr
+from fastreg.cli.inference import as_record, as_tables, tests_of, wants_summary
 from fastreg.cli.models import estimator_from, expansion_from, penalty_of, targets_of
 from fastreg.cli.printing import as_json, count_of_rows, facts_as_text, printable
 from fastreg.cli.reading import formula_source, open_source, require_output
@@ -18,24 +19,25 @@ from fastreg.data.source import Source
 from fastreg.data.tables.columns import listed
 from fastreg.data.tables.labels import plain
 from fastreg.estimators import parameters as check
-from fastreg.estimators.summary import has_summary, require_robust
 from fastreg.messages import table_lines
 from fastreg.solvers.solution import Status
 
 STOPPED_SHORT = 3  # the exit status
 _CHOSEN = {"alpha_": "alpha", "C_": "C", "l1_ratio_": "l1_ratio"}
-_TESTS = "names", "coef", "stderr", "statistic", "pvalue", "interval"
 
 
 def _training_source(options: Namespace) -> Source:
-    """A cluster's column is a feature only where another flag makes it one."""
+    """A column of clusters or times is a feature only where another flag makes it one."""
     if (formula := check.formula(options)) is not None:
         return formula_source(options, formula).spooled(at_once=True)
     named = listed(options.categorical) + listed(getattr(options, "absorb", None))
     features = options.features
-    if not features and (both := [name for name in listed(options.cluster) if name in named]):
-        others = [name for name in options.cluster if name not in both]
-        names = open_source(Namespace(**vars(options) | {"cluster": others}), None).feature_names
+    if not features and {*listed(options.cluster), options.time} & {*named}:
+        others = {
+            "cluster": [name for name in listed(options.cluster) if name not in named],
+            "time": None if options.time in named else options.time,
+        }
+        names = open_source(Namespace(**vars(options) | others), None).feature_names
         features = None if names is None else names.tolist()
     return open_source(options, features).spooled(at_once=True)  # the score takes a pass too
 
@@ -84,40 +86,6 @@ def _of_groups(model: Any, targets: list[str], n_passes: int) -> dict[str, Any]:
     return found
 
 
-def _wants_summary(options: Namespace, estimator: Any) -> bool:
-    if not (options.summary or options.cov or options.cluster or options.weights):
-        return False
-    if options.by:
-        raise ValueError("--summary cannot be combined with --by. Fit one group's rows.")
-    if (options.cov or "cluster") != "cluster" and options.cluster:
-        raise ValueError(f"--cluster has no effect under --cov {options.cov}. Leave one out.")
-    if options.cov == "cluster" and not options.cluster:
-        raise ValueError("--cov cluster needs the clusters' column. Name it with --cluster.")
-    if not has_summary(estimator):
-        estimator.summary()  # which says why there is none, before the work
-    if getattr(estimator, "class_weight", None) and not options.cluster:
-        require_robust(options.cov or "classical")
-    return True
-
-
-def _summaries(options: Namespace, model: Any, rows: Source, names: list[str]) -> list[Any]:
-    cov = options.cov or ("cluster" if options.cluster else "classical")
-    errors = {} if cov == "classical" else {"cov": cov, "X": rows}
-    errors["weights"] = options.weights or "precision"
-    targets = [{"target": t} for t in range(rows.n_targets)] if rows.n_targets > 1 else [{}]
-    return [model.summary(names=names, **errors, **target) for target in targets]
-
-
-def _tests(summary: Any) -> dict[str, Any]:
-    found = {name: getattr(summary, name).tolist() for name in _TESTS}
-    if stages := summary.first_stage:
-        found["first_stage"] = {
-            name: _tests(own) | {"f_statistic": own.f_statistic, "f_pvalue": own.f_pvalue}
-            for name, own in stages.items()
-        }
-    return found
-
-
 def _coefficients_as_text(result: dict[str, Any], by_rows: bool) -> str:
     rows = [["", "(intercept)", *map(printable, result["features"])]]
     for output, intercept, coef in zip(
@@ -159,7 +127,7 @@ def _save(options: Namespace, expansion: Any, model: Any) -> None:
 
 def run(options: Namespace) -> int:
     estimator, expansion = estimator_from(options), expansion_from(options)
-    summarises = _wants_summary(options, estimator)
+    summarises = wants_summary(options, estimator)
     if options.out:
         require_output(options)
     start = time.perf_counter()
@@ -181,12 +149,12 @@ def run(options: Namespace) -> int:
     result |= {"metric": own_metric(model), "score": model.score(rows), "seconds": seconds}
     result |= {"rows": source.expected_rows, "dropped": getattr(source, "n_dropped", 0)}
     result["converged"] = result["status"] == Status.CONVERGED
-    summaries = _summaries(options, model, rows, names) if summarises else []
+    tests = tests_of(options, model, rows, names) if summarises else []
     if options.json:
-        tests = [*map(_tests, summaries)]
-        print(as_json(result | ({"summary": tests} if summarises else {})))
+        print(as_json(result | ({"summary": [*map(as_record, tests)]} if summarises else {})))
     else:
-        tables = summaries or [_coefficients_as_text(result, by_rows=bool(options.by))]
+        tables: list[Any] = [table for own in tests for table in as_tables(own)]
+        tables = tables or [_coefficients_as_text(result, by_rows=bool(options.by))]
         print(*tables, facts_as_text(_facts(result)), sep="\n\n")
     as_asked = result["converged"] or result["status"] == Status.STOPPED_EARLY  # a perceptron
     return 0 if as_asked else STOPPED_SHORT

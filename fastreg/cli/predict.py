@@ -19,6 +19,8 @@ from fastreg.data.tables.labels import Encoded, plain
 from fastreg.data.tables.table import Request
 from fastreg.data.views.basic import InMemory
 from fastreg.estimators.inputs import UNUSED
+from fastreg.estimators.intervals import intervals_of
+from fastreg.inference.intervals import Intervals
 from fastreg.store.atomic import replacing
 
 
@@ -45,16 +47,27 @@ def _as_text(numbers: np.ndarray) -> list[Any]:
     return [map(repr, column) for column in numbers.T.tolist()]
 
 
-def _lines(source: Source, steps: list[Any], proba: bool) -> Iterator[list[str]]:
+def _intervals(model: Any, options: Namespace) -> Intervals | None:
+    if options.interval is None:
+        if options.level:
+            raise ValueError("--level has no effect without --interval. Add that, or leave it out.")
+        return None
+    if hasattr(model, "groups_"):
+        raise ValueError("--interval cannot be combined with a model for each group.")
+    return intervals_of(model, options.level or 0.95, options.interval)
+
+
+def _lines(source: Source, steps: list[Any], options: Namespace) -> Iterator[list[str]]:
     """The output, a block at a time. The header comes with the first, in case that fails."""
     rows = last_step_rows(source, steps, UNUSED)
-    header, columns = _columns(steps[-1], proba)
+    header, columns = _columns(steps[-1], options.proba)
+    header += ["low", "high"] if (intervals := _intervals(steps[-1], options)) else []
     pending, skipped = [",".join(header)], '""' + "," * (len(header) - 1)
 
     def of_block(block: Block) -> tuple[Any, list[str]]:
-        return block.origin, list(
-            map(",".join, zip(*columns(InMemory(rows, [block])), strict=True))
-        )
+        cells = columns(InMemory(rows, [block]))
+        cells += _as_text(intervals.of_block(block)) if intervals else []
+        return block.origin, list(map(",".join, zip(*cells, strict=True)))
 
     done = 0
     for origin, found in rows.map(of_block):
@@ -97,7 +110,7 @@ def run(options: Namespace) -> None:
             )
         require_output(options, options.model)
     steps = fitted_steps(options)
-    blocks = _lines(matching_source(options, steps[0]), steps, options.proba)
+    blocks = _lines(matching_source(options, steps[0]), steps, options)
     if options.keep:
         blocks = _beside(_kept(options), blocks)
     with replacing(options.out) if options.out else nullcontext(sys.stdout.buffer) as file:

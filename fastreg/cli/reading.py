@@ -21,12 +21,12 @@ from fastreg.data.formula.formula import Formula
 from fastreg.data.inputs.designed import Designed
 from fastreg.data.source import Source
 from fastreg.data.tables.columns import Column, Header, listed
+from fastreg.data.views.clusters import CLUSTERS, TIME
 from fastreg.store.atomic import require_writable
 
 DIALECT = "delimiter", "decimal", "encoding", "skip", "header", "sheet"
 # The flags that name one column, with the name of its values in a Source.
 BESIDE = {"weight": "sample_weight", "offset": "offset", "exposure": "exposure", "by": "group"}
-_CLUSTERS = "cluster", "second cluster"
 
 
 def is_npy(file: str) -> bool:
@@ -105,9 +105,10 @@ def renamed(source: Source, names: np.ndarray | None) -> Source:
 
 def open_source(options: Namespace, features: list[str] | None) -> Source:
     beside = {role: word for name, role in BESIDE.items() if (word := getattr(options, name))}
-    if len(clusters := listed(options.cluster)) > len(_CLUSTERS):
+    if len(clusters := listed(options.cluster)) > len(CLUSTERS):
         raise ValueError(f"--cluster takes one or two columns, not {len(clusters)}.")
-    beside |= zip(_CLUSTERS, clusters, strict=False)
+    beside |= zip(CLUSTERS, clusters, strict=False)
+    beside |= {TIME: options.time} if options.time else {}
     rates = beside.get("exposure") == "1" and beside.pop("exposure")
     if is_npy(options.file):
         source = _read_npy(options, features, beside)
@@ -126,7 +127,7 @@ def formula_source(options: Namespace, formula: Formula) -> Source:
         if getattr(options, name, None):
             raise ValueError(f"The formula says what the features are. Leave out --{name}.")
     # A column that has a role is no feature, and the others that are never read should not matter.
-    roles = (listed(getattr(options, name)) for name in ("target", "cluster", *BESIDE))
+    roles = (listed(getattr(options, name)) for name in ("target", "cluster", "time", *BESIDE))
     taken = {"auto", *chain(*roles)}
     own = [name for name in (*formula.names[:1], *listed(options.categorical)) if name not in taken]
     return open_source(options, None if is_npy(options.file) else [*dict.fromkeys(own)] or None)
@@ -134,13 +135,13 @@ def formula_source(options: Namespace, formula: Formula) -> Source:
 
 def only(options: Namespace, **flags: Any) -> Namespace:
     """The same file and dialect, with these flags alone to say what each column is."""
-    parts = dict.fromkeys((*BESIDE, "target", "cluster", "drop", "categorical"))
+    parts = dict.fromkeys((*BESIDE, "target", "cluster", "time", "drop", "categorical"))
     return Namespace(**vars(options) | parts | flags)
 
 
 def _input_files(options: Namespace) -> Iterator[Path]:
     """Every file that the flags may have the command read. A column's name may be a .npy file's."""
-    columns = (listed(getattr(options, name)) for name in ("target", "cluster", *BESIDE))
+    columns = (listed(getattr(options, name)) for name in ("target", "cluster", "time", *BESIDE))
     for pattern in filter(None, chain([options.file], *columns)):
         with suppress(OSError, ValueError):  # no file, or one that the reader will refuse
             for file in matching_files(pattern):

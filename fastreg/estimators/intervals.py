@@ -15,19 +15,17 @@ from fastreg.estimators.absorbing import effects_of, panel_of
 from fastreg.estimators.inputs import UNUSED, inputs_of, new_source, offset_from, source_from
 from fastreg.estimators.summary import fit_of, naming_of, needs_rows
 from fastreg.estimators.summary_request import Request, with_own_features
-from fastreg.inference import spelled
+from fastreg.inference import INTERVALS, spelled
 from fastreg.inference.covariances import covariance_named, estimate
 from fastreg.inference.effects import Averages
 from fastreg.inference.fit import Fit
 from fastreg.inference.hypotheses import critical_value
 from fastreg.inference.intervals import NEW_WEIGHT, Intervals, Spread
 from fastreg.inference.summary import Summary, summarise
-from fastreg.messages import some
+from fastreg.messages import IN_PYTHON, some
 from fastreg.solvers.losses.classification import Logistic
 from fastreg.solvers.losses.links import LINKS, Link
 from fastreg.solvers.statistics.measuring import moments_block_rows
-
-_KINDS = "mean", "observation"
 
 
 def _link_of(fit: Fit) -> Link:
@@ -63,16 +61,43 @@ def _noise(fit: Fit, summary: Summary, weight: Any) -> float:
     if summary.residual_stderr is None:
         raise ValueError(
             "`kind='observation'` needs least squares, whose errors are taken to be normal. Use "
-            "`kind='mean'`, or fit a `QuantileRegressor` to each end."
+            "`kind='mean'`, or fit each end with `QuantileRegressor`."
         )
     if weight is None and not np.isclose(fit.weight, summary.n_observations, 1e-9):
         raise ValueError(
-            "The fit had weights, so the variance of a new observation depends on its own. Pass "
-            "that as weight=, or weights='counts' if the weights were repeats."
+            "The fit had weights, so the variance of a new observation depends on its own."
+            f"{IN_PYTHON}pass that as weight=, or weights='counts' if the weights were repeats."
         )
     if isinstance(weight, Real) and not 0 < float(weight) < np.inf:
         raise ValueError(f"`weight` must be above 0 and finite, not {weight!r}.")
     return fit.dispersion / (float(weight) if isinstance(weight, Real) else 1.0)
+
+
+def intervals_of(
+    model: Any, level: float, kind: str, weight: Any = None, **errors: Any
+) -> Intervals:
+    """What gives the intervals of any block, for these arguments of `predict_interval`."""
+    if not (isinstance(kind, str) and kind in INTERVALS):
+        raise ValueError(f"`kind` must be one of {list(INTERVALS)}, not {kind!r:.40}.")
+    if kind == "mean" and weight is not None:
+        raise ValueError("`weight` has no effect on the mean. Pass `kind='observation'`.")
+    _require_one_margin(model, "predict_interval")
+    if effects_of(model) is not None:
+        raise ValueError(
+            "predict_interval cannot be combined with `absorb`: the errors of the effects are not "
+            "known. Fit those columns as `categorical`."
+        )
+    request = _request("predict_interval", level, errors)
+    fit, coding = fit_of(model, request), inputs_of(model).coding
+    whitened, summary = _whitened_errors(model, request, fit)
+    return Intervals(
+        Spread(fit.bread, whitened, () if coding is None else coding.held),
+        fit.coef,
+        fit.intercept,
+        _link_of(fit),
+        critical_value(level, summary.df_tests),
+        _noise(fit, summary, weight) if kind == "observation" else 0.0,
+    )
 
 
 def predict_interval(
@@ -93,27 +118,7 @@ def predict_interval(
     `offset` and `exposure` are those of `new`. The other arguments are those of `summary`, such as
     `cov="HC1", X=table`. An interval is unbounded where the fit does not determine the prediction.
     """
-    if not (isinstance(kind, str) and kind in _KINDS):
-        raise ValueError(f"`kind` must be one of {list(_KINDS)}, not {kind!r:.40}.")
-    if kind == "mean" and weight is not None:
-        raise ValueError("`weight` has no effect on the mean. Pass `kind='observation'`.")
-    _require_one_margin(self, "predict_interval")
-    if effects_of(self) is not None:
-        raise ValueError(
-            "predict_interval cannot be combined with `absorb`: the errors of the effects are not "
-            "known. Fit those columns as `categorical`."
-        )
-    request = _request("predict_interval", level, errors)
-    fit, coding = fit_of(self, request), inputs_of(self).coding
-    whitened, summary = _whitened_errors(self, request, fit)
-    intervals = Intervals(
-        Spread(fit.bread, whitened, () if coding is None else coding.held),
-        fit.coef,
-        fit.intercept,
-        _link_of(fit),
-        critical_value(level, summary.df_tests),
-        _noise(fit, summary, weight) if kind == "observation" else 0.0,
-    )
+    intervals = intervals_of(self, level, kind, weight, **errors)
     extras = {} if weight is None or isinstance(weight, Real) else {NEW_WEIGHT: weight}
     rows = as_source(new, offset=offset, exposure=exposure, extras=extras)
     rows = new_source(self, with_own_features(self, rows), UNUSED)
@@ -171,7 +176,8 @@ def marginal_effects(
     features = panel_of(self).features if absorbs else np.arange(len(fit.coef))
     separated = [features[j - fit.has_intercept] for j in fit.separated if j >= fit.has_intercept]
     coef, marks = np.zeros((2, coding.n_features))
-    arbitrary = [*separated, *coding.aliased, *coding.absent]
+    lost = getattr(self._fitted_.posterior, "aliased", ())
+    arbitrary = [*separated, *coding.aliased, *coding.absent, *lost]
     coef[features], marks[arbitrary] = fit.coef, np.sqrt(np.arange(len(arbitrary)) + 1.5)
     averages = Averages([*variables.values()], coef, fit.intercept, marks, _link_of(fit))
 

@@ -306,7 +306,8 @@ def _quantile_fit(model: Any, request: Request) -> Fit:
 
 def needs_rows(model: Any) -> bool:
     """Whether even the classical errors of this fitted model read the rows of its fit."""
-    return type(model).summary is quantile_summary or len(getattr(model, "classes_", ())) > 2
+    is_quantile = getattr(type(model), "summary", None) is quantile_summary
+    return is_quantile or len(getattr(model, "classes_", ())) > 2
 
 
 def _has_intercept(model: Any) -> bool:
