@@ -164,7 +164,7 @@ def test_scipy_can_compare_a_matrix_whose_columns_were_reordered(storage, A):
     assert_array_equal(positive @ np.eye(9), A[:, order] > 0)
 
 
-@pytest.mark.parametrize("degree", [1, 3, 5])
+@pytest.mark.parametrize("degree", [1, 2, 3])
 def test_a_clamped_spline_is_scipys_without_its_first_function(degree):
     breaks, x = [-1, 0.1, 0.2, 3], np.r_[np.linspace(-2, 4, 61), 0.1, 3]
     knots = np.r_[[-1] * degree, breaks, [3] * degree]
@@ -182,15 +182,14 @@ def test_an_even_spline_goes_on_as_a_line_or_repeats():
 
 
 @pytest.fixture
-def curves(A, rng, monkeypatch):
+def curves(A, rng):
     """Every kind of run, with held features and rows beyond the knots, and its dense matrix."""
-    monkeypatch.setattr("fastreg.data.storage.curved._IN_CACHE", 1)  # so that 600 rows take turns
     A, runs = A[np.arange(n := 600) % N], []
     columns, level = [A], rng.integers(0, 3, n).astype(np.uint32)
     for spline, by, scale in [
         (Spline.even(0, 1, 7), None, None),
         (Spline.even(0, 1, 4, cyclic=True), level, None),
-        (Spline.clamped([0, 0.05, 0.1, 0.9, 1], 5), level, rng.normal(size=n)),
+        (Spline.clamped([0, 0.05, 0.1, 0.9, 1], 2), level, rng.normal(size=n)),
         (Spline.clamped([0, 0.5, 1], 1), None, None),
         (None, level, rng.normal(size=n)),
     ]:
@@ -209,7 +208,7 @@ def curves(A, rng, monkeypatch):
     return storage_of(whole.columns(kept)), B[:, kept]
 
 
-@pytest.mark.parametrize("shifted", [[], [0, 3], [0, 11]])
+@pytest.mark.parametrize("shifted", [[], [0, 3], [0, 3, 11, 12, 20], [-3]])
 def test_curves_multiply_as_their_basis_does(curves, rng, weight, shifted):
     (storage, B), (n, p) = curves, curves[1].shape
     weight = frozen(np.resize(weight, n)) if len(weight) else weight

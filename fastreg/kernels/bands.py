@@ -1,74 +1,98 @@
-"""Rows of splines. A band is four adjacent entries of a row, and a cubic spline has one."""
+"""Rows of splines, computed as they are used. A cubic spline has a band of four entries in a row.
+
+The columns are called slots, and three spare ones come last. Each kernel fills the bands of a few
+rows, which stay in the first-level cache, and then works on them.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 from numba import int64, uint64
 
-from fastreg.kernels.jit import kernel, strict_kernel
+from fastreg.kernels.jit import inline, kernel, strict_kernel, subroutine
 from fastreg.kernels.rows import Csr
-from fastreg.kernels.vector.four import add_four
+from fastreg.kernels.vector.four import add_four, add_outer, four_cubics
+
+ROWS = 64  # that are filled at once
 
 
 class Bands(NamedTuple):
-    """A matrix whose columns are called slots. Three spare ones come last."""
+    """Some splines, and their arguments in each of n rows."""
 
-    firsts: np.ndarray  # (bands, n) uint32: the slot of each band's first entry
-    values: np.ndarray  # (bands, n, 4)
-    widths: np.ndarray  # (bands,) intp: the entries that count. The others are 0
+    numbers: np.ndarray  # (any, n): arguments and scales
+    starts: np.ndarray  # (any, n) uint32: the first slot of each row's level
+    # (bands, 6): its rows of those for x, scale and start, or -1; its first piece, pieces and slot
+    plan: np.ndarray
+    grids: np.ndarray  # (bands, 3): its low boundary, pieces for each unit of x, and any period
+    pieces: np.ndarray  # (pieces, 3): the least x, the next piece's, and the origin. NaN is no end
+    offsets: np.ndarray  # (pieces,) intp: each one's first slot
+    cubics: np.ndarray  # (pieces, 4, 4): for each power of `x - origin`, the four coefficients
+    firsts: np.ndarray  # (ROWS, bands) intp: room for the slot of each band's first entry
+    values: np.ndarray  # (ROWS, bands, 4): and for its entries
 
 
-@strict_kernel
-def fill_band(
-    x: np.ndarray,
-    scale: np.ndarray,
-    firsts: np.ndarray,
-    values: np.ndarray,
-    period: float,
-    breaks: np.ndarray,
-    origins: np.ndarray,
-    polynomials: np.ndarray,
-    offsets: np.ndarray,
-) -> None:
-    """Add to `values` four `polynomials[piece, power]` at each x, times any `scale`.
-
-    The offset of each row's piece is added to `firsts`.
-    """
-    low, last, n_powers = breaks[0], len(breaks), polynomials.shape[1]
-    density = (last - 1) / (breaks[last - 1] - low)
-    for i in range(len(x)):
-        at = x[i] - period * np.floor((x[i] - low) / period) if period else x[i]
-        guess = (at - low) * density + 1  # which is right if the breaks are even
-        piece = int64(min(guess, last)) if guess > 0 else 0
-        while piece > 0 and at < breaks[uint64(piece - 1)]:
-            piece -= 1
-        while piece < last and at >= breaks[uint64(piece)]:
-            piece += 1
-        firsts[i] += offsets[uint64(piece)]
-        step, factor = at - origins[uint64(piece)], scale[i] if len(scale) else 1.0
-        for power in range(n_powers):
-            add_four(values, 4 * i, factor, polynomials, 4 * (piece * n_powers + power))
-            factor *= step
+@subroutine
+def _fill(bands: Bands, top: int) -> int:
+    """The number of rows from `top` on, whose `firsts` and `values` it has filled."""
+    numbers, starts, plan, grids, pieces, offsets, cubics, firsts, values = bands
+    count, one = min(ROWS, numbers.shape[1] - top), uint64(1)
+    for a in range(len(plan)):
+        of_x, of_scale, of_start = plan[a, 0], plan[a, 1], plan[a, 2]
+        first_piece, last, first_slot = plan[a, 3], plan[a, 4] - 1.0, plan[a, 5]
+        low, density, period = grids[a, 0], grids[a, 1], grids[a, 2]
+        for r in range(count):
+            i = uint64(top + r)
+            x = numbers[uint64(of_x), i] if of_x >= 0 else 0.0
+            if period:
+                x -= period * np.floor((x - low) / period)
+            guess = (x - low) * density + 1  # which is right if the pieces are even
+            piece = uint64(first_piece + int64(min(guess, last) if guess > 0 else 0.0))
+            while x < pieces[piece, 0]:
+                piece -= one
+            while x >= pieces[piece, 1]:
+                piece += one
+            start = starts[uint64(of_start), i] if of_start >= 0 else 0
+            firsts[uint64(r), uint64(a)] = first_slot + start + offsets[piece]
+            scale = numbers[uint64(of_scale), i] if of_scale >= 0 else 1.0
+            at = 4 * (r * len(plan) + a)
+            four_cubics(values, at, scale, cubics, 16 * int64(piece), x - pieces[piece, 2])
+    return count
 
 
 @strict_kernel  # so that a row's sum does not depend on its place in the block
 def add_band_terms(bands: Bands, coef: np.ndarray, out: np.ndarray) -> None:
     """`out += bands @ coef`."""
-    for a in range(len(bands.widths)):
-        firsts, values = bands.firsts[a], bands.values[a]
-        for i in range(len(firsts)):
-            j = int64(firsts[i])
-            left = values[i, 0] * coef[j] + values[i, 1] * coef[j + 1]
-            out[i] += left + (values[i, 2] * coef[j + 2] + values[i, 3] * coef[j + 3])
+    firsts, values = bands.firsts, bands.values
+    for top in range(0, bands.numbers.shape[1], ROWS):
+        for r in range(_fill(bands, top)):
+            total = 0.0
+            for a in range(len(bands.plan)):
+                j, own = uint64(firsts[r, a]), values[r, a]
+                left = own[0] * coef[j] + own[1] * coef[j + uint64(1)]
+                total += left + (own[2] * coef[j + uint64(2)] + own[3] * coef[j + uint64(3)])
+            out[top + r] += total
+
+
+@inline
+def _add_row(
+    out: np.ndarray, at: int, factor: float, firsts: np.ndarray, values: np.ndarray, row: int
+) -> None:
+    for a in range(len(firsts)):
+        add_four(out, at + firsts[a], factor, values, row + 4 * a)
 
 
 @kernel
 def add_band_sums(bands: Bands, vector: np.ndarray, out: np.ndarray) -> None:
-    """`out += vector @ bands`."""
-    n_bands, n = bands.firsts.shape
-    for i in range(n):
-        for a in range(n_bands):
-            add_four(out, bands.firsts[a, i], vector[i], bands.values, 4 * (a * n + i))
+    """Add `vector @ bands` to `out[0]`, and `vector @ bands**2` to any `out[1]`."""
+    firsts, values, n_bands = bands.firsts, bands.values, len(bands.plan)
+    for top in range(0, bands.numbers.shape[1], ROWS):
+        count = _fill(bands, top)
+        for power in range(len(out)):
+            for k in range(4 * n_bands * count * power):
+                values.flat[k] *= values.flat[k]
+            for r in range(count):
+                at, row = power * out.shape[1], 4 * r * n_bands
+                _add_row(out, at, vector[top + r], firsts[r], values, row)
 
 
 @kernel
@@ -85,44 +109,48 @@ def add_band_products(
 
     Each result has a column for each slot. `of_slots` gets half: add its transpose to it.
     """
-    (firsts, values, widths), n, n_slots = bands, len(weight), of_slots.shape[1]
-    for i in range(n):
-        w = weight[i]
-        for a in range(len(widths)):
-            first, start = int64(firsts[a, i]), 4 * (a * n + i)
+    values, n_bands, width = bands.values, len(bands.plan), of_slots.shape[1]
+    for top in range(0, len(weight), ROWS):
+        for r in range(_fill(bands, top)):
+            i, firsts, row = uint64(top + r), bands.firsts[r], 4 * r * n_bands
+            w = weight[i]
+            for a in range(n_bands):
+                first, own = firsts[a], row + 4 * a
+                for b in range(a):
+                    add_outer(
+                        of_slots, firsts[b] * width + first, width, w, values, row + 4 * b, own
+                    )
+                add_outer(of_slots, first * width + first, width, w / 2, values, own, own)
             for j in range(numbers.shape[1]):
-                add_four(of_numbers, j * n_slots + first, w * numbers[i, j], values, start)
+                _add_row(of_numbers, j * width, w * numbers[i, j], firsts, values, row)
             for group in range(len(cells)):
-                add_four(of_cells, cells[group, i] * n_slots + first, w, values, start)
-            for b in range(a + 1):
-                corner, own = firsts[b, i] * n_slots + first, w if b < a else w / 2
-                if widths[b] == 1:
-                    add_four(of_slots, corner, own * values[b, i, 0], values, start)
-                else:
-                    for r in range(4):
-                        factor = own * values[b, i, r]
-                        add_four(of_slots, corner + r * n_slots, factor, values, start)
+                _add_row(of_cells, cells[group, i] * width, w, firsts, values, row)
 
 
 @kernel
 def spell_out_bands(
     rest: Csr,
     bands: Bands,
+    widths: np.ndarray,
     features: np.ndarray,
     data: np.ndarray,
     indices: np.ndarray,
     indptr: np.ndarray,
 ) -> None:
-    """Fill the arrays of compressed sparse rows with the `rest`, and each slot's feature."""
-    end = 0
-    for i in range(rest.shape[0]):
-        for s in range(rest.indptr[i], rest.indptr[i + 1]):
-            data[end], indices[end] = rest.data[s], rest.indices[s]
-            end += 1
-        for a in range(len(bands.widths)):
-            for r in range(bands.widths[a]):
-                feature = features[bands.firsts[a, i] + r]
-                if feature < rest.shape[1]:
-                    data[end], indices[end] = bands.values[a, i, r], feature
-                    end += 1
-        indptr[i + 1] = end
+    """Fill the arrays of compressed sparse rows with the `rest`, and each slot's feature.
+
+    Only the first `widths` entries of the bands count.
+    """
+    firsts, values, end = bands.firsts, bands.values, 0
+    for top in range(0, rest.shape[0], ROWS):
+        for r in range(_fill(bands, top)):
+            for s in range(rest.indptr[top + r], rest.indptr[top + r + 1]):
+                data[end], indices[end] = rest.data[s], rest.indices[s]
+                end += 1
+            for a in range(len(widths)):
+                for k in range(widths[a]):
+                    feature = features[firsts[r, a] + k]
+                    if feature < rest.shape[1]:
+                        data[end], indices[end] = values[r, a, k], feature
+                        end += 1
+            indptr[top + r + 1] = end

@@ -1,32 +1,31 @@
 """Splines, and slopes by level, beside numbers and cells. No basis is formed.
 
-A block holds each spline's argument alone. Its few values that are not zero are computed for some
-rows at a time, as bands over slots: one slot for each B-spline of each level. What is summed by
-slot is spread over the features afterwards, on small matrices.
+A block holds each spline's argument alone. The kernels compute its few values that are not zero,
+as a band of slots. There is a slot for each B-spline of each level. What is summed by slot is
+spread over the features afterwards, on small matrices.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from fastreg.data.storage.base import Coefficients, Curves, Index, Run, Storage, frozen
+from fastreg.data.storage.base import Coefficients, Curves, Index, Run, Storage, Stored, frozen
 from fastreg.data.storage.coded import Coded
 from fastreg.data.storage.sparse import Sparse, make_csr
+from fastreg.data.storage.spline import CONSTANT
 from fastreg.kernels.bands import (
+    ROWS,
     Bands,
     add_band_products,
     add_band_sums,
     add_band_terms,
-    fill_band,
     spell_out_bands,
 )
 from fastreg.kernels.rows import Csr
-
-_IN_CACHE = 2**14  # bands that are computed at once
-_UNSCALED = frozen(np.empty(0))
+from fastreg.kernels.vector.simd import aligned_zeros
 
 
 def _slots_of(run: Run, none: int) -> np.ndarray:
@@ -37,18 +36,31 @@ def _slots_of(run: Run, none: int) -> np.ndarray:
     return np.where(functions < 0, none, run.features[:, functions])
 
 
-def _in_fours(run: Run) -> list[tuple[int, Any]]:
-    """For each of its bands, the width, and the arguments of `fill_band` that describe a spline."""
-    if run.spline is None:
-        return [(1, None)]
-    firsts, (breaks, origins, polynomials) = run.spline.local
-    found: list[tuple[int, Any]] = []
-    for start in range(0, polynomials.shape[2], 4):
-        own, four = polynomials[..., start : start + 4], np.zeros((*polynomials.shape[:2], 4))
-        four[..., : own.shape[2]] = own
-        tables = breaks, origins, four, (firsts + start).astype(np.uint32)
-        found.append((own.shape[2], (run.spline.period, *map(frozen, tables))))
-    return found
+def _as_bands(runs: Sequence[Run], slots: Sequence[np.ndarray], n: int) -> Bands:
+    numbers: list[np.ndarray] = []
+    starts: list[np.ndarray] = []
+
+    def row_of(values: np.ndarray | None, rows: list[np.ndarray]) -> int:
+        if values is None:
+            return -1
+        rows.append(values)
+        return len(rows) - 1
+
+    tables = [CONSTANT if run.spline is None else run.spline.tables for run in runs]
+    plan, piece, slot = [], 0, 0
+    for run, own, (_, pieces, *_) in zip(runs, slots, tables, strict=True):
+        start = None if run.level is None else run.level * own.shape[1]
+        rows = row_of(run.x, numbers), row_of(run.scale, numbers), row_of(start, starts)
+        plan.append((*rows, piece, len(pieces), slot))
+        piece, slot = piece + len(pieces), slot + own.size
+    return Bands(
+        np.array(numbers, np.float64),
+        np.array(starts, np.uint32).reshape(len(starts), n),
+        np.array(plan, np.intp),
+        *(np.concatenate(parts) for parts in zip(*tables, strict=True)),
+        np.empty((ROWS, len(runs)), np.intp),
+        aligned_zeros(ROWS, len(runs), 4),
+    )
 
 
 class Curved(Storage):
@@ -74,29 +86,15 @@ class Curved(Storage):
         """The features that the runs fill."""
         return np.unique(self._features)[:-1]
 
-    def _bands(self, at_once: bool = False) -> Iterator[tuple[slice, Bands]]:
-        """The runs' values, for as many rows at a time as stay in cache."""
-        starts = np.cumsum([0, *(slots.size for slots in self._slots)]).tolist()
-        plan = [
-            (run, start, slots.shape[1], *band)
-            for run, start, slots in zip(self.X.runs, starts, self._slots, strict=False)
-            for band in _in_fours(run)
-        ]
-        n, widths = self.X.shape[0], np.array([band[3] for band in plan], np.intp)
-        step = max(1, n) if at_once else max(256, _IN_CACHE // len(plan))
-        for top in range(0, max(1, n), step):
-            rows, shape = slice(top, top + step), (len(plan), min(step, n - top))
-            bands = Bands(np.empty(shape, np.uint32), np.zeros((*shape, 4)), widths)
-            for (run, start, stride, _, spline), firsts, values in zip(
-                plan, *bands[:2], strict=True
-            ):
-                firsts[:] = start if run.level is None else start + run.level[rows] * stride
-                scale = _UNSCALED if run.scale is None else frozen(run.scale[rows], np.float64)
-                if run.x is None:
-                    values[:, 0] = scale
-                else:
-                    fill_band(frozen(run.x[rows], np.float64), scale, firsts, values, *spline)
-            yield rows, bands
+    @cached_property
+    def _widths(self) -> np.ndarray:
+        return np.array(
+            [run.spline.degree + 1 if run.spline else 1 for run in self.X.runs], np.intp
+        )
+
+    @cached_property
+    def _bands(self) -> Bands:
+        return _as_bands(self.X.runs, self._slots, self.X.shape[0])
 
     @property
     def values(self) -> np.ndarray:
@@ -108,48 +106,36 @@ class Curved(Storage):
 
     @property
     def row_size(self) -> float:
-        widths = (1 if run.spline is None else run.spline.degree + 1 for run in self.X.runs)
-        return self._coded.row_size + sum(widths)
+        return self._coded.row_size + int(self._widths.sum())
 
     def locate(self, position: int) -> tuple[int, int]:
         return self._coded.locate(position)
 
     def matvec(self, model: Coefficients, out: np.ndarray | None = None) -> np.ndarray:
         out = self._coded.matvec(model, out)
-        by_slot = [np.append(coef, 0.0)[self._features] for coef in model.coef]
-        for rows, bands in self._bands():
-            for coef, margins in zip(by_slot, out, strict=False):
-                add_band_terms(bands, coef, margins[rows])
+        for coef, margins in zip(model.coef, out, strict=False):
+            add_band_terms(self._bands, np.append(coef, 0.0)[self._features], margins)
         return out
 
-    def _weighted_sums(self, vectors: np.ndarray, squared: bool = False) -> np.ndarray:
-        """`vectors @ X` or `vectors @ X**2`, with zeros for the columns of the codes."""
-        sums = np.zeros((len(vectors), len(self._features)))
-        for rows, bands in self._bands():
-            if squared:
-                np.square(bands.values, out=bands.values)
-            for vector, own in zip(vectors, sums, strict=True):
-                add_band_sums(bands, frozen(vector[rows], np.float64), own)
+    def _weighted_sums(self, vector: np.ndarray, n_powers: int) -> np.ndarray:
+        """`vector @ X` and any `vector @ X**2`, with zeros for the columns of the codes."""
+        sums = np.zeros((n_powers, len(self._features)))
+        add_band_sums(self._bands, frozen(vector, np.float64), sums)
         return np.array([np.bincount(self._features, own)[:-1] for own in sums])
 
     def transpose_matvec(self, vectors: np.ndarray) -> np.ndarray:
-        return self._coded.transpose_matvec(vectors) + self._weighted_sums(vectors)
+        own = [self._weighted_sums(vector, 1)[0] for vector in vectors]
+        return self._coded.transpose_matvec(vectors) + own
 
-    def sandwich(
-        self, y: np.ndarray, weight: np.ndarray, shift: np.ndarray, onto: np.ndarray | None = None
-    ) -> np.ndarray:
-        if onto is not None or shift[self._own].any():
-            return Sparse(self.for_kernels()).sandwich(y, weight, shift, onto)
+    def _strip(self, y: np.ndarray, weight: np.ndarray, shift: np.ndarray) -> np.ndarray:
+        """The rows of the sandwich for the runs' features, of which `shift` moves none."""
         codes, (n, p), own = self.X.codes, self.X.shape, self._own
-        dense, n_slots = np.r_[codes.numeric, p : len(shift) + 1], len(self._features)
+        dense, n_slots = np.r_[codes.numeric, p : len(shift)], len(self._features)
         sizes = n_slots, len(dense), codes.grouping.starts[-1]
         of_slots, of_numbers, of_cells = sums = [np.zeros((size, n_slots)) for size in sizes]
-        full_weight = weight if len(weight) else frozen(np.ones(n))
-        for rows, bands in self._bands():
-            part = self._coded.rows(rows)
-            numbers = np.column_stack([part.numbers, y[rows], np.ones(part.shape[0])])
-            numbers[:, :-1] -= shift[dense[:-1]]
-            add_band_products(bands, full_weight[rows], numbers, part.cells, *sums)
+        weight = weight if len(weight) else frozen(np.ones(n))
+        numbers = np.hstack([codes.numbers, y]) - shift[dense]
+        add_band_products(self._bands, weight, numbers, codes.cells, *sums)
 
         slots = np.flatnonzero(self._features < p)
         places = own.searchsorted(self._features[slots]), slots
@@ -159,17 +145,34 @@ class Curved(Storage):
         strip = np.empty((len(shift) + 1, n_slots))
         strip[:p] = codes.grouping.shifted(of_levels).T @ of_cells
         strip[dense], strip[own] = of_numbers, of_feature @ (of_slots + of_slots.T)
-        out, strip = self._coded.sandwich(y, weight, shift), of_feature @ strip.T
-        out[own, : len(shift) + 1], out[: len(shift) + 1, own] = strip, strip.T
+        strip[-1] = of_cells[: codes.grouping.starts[1]].sum(axis=0)
+        return of_feature @ strip.T
+
+    def sandwich(
+        self, y: np.ndarray, weight: np.ndarray, shift: np.ndarray, onto: np.ndarray | None = None
+    ) -> np.ndarray:
+        """A spline lies between 0 and 1, so algebra can shift it. A scale may lie far from 0."""
+        own, q = self._own, len(shift) + 1
+        scaled = (run.features for run in self.X.runs if run.scale is not None)
+        if onto is not None or any(np.append(shift[: self.X.shape[1]], 0)[f].any() for f in scaled):
+            return Sparse(self.for_kernels()).sandwich(y, weight, shift, onto)
+        shift, moved = shift.copy(), shift[own]
+        shift[own] = 0.0
+        out, strip = self._coded.sandwich(y, weight, shift), self._strip(y, weight, shift)
+        if moved.any():
+            totals = out[q - 1, :q].copy()
+            totals[own] = strip[:, -1]
+            strip -= np.outer(moved, totals)
+            strip[:, own] -= np.outer(strip[:, -1], moved)
+        out[own, :q], out[:q, own] = strip, strip.T
         return out
 
     def deviations(self, shift: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, ...]:
         if shift[self._own].any():
             return Sparse(self.for_kernels()).deviations(shift, weight)
-        sums, squares, full = self._coded.deviations(shift, weight)
-        vector = (weight if len(weight) else np.ones(self.X.shape[0]))[None]
-        sums += self._weighted_sums(vector)[0]
-        return sums, squares + self._weighted_sums(vector, squared=True)[0], full
+        *of_codes, full = self._coded.deviations(shift, weight)
+        own = self._weighted_sums(weight if len(weight) else np.ones(self.X.shape[0]), 2)
+        return *(own + of_codes), full
 
     def rows(self, index: Index) -> Curves:
         def some(values: np.ndarray | None) -> np.ndarray | None:
@@ -178,12 +181,14 @@ class Curved(Storage):
         runs = (Run(some(run.level), some(run.x), some(run.scale), *run[3:]) for run in self.X.runs)
         return Curves(self._coded.rows(index), tuple(runs))
 
-    def columns(self, index: np.ndarray) -> Curves | Csr:
+    def columns(self, index: np.ndarray) -> Stored:
         if (np.diff(index) <= 0).any():
             return Sparse(self.for_kernels()).columns(index)
         places = np.full(self.X.shape[1], len(index))
         places[index] = np.arange(len(index))
-        return self.moved(places, len(index))
+        codes, runs = self.moved(places, len(index))
+        runs = tuple(run for run in runs if (run.features < len(index)).any())
+        return Curves(codes, runs) if runs else codes
 
     def moved(self, places: np.ndarray, width: int) -> Curves:
         """As in `Coded`."""
@@ -201,10 +206,10 @@ class Curved(Storage):
         return Sparse(self.for_kernels()).squared()
 
     def for_kernels(self) -> Csr:
-        (n, p), ((_, bands),) = self.X.shape, self._bands(at_once=True)
+        (n, p), rest = self.X.shape, self._coded.for_kernels()
         room = n * int(self.row_size)
         data, indices, indptr = np.empty(room), np.empty(room, np.uint32), np.zeros(n + 1, np.int64)
-        spell_out_bands(self._coded.for_kernels(), bands, self._features, data, indices, indptr)
+        spell_out_bands(rest, self._bands, self._widths, self._features, data, indices, indptr)
         return make_csr(data[: indptr[-1]], indices[: indptr[-1]], indptr, p)
 
     def matrix(self) -> Any:

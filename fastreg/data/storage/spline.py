@@ -16,10 +16,27 @@ class Pieces(NamedTuple):
     coefficients: np.ndarray  # [piece, power, function], of powers of `x - origins[piece]`
 
 
+class Tables(NamedTuple):
+    """One spline's part of the fields of `kernels.bands.Bands` that have these names."""
+
+    grids: np.ndarray
+    pieces: np.ndarray
+    offsets: np.ndarray
+    cubics: np.ndarray
+
+
+CONSTANT = Tables(
+    np.zeros((1, 3)),
+    np.array([[np.nan, np.nan, 0.0]]),
+    np.zeros(1, np.intp),
+    np.eye(1, 16).reshape(1, 4, 4),
+)
+
+
 @dataclass(frozen=True, eq=False)
 class Spline:
     breaks: np.ndarray  # rising, with both boundaries
-    degree: int
+    degree: int  # from 1 to 3
     ends: str  # what lies beyond the boundaries: the end "polynomial", a "line" or a "cycle"
 
     def __post_init__(self) -> None:
@@ -29,7 +46,7 @@ class Spline:
             raise ValueError(f"A spline needs two or more finite, rising knots, not {breaks}.")
         object.__setattr__(self, "breaks", breaks)
         is_known = self.ends in ("polynomial", "line", "cycle")
-        if not (is_known and isinstance(self.degree, int | np.integer) and self.degree >= 1):
+        if not (is_known and isinstance(self.degree, int | np.integer) and 1 <= self.degree <= 3):
             raise ValueError(f"No spline has the degree {self.degree} and ends in a {self.ends}.")
 
     @classmethod
@@ -93,12 +110,16 @@ class Spline:
         return Pieces(breaks, origins, taylor)
 
     @cached_property
-    def local(self) -> tuple[np.ndarray, Pieces]:
-        """Each piece's first B-spline, and the polynomials of those that are not zero there."""
-        breaks, origins, taylor = self._of_b_splines
+    def tables(self) -> Tables:
+        (breaks, origins, taylor), width = self._of_b_splines, self.degree + 1
         firsts = np.arange(-1, len(breaks)).clip(0, len(breaks) - 2)
-        own = firsts[:, None, None] + np.arange(self.degree + 1)
-        return firsts, Pieces(breaks, origins, np.take_along_axis(taylor, own, axis=2))
+        own = np.take_along_axis(taylor, firsts[:, None, None] + np.arange(width), axis=2)
+        return Tables(
+            np.array([[self.low, (len(breaks) - 1) / (self.high - self.low), self.period]]),
+            np.column_stack([np.r_[np.nan, breaks], np.r_[breaks, np.nan], origins]),
+            firsts,
+            np.pad(own, [(0, 0), (0, 4 - width), (0, 4 - width)]),
+        )
 
     def pieces(self) -> Pieces:
         """The polynomials of the basis, the outer pieces included. x must be `wrapped` first."""

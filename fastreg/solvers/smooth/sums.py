@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from fastreg.data.block import Block, frozen
 from fastreg.data.design.coding import Coding
 from fastreg.data.source import Source, Transformed
-from fastreg.data.storage import Coefficients
+from fastreg.data.storage import Coefficients, storage_of
 from fastreg.solvers import choose
 from fastreg.solvers.glm.null import null_model
 from fastreg.solvers.losses.base import Loss
@@ -26,15 +26,12 @@ class Sums(NamedTuple):
     """Over the rows of `[X - shift, 1]`. The Hessian is the expected one, in three parts."""
 
     value: float
-    pearson: float  # the squared residuals of the quadratic model, if there is a dispersion
+    pearson: float  # the weighted, squared residuals of the quadratic model
     n_observations: int
     gradient: np.ndarray
     gram: np.ndarray  # of all columns but the levels of the largest category
     cross: Any  # of those levels with the rest: an array, or a sparse one if they are many
     diagonal: np.ndarray  # of the levels
-
-    def merged(self, other: "Sums") -> "Sums":
-        return Sums(*map(operator.add, self, other))
 
 
 def has_many_levels(coding: Coding) -> bool:
@@ -48,43 +45,55 @@ def _parted(gram: np.ndarray, levels: slice) -> tuple[np.ndarray, np.ndarray, np
     return np.delete(strip, levels, axis=0), strip[levels], gram.diagonal()[levels]
 
 
-def _gram(block: Block, curvature: np.ndarray) -> np.ndarray:
-    p = block.X.shape[1]
-    lower = block.storage.sandwich(frozen(block.y[:, :0]), curvature, np.zeros(p))
-    lower = lower[: p + 1, : p + 1]
-    return np.where(np.tri(p + 1, dtype=bool), lower, lower.T)
+def _without_y(lower: np.ndarray, p: int) -> tuple[float, np.ndarray, np.ndarray]:
+    """From a sandwich: the products of y with itself and with `[X 1]`, and those of `[X 1]`."""
+    whole = np.tril(lower[: p + 2, : p + 2]) + np.tril(lower[: p + 2, : p + 2], -1).T
+    strip = np.delete(whole, p, axis=1)
+    return whole[p, p], strip[p], np.delete(strip, p, axis=0)
 
 
-def _sparse_hessian(block: Block, curvature: np.ndarray, levels: slice) -> tuple[Any, Any, Any]:
-    storage, others = block.storage, np.delete(np.arange(block.X.shape[1]), levels)
-    rest = block._replace(X=storage.columns(others))
-    indicators = block._replace(X=storage.columns(np.r_[levels])).storage.matrix()
-    by_level = sp.csr_array(indicators.T.multiply(curvature))
-    totals = by_level.sum(axis=1)
-    cross = sp.hstack([by_level @ rest.storage.matrix(), sp.csr_array(totals[:, None])], "csr")
-    return _gram(rest, curvature), sp.csr_array(cross), totals
-
-
-@quiet
-def _of_block(loss: Loss, model: Coefficients, levels: slice, many: bool, block: Block) -> Sums:
-    storage = block.storage
-    margin = with_offset(storage.matvec(model), block)
+def _working(loss: Loss, model: Coefficients, block: Block) -> tuple[float, np.ndarray, np.ndarray]:
+    """The summed loss, and the y and weights of the least squares that is its quadratic model."""
+    margin = with_offset(block.storage.matvec(model), block)
     value, slope, curvature = loss.derivatives(block.y[:, 0], margin)
     if isinstance(loss, Family) and not loss.is_canonical:
         curvature = loss.information(margin)
-    pearson = 0.0
-    if loss.has_dispersion:
-        pearson = weighted(np.where(slope != 0, slope**2 / curvature, 0.0), block).sum()
-    slope, curvature = weighted(slope, block), frozen(weighted(curvature, block))
-    return Sums(
-        weighted(value, block).sum(),
-        pearson,
-        block.n_weighted,
-        np.append(storage.transpose_matvec(slope[None]), slope.sum()),
-        *_sparse_hessian(block, curvature, levels)
-        if many
-        else _parted(_gram(block, curvature), levels),
-    )
+    slope, curvature = weighted(slope, block), weighted(curvature, block)
+    curvature = np.maximum(curvature, 1e-100 * np.abs(slope))  # which may have underflowed
+    residuals = np.where(slope != 0, slope / curvature, 0.0)
+    return weighted(value, block).sum(), frozen(residuals[:, None]), frozen(curvature)
+
+
+@quiet
+def _of_block(loss: Loss, model: Coefficients, apart: slice | None, block: Block) -> list[Any]:
+    """The loss, the rows with weight, and a sandwich. Then the sums of any levels kept `apart`."""
+    storage, (value, y, weight) = block.storage, _working(loss, model, block)
+    if apart is None:
+        return [
+            value,
+            block.n_weighted,
+            storage.sandwich(y, weight, np.zeros(block.X.shape[1] + 1)),
+        ]
+    others = np.delete(np.arange(block.X.shape[1]), apart)
+    rest, indicators = (storage_of(storage.columns(own)) for own in (others, np.r_[apart]))
+    by_level = sp.csr_array(indicators.matrix().T.multiply(weight))
+    lower = rest.sandwich(y, weight, np.zeros(len(others) + 1))
+    of_levels = by_level @ rest.matrix(), by_level @ y[:, 0], by_level.sum(axis=1)
+    return [value, block.n_weighted, lower, *of_levels]
+
+
+def _merged(total: list[Any], part: list[Any]) -> list[Any]:
+    return [*map(operator.iadd, total, part)]
+
+
+def _as_sums(levels: slice, p: int, value: float, n: int, lower: np.ndarray, *apart: Any) -> Sums:
+    if not apart:
+        pearson, gradient, gram = _without_y(lower, p)
+        return Sums(value, pearson, n, gradient, *_parted(gram, levels))
+    cross, of_y, totals = apart
+    pearson, gradient, gram = _without_y(lower, p - len(totals))
+    cross = sp.csr_array(sp.hstack([cross, sp.csr_array(totals[:, None])], "csr"))
+    return Sums(value, pearson, n, np.insert(gradient, levels.start, of_y), gram, cross, totals)
 
 
 def _shifted(shift: np.ndarray, block: Block) -> Block:
@@ -130,8 +139,8 @@ def rows_of_source(source: Source, loss: Loss, fit_intercept: bool) -> Rows:
     block_rows = choose.smooth_block_rows(source, stats.n_rows, (levels.stop - levels.start) * many)
 
     def sums(params: np.ndarray) -> Sums:
-        of_block = partial(_of_block, loss, _model(params), levels, many)
-        return source.reduce(of_block, Sums.merged, block_rows)
+        of_block = partial(_of_block, loss, _model(params), levels if many else None)
+        return _as_sums(levels, p, *source.reduce(of_block, _merged, block_rows))
 
     def largest_move(step: np.ndarray) -> float:
         return source.reduce(partial(_largest_move, _model(step)), max)
