@@ -26,11 +26,18 @@ def levels(labels):
     return dummies, np.eye(dummies.shape[1])
 
 
+def diagonalised(columns, penalty):
+    """The same term with a diagonal penalty, so that a huge strength leaves its line free."""
+    values, vectors = np.linalg.eigh(penalty)
+    return columns @ vectors, np.diag(values * (values > 1e-10))
+
+
 class Oracle:
     """`fixed` has the unpenalised columns, or those under a `ridge`. `terms` are by name."""
 
     def __init__(self, fixed, terms, family, y, weight, offset=0.0, ridge=0.0):
         self.family, self.y, self.weight, self.offset = family, y, weight, offset
+        terms = {name: diagonalised(*term) for name, term in terms.items()}
         self.terms, self.ridge = terms, np.zeros(fixed.shape[1]) + ridge
         self.X = np.hstack([fixed, *(columns for columns, _ in terms.values())])
         self.ends = np.cumsum([fixed.shape[1], *(len(own) for _, own in terms.values())])

@@ -17,6 +17,7 @@ import fastreg as fr
 from fastreg.solvers import choose
 from fastreg.solvers.losses import FAMILIES
 from fastreg.solvers.smooth import reml
+from fastreg.solvers.smooth.descent import Descent
 
 N, TERMS = 900, "s(x) + z + h + re(g)"
 
@@ -83,6 +84,18 @@ def test_a_glm_is_at_the_optimum_and_has_its_bayesian_errors(table, route, famil
     variances = model._fitted_.posterior.variances[model.terms_["re(g)"]]
     assert_allclose(variances, covariance.diagonal()[-30:], 1e-4)
     assert summary.edf == model.edf_ and f"s(x): {model.edf_['s(x)']:.2f} effective" in str(summary)
+
+
+@pytest.mark.parametrize(("family", "y"), [("poisson", "n"), ("gamma", "paid"), ("normal", "y")])
+def test_a_sample_of_sorted_rows_only_gives_the_start(table, family, y, monkeypatch):
+    rows, starts, rough = table.sort_values(["h", "x"]), [], Descent.rough
+    monkeypatch.setattr(choose, "sample_size", lambda source, n_rows: n_rows // 4)
+    monkeypatch.setattr(Descent, "rough", lambda self: starts.append(self) or rough(self))
+    model = fr.GeneralizedLinearRegressor(formula=f"{y} ~ {TERMS}", family=family).fit(rows)
+    oracle, margins = oracle_of(rows, model.family_, y, np.ones(N)), model._margins(rows)[:, 0]
+    oracle.judge(model, margins)
+    assert [start.sums.n_observations for start in starts] == [N // 4]
+    assert_allclose(model.summary().deviance, model.family_.unit_deviance(oracle.y, margins).sum())
 
 
 def test_a_ridge_falls_on_the_other_terms(table, route):
@@ -220,11 +233,15 @@ def test_a_fit_is_converged_only_if_its_strengths_are(table, monkeypatch):
         assert not ols(f"y ~ {TERMS}", table).solution_.converged
 
 
-@pytest.mark.parametrize("make", [fr.LinearRegression, lambda: fr.PoissonRegressor(alpha=0)])
+@pytest.mark.parametrize(
+    ("model", "most_levels"), [(fr.LinearRegression(), 99), (fr.PoissonRegressor(alpha=0), 2)]
+)
 def test_files_dask_sorted_rows_and_threads_give_one_model(
-    table, route, make, tmp_path, small_blocks
+    table, model, most_levels, tmp_path, monkeypatch
 ):
-    model = make().set_params(formula=f"n ~ {TERMS} + s(t, by=h, k=5)")
+    monkeypatch.setattr("fastreg.data.source.BLOCK_SIZE", 2**11)
+    monkeypatch.setattr(choose, "MOST_DENSE_LEVELS", most_levels)
+    model = clone(model).set_params(formula=f"n ~ {TERMS} + s(t, by=h, k=5)")
     expected = clone(model).set_params(n_jobs=1).fit(table, sample_weight="w")
     assert_array_equal(model.set_params(n_jobs=3).fit(table, None, "w").coef_, expected.coef_)
     table.sort_values("x").to_parquet(path := tmp_path / "t.parquet", row_group_size=300)

@@ -11,9 +11,9 @@ from numba import int64, uint64
 
 from fastreg.kernels.jit import inline, kernel, strict_kernel, subroutine
 from fastreg.kernels.rows import Csr
-from fastreg.kernels.vector.four import add_four, add_outer, four_cubics
+from fastreg.kernels.vector.four import add_four, add_outer, dot_four, four_cubics
 
-ROWS = 64  # that are filled at once
+ROWS = 128  # that are filled at once
 
 
 class Bands(NamedTuple):
@@ -21,55 +21,58 @@ class Bands(NamedTuple):
 
     numbers: np.ndarray  # (any, n): arguments and scales
     starts: np.ndarray  # (any, n) uint32: the first slot of each row's level
-    # (bands, 6): its rows of those for x, scale and start, or -1; its first piece, pieces and slot
+    # (bands, 6): the rows of those for x, any scale and any start; first piece, pieces, first slot
     plan: np.ndarray
-    grids: np.ndarray  # (bands, 3): its low boundary, pieces for each unit of x, and any period
+    grids: np.ndarray  # (bands, 4): low boundary, pieces for each unit of x, any period, if uneven
     pieces: np.ndarray  # (pieces, 3): the least x, the next piece's, and the origin. NaN is no end
     offsets: np.ndarray  # (pieces,) intp: each one's first slot
     cubics: np.ndarray  # (pieces, 4, 4): for each power of `x - origin`, the four coefficients
     firsts: np.ndarray  # (ROWS, bands) intp: room for the slot of each band's first entry
     values: np.ndarray  # (ROWS, bands, 4): and for its entries
+    found: np.ndarray  # (ROWS,) int32: room for one band's pieces
+    xs: np.ndarray  # (ROWS,): and for its arguments
 
 
 @subroutine
 def _fill(bands: Bands, top: int) -> int:
     """The number of rows from `top` on, whose `firsts` and `values` it has filled."""
-    numbers, starts, plan, grids, pieces, offsets, cubics, firsts, values = bands
+    numbers, starts, plan, grids, pieces, offsets, cubics, firsts, values, found, xs = bands
     count, one = min(ROWS, numbers.shape[1] - top), uint64(1)
-    for a in range(len(plan)):
-        of_x, of_scale, of_start = plan[a, 0], plan[a, 1], plan[a, 2]
+    rows, first_row = range(uint64(count)), uint64(top)
+    for a in range(uint64(len(plan))):
+        of_x, of_scale, of_start = uint64(plan[a, 0]), plan[a, 1], plan[a, 2]
         first_piece, last, first_slot = plan[a, 3], plan[a, 4] - 1.0, plan[a, 5]
-        low, density, period = grids[a, 0], grids[a, 1], grids[a, 2]
-        for r in range(count):
-            i = uint64(top + r)
-            x = numbers[uint64(of_x), i] if of_x >= 0 else 0.0
-            if period:
-                x -= period * np.floor((x - low) / period)
-            guess = (x - low) * density + 1  # which is right if the pieces are even
-            piece = uint64(first_piece + int64(min(guess, last) if guess > 0 else 0.0))
-            while x < pieces[piece, 0]:
+        low, density, period, is_uneven = grids[a, 0], grids[a, 1], grids[a, 2], grids[a, 3]
+        for r in rows:  # a loop of its own, so that it vectorises
+            x = numbers[of_x, first_row + r]
+            xs[r] = x - period * np.floor((x - low) / period) if period else x
+            guess = (xs[r] - low) * density + 1
+            found[r] = first_piece + np.int32(min(guess, last) if guess > 0 else 0.0)
+        for r in rows if is_uneven else range(uint64(0)):
+            piece = uint64(found[r])
+            while xs[r] < pieces[piece, 0]:
                 piece -= one
-            while x >= pieces[piece, 1]:
+            while xs[r] >= pieces[piece, 1]:
                 piece += one
+            found[r] = piece
+        for r in rows:
+            piece, i, at = uint64(found[r]), first_row + r, 4 * (int64(r) * len(plan) + int64(a))
             start = starts[uint64(of_start), i] if of_start >= 0 else 0
-            firsts[uint64(r), uint64(a)] = first_slot + start + offsets[piece]
             scale = numbers[uint64(of_scale), i] if of_scale >= 0 else 1.0
-            at = 4 * (r * len(plan) + a)
-            four_cubics(values, at, scale, cubics, 16 * int64(piece), x - pieces[piece, 2])
+            firsts[r, a] = first_slot + start + offsets[piece]
+            four_cubics(values, at, scale, cubics, 16 * int64(piece), xs[r] - pieces[piece, 2])
     return count
 
 
 @strict_kernel  # so that a row's sum does not depend on its place in the block
 def add_band_terms(bands: Bands, coef: np.ndarray, out: np.ndarray) -> None:
     """`out += bands @ coef`."""
-    firsts, values = bands.firsts, bands.values
+    firsts, values, n_bands = bands.firsts, bands.values, len(bands.plan)
     for top in range(0, bands.numbers.shape[1], ROWS):
         for r in range(_fill(bands, top)):
             total = 0.0
-            for a in range(len(bands.plan)):
-                j, own = uint64(firsts[r, a]), values[r, a]
-                left = own[0] * coef[j] + own[1] * coef[j + uint64(1)]
-                total += left + (own[2] * coef[j + uint64(2)] + own[3] * coef[j + uint64(3)])
+            for a in range(n_bands):
+                total += dot_four(coef, firsts[r, a], values, 4 * (r * n_bands + a))
             out[top + r] += total
 
 

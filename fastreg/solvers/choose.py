@@ -287,7 +287,7 @@ MOST_DENSE_LEVELS = 1000  # a larger category is kept out of every dense matrix
 
 def smooth_block_rows(source: Source, n_rows: int, n_sparse: int) -> int:
     """Rows that outweigh their block's Hessian, in which `n_sparse` levels are sparse."""
-    rows = 4 * (source.n_features - n_sparse) ** 2 / (source.row_size + 2) + n_sparse
+    rows = 6 * (source.n_features - n_sparse) ** 2 / (source.row_size + 2) + n_sparse
     return max(source.block_rows, min(int(rows), -(-n_rows // 2)))
 
 

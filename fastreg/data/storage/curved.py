@@ -15,7 +15,7 @@ import scipy.sparse as sp
 from fastreg.data.storage.base import Coefficients, Curves, Index, Run, Storage, Stored, frozen
 from fastreg.data.storage.coded import Coded
 from fastreg.data.storage.sparse import Sparse, make_csr
-from fastreg.data.storage.spline import CONSTANT
+from fastreg.data.storage.spline import CONSTANT, Tables
 from fastreg.kernels.bands import (
     ROWS,
     Bands,
@@ -50,16 +50,19 @@ def _as_bands(runs: Sequence[Run], slots: Sequence[np.ndarray], n: int) -> Bands
     plan, piece, slot = [], 0, 0
     for run, own, (_, pieces, *_) in zip(runs, slots, tables, strict=True):
         start = None if run.level is None else run.level * own.shape[1]
-        rows = row_of(run.x, numbers), row_of(run.scale, numbers), row_of(start, starts)
+        of_x, of_scale = row_of(run.x, numbers), row_of(run.scale, numbers)
+        rows = of_scale if run.x is None else of_x, of_scale, row_of(start, starts)
         plan.append((*rows, piece, len(pieces), slot))
         piece, slot = piece + len(pieces), slot + own.size
     return Bands(
         np.array(numbers, np.float64),
         np.array(starts, np.uint32).reshape(len(starts), n),
         np.array(plan, np.intp),
-        *(np.concatenate(parts) for parts in zip(*tables, strict=True)),
+        *Tables(*map(np.concatenate, zip(*tables, strict=True))),
         np.empty((ROWS, len(runs)), np.intp),
         aligned_zeros(ROWS, len(runs), 4),
+        np.empty(ROWS, np.int32),
+        np.empty(ROWS),
     )
 
 

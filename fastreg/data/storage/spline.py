@@ -26,7 +26,7 @@ class Tables(NamedTuple):
 
 
 CONSTANT = Tables(
-    np.zeros((1, 3)),
+    np.zeros((1, 4)),
     np.array([[np.nan, np.nan, 0.0]]),
     np.zeros(1, np.intp),
     np.eye(1, 16).reshape(1, 4, 4),
@@ -114,8 +114,10 @@ class Spline:
         (breaks, origins, taylor), width = self._of_b_splines, self.degree + 1
         firsts = np.arange(-1, len(breaks)).clip(0, len(breaks) - 2)
         own = np.take_along_axis(taylor, firsts[:, None, None] + np.arange(width), axis=2)
+        density = (len(breaks) - 1) / (self.high - self.low)
+        is_uneven = np.abs((breaks - self.low) * density - np.arange(len(breaks))).max() > 1e-12
         return Tables(
-            np.array([[self.low, (len(breaks) - 1) / (self.high - self.low), self.period]]),
+            np.array([[self.low, density, self.period, is_uneven or self.ends == "polynomial"]]),
             np.column_stack([np.r_[np.nan, breaks], np.r_[breaks, np.nan], origins]),
             firsts,
             np.pad(own, [(0, 0), (0, 4 - width), (0, 4 - width)]),

@@ -13,6 +13,7 @@ from numba.extending import intrinsic
 from fastreg.kernels.vector.simd import emit_address
 
 _FOUR, _INT32 = ir.VectorType(ir.DoubleType(), 4), ir.IntType(32)
+_LANES = ir.VectorType(_INT32, 4)
 
 
 def _address(context: Any, b: Any, kind: Any, array: Any, offset: Any, ahead: int = 0) -> Any:
@@ -23,7 +24,7 @@ def _address(context: Any, b: Any, kind: Any, array: Any, offset: Any, ahead: in
 
 def _splat(b: Any, scalar: Any) -> Any:
     first = b.insert_element(_FOUR(ir.Undefined), scalar, _INT32(0))
-    return b.shuffle_vector(first, first, ir.VectorType(_INT32, 4)([0] * 4))
+    return b.shuffle_vector(first, first, _LANES([0] * 4))
 
 
 def _multiply_add(b: Any, *operands: Any) -> Any:
@@ -42,6 +43,19 @@ def add_four(typing: Any, out: Any, at: Any, factor: Any, values: Any, start: An
         return context.get_dummy_value()
 
     return types.void(out, types.intp, types.float64, values, types.intp), emit
+
+
+@intrinsic
+def dot_four(typing: Any, left: Any, at: Any, right: Any, start: Any) -> Any:
+    """`left[at : at + 4] @ right[start : start + 4]`."""
+
+    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        addresses = _address(context, b, left, *args[:2]), _address(context, b, right, *args[2:])
+        products = b.fmul(*(b.load(address, align=8) for address in addresses))
+        sums = b.fadd(products, b.shuffle_vector(products, products, _LANES([2, 3, 0, 1])))
+        return b.fadd(*(b.extract_element(sums, _INT32(lane)) for lane in (0, 1)))
+
+    return types.float64(left, types.intp, right, types.intp), emit
 
 
 @intrinsic
@@ -76,7 +90,9 @@ def four_cubics(
     """`out[at : at + 4] = factor * x**arange(4) @ cubics[start : start + 16].reshape(4, 4)`."""
 
     def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
-        addresses = (_address(context, b, cubics, *args[3:5], 4 * power) for power in (3, 2, 1, 0))
+        addresses = (
+            _address(context, b, cubics, args[3], args[4], 4 * power) for power in (3, 2, 1, 0)
+        )
         total, *lower = (b.load(address, align=8) for address in addresses)
         for coefficients in lower:
             total = _multiply_add(b, total, _splat(b, args[5]), coefficients)

@@ -1,4 +1,4 @@
-"""Fit a model that has `s` or `re` terms: choose the strengths, take a step, and read the rows."""
+"""Fit a model that has `s` or `re` terms: prepare its data, descend, and name the results."""
 
 from typing import NamedTuple
 
@@ -11,27 +11,20 @@ from fastreg.data.threads import serial_blas
 from fastreg.solvers.losses.rows import quiet
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.smooth.coordinates import (
-    INTERCEPT,
     Coordinates,
     largest_category,
 )
-from fastreg.solvers.smooth.monotone import Step, constrained_step, narrowed_root
+from fastreg.solvers.smooth.descent import Descent
 from fastreg.solvers.smooth.posterior import Posterior, spread
-from fastreg.solvers.smooth.reml import Choice, Reml
 from fastreg.solvers.smooth.sums import (
-    Rows,
-    Sums,
     has_many_levels,
     rows_of_moments,
     rows_of_source,
 )
-from fastreg.solvers.smooth.system import Hessian, dependent
 from fastreg.solvers.solution import Solution, Status, certify
 from fastreg.solvers.statistics.moments import Moments
 
 _FINEST = 1e-12  # a smaller tolerance gives way to this
-_PERFECT = 1e-13  # of the null model's loss. Less than that may be rounding
-_DRIFT = 0.02  # a step in a margin, too long for one that gains nothing near a finite optimum
 
 
 class SmoothFit(NamedTuple):
@@ -44,116 +37,7 @@ class SmoothFit(NamedTuple):
     is_ridged: bool  # whether any other term has a penalty
 
 
-class _Descent:
-    """Steps from the null model, each under the strengths that suit its own quadratic model."""
-
-    choice: Choice
-    step: Step
-
-    def __init__(self, coding: Coding, rows: Rows, ridge: np.ndarray, fit_intercept: bool) -> None:
-        coordinates = Coordinates.of(coding, rows.mean, ridge)
-        if not fit_intercept:
-            coordinates = coordinates.without([coordinates.size - 1])
-        self.rows, self.sums = rows, rows.sums(np.append(np.zeros(len(ridge)), rows.intercept))
-        coordinates = coordinates.without(
-            dependent(self.sums, coordinates, coding.penalised_columns)
-        )
-        self.coordinates, self.n_iter = coordinates, 0
-        self.point = rows.intercept * (coordinates.columns == INTERCEPT)
-        self.is_live = ~coordinates.is_free
-        self.is_live |= np.append(np.ones(coordinates.size), self.sums.diagonal) > 0
-        if rows.intercept and not self.point.any():  # free levels have taken the intercept's place
-            own = slice(coordinates.size, None)
-            self.point[own] = rows.intercept * self.is_live[own]
-            self.sums = rows.sums(coordinates.params(self.point))
-        self.freedom = self.sums.n_observations - (coordinates.is_free & self.is_live).sum()
-        self.floor = (
-            _PERFECT * rows.null_value + rows.weight * (1e-14 * rows.intercept) ** 2 + 1e-300
-        )
-        # How far a unit of each coefficient moves a margin.
-        self.reach = np.ones(len(ridge) + 1)
-        for j, span in enumerate(coding.columns):
-            if coding.formula and coding.formula.columns[j].number is not None:
-                self.reach[span] = np.sqrt(
-                    rows.variance[span] + (rows.mean - rows.shift)[span] ** 2
-                )
-
-    def _model(self) -> Reml:
-        coordinates, sums, has_dispersion = self.coordinates, self.sums, self.rows.has_dispersion
-        return Reml(
-            coordinates,
-            Hessian.of(sums, coordinates),
-            self.point,
-            coordinates.slope(sums.gradient),
-            (sums.pearson + self.floor) * has_dispersion,
-            self.freedom if has_dispersion else None,
-        )
-
-    def value(self, sums: Sums, point: np.ndarray) -> float:
-        return sums.value + self.choice.system.penalty @ point**2 / 2
-
-    @property
-    def gap(self) -> float:
-        return self.step.excess / (abs(self.value(self.sums, self.point)) + 1e4 * self.floor)
-
-    @property
-    def drifting(self) -> np.ndarray:
-        """The coefficients, and last the intercept, in which the free coordinates move far."""
-        change = self.coordinates.params(self.step.change * self.coordinates.is_free)
-        return np.abs(change) * self.reach > _DRIFT
-
-    def _advance(self, size: float) -> float:
-        """The share of the step that was taken: the first that gains, or else 0."""
-        allowed = self.value(self.sums, self.point) * (1 + 1e-12) + self.floor
-        while size > 1e-10:
-            point = self.point + size * self.step.change
-            sums = self.rows.sums(self.coordinates.params(point))
-            is_finite = np.isfinite(sums.value + sums.pearson + sums.gram.trace())
-            if is_finite and self.value(sums, point) <= allowed:
-                self.point, self.sums = point, sums
-                return size
-            size /= 2 if is_finite else 8
-        return 0.0
-
-    def run(self, tol: float, max_iter: int) -> Status:
-        logs = first_logs = self._model().first_logs()
-        last, size, n_drifts, move = None, 1.0, 0, self.rows.largest_move
-        while True:
-            model = self._model()
-            self.choice = choice = model.best(logs, first_logs)
-            slope = model.slope + choice.system.penalty * self.point
-            self.step = constrained_step(choice.system, self.point, slope, self.coordinates.rises)
-            excess = max(self.step.excess - 1e-3 * self.floor, 0.0) / model.dispersion(choice)
-            # So each coefficient is within a small share of its standard error, at any size.
-            if excess <= tol / 4 and self.gap <= tol:
-                if not (move and self.drifting.any()):
-                    break
-                if move(self.coordinates.params(self.step.change)) <= _DRIFT:
-                    break
-                if (n_drifts := n_drifts + 1) > 2:
-                    return Status.SEPARATED
-            if self.n_iter == max_iter:
-                return Status.OUT_OF_ITERATIONS
-            # The strengths follow the point, and so may swing with it. Shorter steps damp that.
-            back = slope @ last.change / (2 * last.excess) if last and last.excess else 0.0
-            size = size / (1 + back) if back > 0.5 and excess < 1 else min(1.0, 2 * size)
-            if not (size := self._advance(size)):
-                return Status.STALLED
-            # A rough model can leave a strength at a local optimum, which a better one would keep.
-            logs, last = first_logs if excess > len(slope) else choice.logs, self.step
-            self.n_iter += 1
-        return Status.CONVERGED if choice.is_settled else Status.UNSETTLED
-
-    def edf(self, n_columns: int) -> np.ndarray:
-        """The effective degrees of freedom of the intercept, and then of each column."""
-        system, columns = self.choice.system, self.coordinates.columns
-        binding = self.coordinates.rises[self.step.binding]
-        own = self.is_live - system.penalty * system.variances(narrowed_root(system, binding))
-        np.subtract.at(own, binding.indices[binding.indptr[:-1]], 1.0)
-        return np.bincount(columns - INTERCEPT, own, n_columns + 1).clip(0)
-
-
-def _require_enough_rows(descent: _Descent, coding: Coding) -> None:
+def _require_enough_rows(descent: Descent, coding: Coding) -> None:
     n = descent.sums.n_observations
     if descent.freedom < 1 and descent.rows.has_dispersion:
         raise ValueError(
@@ -176,7 +60,7 @@ def _monotone(coding: Coding, coef: np.ndarray) -> None:
             own[:] = sign * np.maximum.accumulate(sign * own, axis=1)
 
 
-def _posterior(descent: _Descent, coding: Coding, edf: float, has_intercept: bool) -> Posterior:
+def _posterior(descent: Descent, coding: Coding, edf: float, has_intercept: bool) -> Posterior:
     rows, n, dispersion = descent.rows, int(descent.sums.n_observations), 1.0
     if rows.has_dispersion:
         dispersion = float((descent.sums.pearson or descent.floor) / max(n - edf, 1e-9))
@@ -221,14 +105,17 @@ def fit_smooth(
     else:
         rows = rows_of_source(data, objective.smooth_loss, centred)
     _, ridge, unit = objective.strengths(rows.variance, rows.weight)
-    descent, tol = _Descent(coding, rows, ridge, centred), max(tol, _FINEST)
+    coordinates = Coordinates.of(coding, rows.mean, ridge)
+    coordinates = coordinates if centred else coordinates.without([coordinates.size - 1])
+    descent, tol = Descent(coding, rows, coordinates), max(tol, _FINEST)
     _require_enough_rows(descent, coding)
     status = descent.run(tol, max_iter)
 
     coordinates, sums = descent.coordinates, descent.sums
     params = coordinates.params(descent.point)
     _monotone(coding, coef := params[:-1])
-    separating = np.flatnonzero(descent.drifting[:-1] & (status is Status.SEPARATED))
+    drifting = descent.moves_far(coordinates.is_free)[:-1]
+    separating = np.flatnonzero(drifting & (status is Status.SEPARATED))
     solution = certify(
         coef=coef[None],
         intercept=params[-1:] - rows.shift @ coef,
@@ -242,7 +129,7 @@ def fit_smooth(
         n_passes=0 if isinstance(data, Moments) else data.n_passes,
     )
 
-    edf, strengths = descent.edf(coding.n_columns), np.exp(descent.choice.logs).tolist()
+    edf, strengths = descent.edf(), np.exp(descent.choice.logs).tolist()
     by_term = dict.fromkeys(coding.terms, 0.0)
     for column, own in zip(coding.formula.columns, edf[1:].tolist(), strict=True):
         by_term[column.term] += own

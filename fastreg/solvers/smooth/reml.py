@@ -8,6 +8,8 @@ where the misfit is the least that twice the model plus the penalty can be. A di
 not known is profiled out, which turns the first term into `freedom * log(misfit)`.
 """
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +33,8 @@ class Choice(NamedTuple):
     is_settled: bool = False
 
 
-class Reml(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Reml:
     """The model of a loss about a `point`."""
 
     coordinates: Coordinates
@@ -41,7 +44,7 @@ class Reml(NamedTuple):
     squares: float  # Pearson's statistic at the point
     freedom: float | None  # the observations less the free coordinates, if there is a dispersion
 
-    @property
+    @cached_property
     def groups(self) -> np.ndarray:
         """For each strength, a mask of its coordinates."""
         columns, is_chosen = self.coordinates.columns, self.coordinates.is_chosen
@@ -56,45 +59,45 @@ class Reml(NamedTuple):
     def dispersion(self, choice: Choice) -> float:
         return 1.0 if self.freedom is None else choice.misfit / self.freedom
 
-    def _at(self, logs: np.ndarray, groups: np.ndarray) -> Choice:
-        penalty = self.coordinates.ridge + np.exp(logs) @ groups
+    def at(self, logs: np.ndarray) -> Choice:
+        penalty = self.coordinates.ridge + np.exp(logs) @ self.groups
         system, slope = System(self.hessian, penalty), self.slope + penalty * self.point
         step = -system.solve(slope)
         misfit = fit = self.squares + penalty @ self.point**2 + slope @ step
         if self.freedom is not None:
             misfit = max(misfit, 0.0) + 1e-12 * self.squares  # what rounding may have taken
             fit = self.freedom * np.log(misfit)
-        criterion = fit + system.log_determinant - groups.sum(axis=1) @ logs
+        criterion = fit + system.log_determinant - self.groups.sum(axis=1) @ logs
         return Choice(logs, system, step, misfit, criterion)
 
-    def _derivatives(self, choice: Choice, groups: np.ndarray) -> tuple[np.ndarray, ...]:
+    def _derivatives(self, choice: Choice) -> tuple[np.ndarray, ...]:
         """The criterion's gradient and Hessian, and the degrees of freedom of each group."""
         system, optimum = choice.system, self.point + choice.step
-        parts = groups * system.penalty
+        parts = self.groups * system.penalty
         pulls = parts * optimum / np.sqrt(self.dispersion(choice))
         costs = parts @ optimum**2 / self.dispersion(choice)
         lost, products = system.traces(parts)
         curvature = np.diag(costs + lost) - 2 * system.solve(pulls) @ pulls.T - products
         if self.freedom is not None:
             curvature -= np.outer(costs, costs) / self.freedom
-        edf = groups.sum(axis=1) - lost
+        edf = self.groups.sum(axis=1) - lost
         return costs - edf, curvature, edf
 
     def best(self, logs: np.ndarray, first_logs: np.ndarray) -> Choice:
         """The choice that Newton's method reaches from `logs`."""
-        groups, least = self.groups, first_logs + _WEAKEST
-        choice = self._at(logs, groups)
+        choice, least = self.at(logs), first_logs + _WEAKEST
         for _ in range(_MOST_STEPS):
-            slope, curvature, edf = self._derivatives(choice, groups)
+            slope, curvature, edf = self._derivatives(choice)
             # The criterion levels out towards a large strength. There the slope's sign decides.
             at_end = np.where(slope > 1e-9, choice.logs <= least, edf < _NO_FREEDOM)
             if (at_end | (np.abs(slope) <= _SETTLED * edf + 1e-9)).all():
                 return choice._replace(is_settled=True)
             step = np.zeros(len(logs))
             step[~at_end] = _descent(slope[~at_end], curvature[~at_end][:, ~at_end])
+            step[~at_end & (edf < 0.05) & (slope < -edf / 5)] = _LONGEST_STEP  # Newton's would be 1
             noise = 1e-9 + 1e-13 * (abs(choice.criterion) + abs(choice.system.log_determinant))
             for size in 0.5 ** np.arange(12):
-                trial = self._at(np.maximum(choice.logs + size * step, least), groups)
+                trial = self.at(np.maximum(choice.logs + size * step, least))
                 if trial.criterion <= choice.criterion + noise:
                     break
             else:  # rounding hides what is left to gain

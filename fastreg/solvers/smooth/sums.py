@@ -14,8 +14,8 @@ from fastreg.data.source import Source, Transformed
 from fastreg.data.storage import Coefficients, storage_of
 from fastreg.solvers import choose
 from fastreg.solvers.glm.null import null_model
-from fastreg.solvers.losses.base import Loss
-from fastreg.solvers.losses.families import Family
+from fastreg.solvers.glm.sample import draw_sample
+from fastreg.solvers.losses import Family, Logistic, Loss
 from fastreg.solvers.losses.rows import quiet, weighted, with_offset
 from fastreg.solvers.smooth.coordinates import largest_category
 from fastreg.solvers.statistics.column_stats import column_stats
@@ -120,13 +120,15 @@ class Rows(NamedTuple):
 
     sums: Callable[[np.ndarray], Sums]
     largest_move: Callable[[np.ndarray], float] | None  # of a margin, if one can grow without end
+    sampled: Callable[[np.ndarray], Sums] | None  # `sums` from a sample, if the rows are many
     weight: float
     mean: np.ndarray
     variance: np.ndarray
     shift: np.ndarray
     intercept: float  # of the null model
     null_value: float
-    has_dispersion: bool
+    has_dispersion: bool = True
+    is_canonical: bool = True
 
 
 def rows_of_source(source: Source, loss: Loss, fit_intercept: bool) -> Rows:
@@ -138,15 +140,19 @@ def rows_of_source(source: Source, loss: Loss, fit_intercept: bool) -> Rows:
         source = Transformed(source, partial(_shifted, shift))
     block_rows = choose.smooth_block_rows(source, stats.n_rows, (levels.stop - levels.start) * many)
 
-    def sums(params: np.ndarray) -> Sums:
+    def sums(rows: Source, params: np.ndarray) -> Sums:
         of_block = partial(_of_block, loss, _model(params), levels if many else None)
-        return _as_sums(levels, p, *source.reduce(of_block, _merged, block_rows))
+        return _as_sums(levels, p, *rows.reduce(of_block, _merged, block_rows))
 
     def largest_move(step: np.ndarray) -> float:
         return source.reduce(partial(_largest_move, _model(step)), max)
 
+    size, n_classes = choose.sample_size(source, stats.n_rows), 1 + isinstance(loss, Logistic)
+    sample = draw_sample(source, stats.n_rows, n_classes, size) if size else None
+    sampled = partial(sums, sample.source) if sample else None
     columns = stats.weight, stats.mean[:p], stats.variance[:p], shift
-    return Rows(sums, largest_move, *columns, null.intercept[0], null.value, loss.has_dispersion)
+    of_loss = null.intercept[0], null.value, loss.has_dispersion, loss.is_canonical
+    return Rows(partial(sums, source), largest_move, sampled, *columns, *of_loss)
 
 
 def rows_of_moments(moments: Moments, fit_intercept: bool) -> Rows:
@@ -165,4 +171,4 @@ def rows_of_moments(moments: Moments, fit_intercept: bool) -> Rows:
         return Sums(squares / 2, squares, n, np.delete(products, p), *hessian)
 
     columns = moments.weight, moments.mean[:p], variance, shift
-    return Rows(sums, None, *columns, level, gram[p, p] / 2, True)
+    return Rows(sums, None, None, *columns, level, gram[p, p] / 2)
