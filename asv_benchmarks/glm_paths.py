@@ -17,6 +17,11 @@ class BoundedPoisson(common.Fit):
         return np.round(np.exp(y / y.std() / 2))
 
 
+class GroupedPoisson(BoundedPoisson):
+    def model(self):
+        return fr.PoissonRegressor(alpha=0.02, l1_ratio=1, groups=5)
+
+
 class PoissonCV(BoundedPoisson):
     params = common.grid(["small", "tall"], ["float64"], ["memory"])
 

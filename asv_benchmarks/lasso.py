@@ -32,6 +32,28 @@ class LassoCV(common.Fit):
         return fr.LassoCV(cv=5, eps=0.03)
 
 
+class GroupLasso(common.Fit):
+    params = IN_MEMORY
+
+    def model(self):
+        return fr.GroupLasso(groups=5, alpha=0.1)
+
+
+class MultiTaskLasso(common.Fit):
+    params = IN_MEMORY
+
+    def model(self):
+        return fr.MultiTaskLasso(0.2)
+
+    def target(self, y):
+        return np.column_stack([y, np.abs(y), np.tanh(y)])
+
+
+class MultiTaskElasticNetCV(MultiTaskLasso):
+    def model(self):
+        return fr.MultiTaskElasticNetCV(cv=3, alphas=10, eps=0.1)
+
+
 class RidgeCV(common.Fit):
     params = IN_MEMORY
 
@@ -49,3 +71,9 @@ class Path:
 
     def time_path(self, size):
         fr.lasso_path(self.X, self.y, eps=0.01, fit_intercept=True)
+
+
+class SoftmaxPath(Path):
+    def time_path(self, size):
+        labels = np.digitize(self.y, [-1, 1])
+        fr.glm_path(self.X, labels, family="multinomial", alphas=10, min_alpha_ratio=0.1)

@@ -29,6 +29,13 @@ if TYPE_CHECKING:
     from fastreg.estimators.glm_cv import (
         GeneralizedLinearRegressorCV as GeneralizedLinearRegressorCV,
     )
+    from fastreg.estimators.glm_path import glm_path as glm_path
+    from fastreg.estimators.grouped import GroupLasso as GroupLasso
+    from fastreg.estimators.grouped import GroupLassoCV as GroupLassoCV
+    from fastreg.estimators.grouped import MultiTaskElasticNet as MultiTaskElasticNet
+    from fastreg.estimators.grouped import MultiTaskElasticNetCV as MultiTaskElasticNetCV
+    from fastreg.estimators.grouped import MultiTaskLasso as MultiTaskLasso
+    from fastreg.estimators.grouped import MultiTaskLassoCV as MultiTaskLassoCV
     from fastreg.estimators.least_squares import LinearRegression as LinearRegression
     from fastreg.estimators.least_squares import Ridge as Ridge
     from fastreg.estimators.logistic import LogisticRegression as LogisticRegression
@@ -64,6 +71,7 @@ __version__ = "0.3.0"
 _HOMES = {name: f"estimators.{entry.module}" for name, entry in ESTIMATORS.items()} | {
     "lasso_path": "estimators.paths",
     "enet_path": "estimators.paths",
+    "glm_path": "estimators.glm_path",
     "rolling": "estimators.rolling",
     "learning_curve": "curves",
     "validation_curve": "curves",

@@ -28,7 +28,7 @@ def data(rng):
 
 
 def assert_like_a_loop(model, X, y, weight, offset, splits, rtol=1e-7):
-    own = ("cv", "alphas", "n_alphas", "min_alpha", "min_alpha_ratio", "l1_ratio")
+    own = ("cv", "rule", "alphas", "n_alphas", "min_alpha", "min_alpha_ratio", "l1_ratio")
     shared = {name: value for name, value in model.get_params().items() if name not in own}
 
     def fitted(rows, alpha, ratio):

@@ -44,6 +44,12 @@ def _positive(text: str) -> int:
     return int(text)
 
 
+def _groups(text: str) -> int | str | list[str]:
+    if "," in text:
+        return _columns(text)
+    return text if text == "terms" else _positive(text)
+
+
 def _level(text: str) -> float:
     if len(numbers := _numbers(text)) > 1 or not 0 < numbers[0] < 1:
         raise ArgumentTypeError(f"{text!r} does not lie between 0 and 1, as 0.95 does")
@@ -61,6 +67,7 @@ PARAMETERS: dict[str, dict[str, Any]] = {
     "alpha": {"type": _numbers, "help": "the penalty's strength, 0 for none; with --cv, a list"},
     "C": {"type": _numbers, "help": "logistic: the inverse strength, inf for none; or a list"},
     "l1_ratio": {"type": _numbers, "metavar": "R", "help": "the share of L1, 0 to 1; or a list"},
+    "groups": {"type": _groups, "help": "features that leave together: a size, terms, or labels"},
     "cv": {"type": _positive, "metavar": "K", "help": "choose the strength on K folds"},
     "rule": {"choices": ["min", "1se"], "help": "1se: the strongest within a standard error"},
     "standardize": {"action": "store_true", "help": "penalise columns as if of unit variance"},

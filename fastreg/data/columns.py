@@ -22,7 +22,7 @@ from fastreg.data.storage import Coefficients, storage_of
 from fastreg.data.storage.dense import MANY_VECTORS
 from fastreg.data.storage.sparse import Sparse, make_csr
 from fastreg.data.tables.frame_matrix import FrameMatrix
-from fastreg.data.tables.matrices import DenseMatrix, Matrix, SparseMatrix
+from fastreg.data.tables.matrices import READABLE, DenseMatrix, Matrix, SparseMatrix
 from fastreg.data.threads import map_in_order, serial_blas
 from fastreg.data.views.labels import beneath_weights
 from fastreg.kernels.columns import (
@@ -32,6 +32,7 @@ from fastreg.kernels.columns import (
     sparse_spreads,
     transpose_entries,
 )
+from fastreg.kernels.lasso.picked_rows import spreads_and_products
 from fastreg.kernels.products import dense_times
 from fastreg.kernels.rows import Csr, Rows
 from fastreg.kernels.vector.simd import LANES
@@ -65,6 +66,9 @@ def products_with(vectors: np.ndarray, n_dense_values: int) -> Callable[[Rows], 
     strips = in_strips(vectors.T) if tiled else None
 
     def of_run(columns: Rows) -> np.ndarray:
+        if len(vectors) == 1 and isinstance(columns, np.ndarray) and columns.dtype == np.float64:
+            with np.errstate(all="ignore"):  # BLAS reads several columns at once, which is faster
+                return columns.dot(vectors[0])[None]
         if strips is None or isinstance(columns, Csr):
             return storage_of(columns).matvec(model)
         out, whole = np.zeros((len(columns), len(strips) * LANES)), len(columns) // LANES * LANES
@@ -86,6 +90,22 @@ def spreads(columns: Rows, weight: np.ndarray, n_jobs: int | None = 1) -> np.nda
         return out
 
     return np.hstack(list(in_parts(of_part, columns, n_jobs)))
+
+
+def spreads_and_products_with(
+    vectors: np.ndarray, weight: np.ndarray, n_dense_values: int
+) -> Callable[[Rows], np.ndarray]:
+    """The function that gives the `spreads` of columns, and below them their `products_with`."""
+    products, total = products_with(vectors, n_dense_values), float(weight.sum())
+
+    def of_run(columns: Any) -> np.ndarray:
+        if len(vectors) > 1 or n_dense_values <= _LEAST_TILED:
+            return np.vstack([spreads(columns, weight), products(columns)])
+        rows, out = frozen(np.arange(len(columns))), np.ones((4, len(columns)))
+        spreads_and_products(columns, rows, frozen(weight), total, frozen(vectors[0]), out)
+        return out
+
+    return of_run
 
 
 def shifted(
@@ -228,6 +248,14 @@ class ByColumns:
             of_block = partial(_products, vectors, self._first_rows)
             products = self.source.reduce(of_block, operator.iadd)
         return np.ascontiguousarray(products) - vectors.sum(axis=1, keepdims=True) * mean
+
+    def in_place(self) -> np.ndarray | None:
+        """All the columns without a copy, if they lie in order and need no shift or weights."""
+        matrix = self._matrix
+        if not isinstance(matrix, DenseMatrix) or len(self.weight) or self.shift.any():
+            return None
+        is_ready = matrix.values.flags.f_contiguous and matrix.values.dtype in READABLE
+        return frozen(matrix.values.T) if is_ready and matrix.values.flags.aligned else None
 
     def gather(self, index: np.ndarray) -> Rows:
         """The columns with these rising numbers, in float64. Sparse columns stay sparse."""

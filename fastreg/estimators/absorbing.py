@@ -33,6 +33,7 @@ LEAST_SQUARES_DEFAULTS = {
     "penalty_factor": None,
 }
 _GLM_DEFAULTS = {"standardize": False, "penalty_factor": None, "warm_start": False}
+_GLM_DEFAULTS |= dict.fromkeys(["groups", "group_weights", "own_penalty"])
 
 
 class FixedEffect(NamedTuple):
@@ -101,7 +102,7 @@ def fit_logistic(
 
 def _require_defaults(model: Any, defaults: Mapping[str, Any]) -> None:
     for name, value in defaults.items():
-        if np.ndim(given := getattr(model, name)) or given != value:
+        if np.ndim(given := getattr(model, name, value)) or given != value:
             _refuse(model, name, given, value)
 
 

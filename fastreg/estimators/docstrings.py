@@ -33,6 +33,13 @@ link : "auto", "identity", "log", "logit", "probit" or "cloglog"
     "auto" is the identity for the normal family, the logit for the binomial, and else the log.
 lower_bounds, upper_bounds : float, array, dict or Series, optional
     Limits on `coef_`: one for all, one for each column or feature, or some by name.
+groups : int, array, dict or "terms", optional
+    Features that enter or leave together, as the l1 penalty takes each group's norm. Give a size,
+    for runs of adjacent features (the last may be shorter); a label for each column or feature;
+    "terms", for each category or term of a formula; or a dict that relabels some terms by name.
+weights, group_weights : array or dict, optional
+    What multiplies each group's norm: by default the root of its size, and 0 leaves it free. List
+    them in the order of the sorted labels or of the terms, or give some by label.
 verbose : bool
     Show a progress bar for each pass.
 coef_names_ : array of str

@@ -20,11 +20,13 @@ from fastreg.solvers.objective import Objective
 from fastreg.solvers.statistics.moments import Moments
 
 
-def elastic_net_attributes(path: Path, index: int, flat_target: bool) -> dict[str, Any]:
-    """The fitted attributes at one point of a path, shaped as scikit-learn shapes them."""
-    attributes = regression_attributes(path.solution(index), flat_target)
-    n_iter, dual_gap = path.n_iter[:, index].tolist(), path.dual_gaps[:, index].copy()
-    if len(n_iter) == 1:
+def elastic_net_attributes(path: Path, flat_target: bool, is_joint: bool) -> dict[str, Any]:
+    """The fitted attributes of a path of one point, shaped as scikit-learn shapes them."""
+    attributes = regression_attributes(path.solution(0), flat_target)
+    n_iter, dual_gap = path.n_iter[:, 0].tolist(), path.dual_gaps[:, 0].copy()
+    if is_joint:
+        n_iter, dual_gap = max(n_iter), dual_gap.sum()
+    elif len(n_iter) == 1:
         attributes["coef_"], n_iter, dual_gap = attributes["coef_"].ravel(), n_iter[0], dual_gap[0]
     return attributes | {"n_iter_": n_iter, "dual_gap_": dual_gap}
 
@@ -69,6 +71,7 @@ class ElasticNet(MomentsRegressor):
     selection: str = "cyclic"
     random_state: Any = None
     copy_X: bool = True
+    _joins_targets: ClassVar[bool] = False  # whether each feature's norm spans the targets
     _results = (*MomentsRegressor._results, "dual_gap_")
     path = staticmethod(enet_path)
     __metadata_request__fit: ClassVar = {"check_input": UNUSED}
@@ -91,7 +94,7 @@ class ElasticNet(MomentsRegressor):
         def solve(data: Source | Moments, flat_target: bool) -> Solved:
             start = np.atleast_2d(self.coef_) if warm and hasattr(self, "coef_") else None
             path = fit_elastic_net(data, objective, start=start, **settings)
-            attributes = elastic_net_attributes(path, 0, flat_target)
+            attributes = elastic_net_attributes(path, flat_target, objective.groups is not None)
             self._warn_unless_converged(attributes["solution_"])
             if not objective.fit_intercept:
                 attributes["intercept_"] = 0.0

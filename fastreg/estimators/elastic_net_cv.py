@@ -3,7 +3,7 @@
 from copy import copy
 from dataclasses import field, replace
 from numbers import Integral
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -37,11 +37,10 @@ class _Task(NamedTuple):
 
     def fit(self) -> Fits:
         path = solve_path(self.fold.train, self.objective, self.alphas, **self.settings)
-        short = [path.solution(a) for a in np.flatnonzero(~path.converged[0]).tolist()]
-        return Fits(path.coef, path.intercept, short)
+        return Fits(path.coef, path.intercept, path.short())
 
     def score(self, fits: Fits) -> np.ndarray:
-        return errors(self.fold.test, fits, self.fold.train).mse[0]
+        return errors(self.fold.test, fits, self.fold.train).mse.mean(axis=0)
 
 
 @with_parameters
@@ -70,7 +69,7 @@ class ElasticNetCV(LinearRegressor, RoutesMetadata):
     alpha_ : float
         As `rule` chose it. Ties go to the first `l1_ratio`, then to the largest alpha.
     l1_ratio_ : float
-        The one that was chosen. `LassoCV` has none.
+        The one that was chosen. A lasso has none.
     alphas_ : array of shape (n_alphas,), or (n_l1_ratios, n_alphas) for several grids
         The strengths that were tried, in falling order.
     mse_path_ : array of shape (n_l1_ratios, n_alphas, n_folds), without its axes of length 1
@@ -96,14 +95,22 @@ class ElasticNetCV(LinearRegressor, RoutesMetadata):
     random_state: Any = None
     copy_X: bool = True
     verbose: int = 0
-    _if_several_targets = "For multi-task outputs, fit one model for each column of y."
+    _if_several_targets: ClassVar[str | None] = (
+        "For multi-task outputs, use MultiTaskLassoCV or MultiTaskElasticNetCV, or fit one model "
+        "for each column of y."
+    )
     path = staticmethod(enet_path)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = self._if_several_targets is None
+        return tags
 
     @serial_blas
     def fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, **params: Any
     ) -> Self:
-        """The model, fitted to arrays or a Source. `groups` and `params` go to the splitter."""
+        """The model, fitted to arrays or a Source. `groups` (of rows) and `params` go to `cv`."""
         groups, _ = self._route("fit", sample_weight, groups, **params)
         X, y, sample_weight = carrying_groups(self, X, y, sample_weight, groups)
         source = self._training_source(X, y, sample_weight).counted()
@@ -127,10 +134,11 @@ class ElasticNetCV(LinearRegressor, RoutesMetadata):
         chosen = replace(best, l1=alpha * best.l1, l2=alpha * best.l2)
         final = fit_elastic_net(folds.whole, chosen, **settings)
 
-        attributes = elastic_net_attributes(final, 0, flat_target=True)
+        is_joint = best.groups is not None
+        attributes = elastic_net_attributes(final, source.flat_target or not is_joint, is_joint)
         attributes["solution_"] = replace(attributes["solution_"], n_passes=source.n_passes)
         self._warn_unless_converged(attributes["solution_"], source.feature_names)
-        if not isinstance(self, LassoCV):
+        if "l1_ratio" in self.get_params(deep=False):
             attributes["l1_ratio_"] = best.l1
         several_grids = isinstance(alphas, int) and len(objectives) > 1
         return self._replace_fit(

@@ -19,7 +19,7 @@ from fastreg.estimators import parameters as check
 from fastreg.estimators.base import LinearModel, regression_attributes
 from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.inputs import glancing, new_source, offset_from
-from fastreg.estimators.per_feature import shared_terms
+from fastreg.estimators.per_feature import require_norms, shared_terms
 from fastreg.estimators.summary import likelihood_state, likelihood_summary
 from fastreg.solvers.glm.fit import MAX_ITER, TOLERANCE, solve_glm
 from fastreg.solvers.glm.null import explained_share
@@ -68,10 +68,13 @@ class GlmModel(RegressorMixin, LinearModel):
     """
 
     l1_ratio: Any = 0.0
+    groups: Any = None
+    group_weights: Any = None
     solver: str = "auto"
     tol: float = TOLERANCE
     max_iter: int = MAX_ITER
     family_: Loss = field(init=False)
+    _weights_of_groups = "group_weights"
     _if_several_targets = "Fit a model to each."
     _takes: ClassVar[Collection[str]] = "offset", "device"
     summary = likelihood_summary
@@ -188,6 +191,7 @@ class GlmRegressor(GlmModel):
             source, fit = absorbing.fit_glm(self, family, alpha, X, y, sample_weight, offset)
             kept = {"family_": family, "penalised": alpha > 0}
             return self._replace_absorbed_fit(source, fit, offset=offset, **kept)
+        require_norms(self, l1_ratio or not alpha)
         source = self._training_source(X, y, sample_weight, offset).counted()
         objective, smooths = self._objective(source, alpha, l1_ratio), None
         start = self._warm_start((1, source.n_features))
@@ -268,6 +272,11 @@ class GeneralizedLinearRegressor(GlmRegressor):
 
     The intercept is never penalised.
 
+    Parameters
+    ----------
+    own_penalty : Penalty, optional
+        Your own, in place of the one above. It brings its own strength, so `alpha` stays 0.
+
     Examples
     --------
     >>> import fastreg as fr
@@ -282,6 +291,10 @@ class GeneralizedLinearRegressor(GlmRegressor):
     link: str = "auto"
     lower_bounds: Any = None
     upper_bounds: Any = None
+    own_penalty: Any = None
+
+    def _has_strength(self) -> bool:
+        return self.own_penalty is not None or super()._has_strength()
 
     def _family(self) -> Loss:
         first = "negative.binomial" if asks_for_theta(self.family) else self.family

@@ -13,6 +13,7 @@ from fastreg.estimators import parameters as check
 from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.glm import GlmModel
 from fastreg.estimators.inputs import carrying_groups, offset_from
+from fastreg.estimators.per_feature import require_norms
 from fastreg.estimators.routing import RoutesMetadata
 from fastreg.estimators.scoring import plain_cv
 from fastreg.estimators.search import searched
@@ -113,12 +114,13 @@ class GeneralizedLinearRegressorCV(GlmModel, RoutesMetadata):
     ) -> Self:
         """The model, fitted to arrays or a Source. Rows keep their weight and `offset` in folds.
 
-        `groups` goes to the splitter; `params` are routed.
+        Here `groups` are of rows, and go to the splitter; `params` are routed.
         """
         groups, _ = self._route("fit", sample_weight, groups, **params)
         X, y, sample_weight = carrying_groups(self, X, y, sample_weight, groups)
         offset = offset_from(offset, exposure)
         ratios, n_alphas = check.numbers(self, "l1_ratio", high=1.0), self._count_alphas()
+        require_norms(self, ratios)
         family, settings = self._family(), self._settings()
         source = self._training_source(X, y, sample_weight, offset).counted()
         objective = self._objective(source, 0.0, 0.0)

@@ -14,7 +14,7 @@ from fastreg.estimators import parameters as check
 from fastreg.estimators.classifier import LinearClassifier
 from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.inputs import glancing
-from fastreg.estimators.per_feature import shared_terms
+from fastreg.estimators.per_feature import require_norms, shared_terms
 from fastreg.estimators.summary import likelihood_state, likelihood_summary
 from fastreg.solvers.glm.fit import MAX_ITER, TOLERANCE
 from fastreg.solvers.glm.logistic import AgainstRest, LogisticRows
@@ -43,6 +43,8 @@ class LogisticModel(LinearClassifier):
     """
 
     penalty: str | None = "deprecated"
+    groups: Any = None
+    group_weights: Any = None
     multi_class: str = "auto"
     tol: float = TOLERANCE
     max_iter: int = MAX_ITER
@@ -50,6 +52,7 @@ class LogisticModel(LinearClassifier):
     dual: bool = False
     intercept_scaling: float = 1.0
     random_state: Any = None
+    _weights_of_groups = "group_weights"
     summary = likelihood_summary
 
     def _settings(self) -> tuple[float, int]:
@@ -184,6 +187,7 @@ class LogisticRegression(LogisticModel):
         if absorbing.absorbed_columns(self):
             source, fit, kept = absorbing.fit_logistic(self, *strength, X, y, sample_weight, offset)
             return self._replace_absorbed_fit(source, fit, offset=offset, **kept)
+        require_norms(self, strength[1] or not self._has_strength())
         given = self._training_source(X, y, sample_weight, offset).counted()
         objective, (source, counts) = self._objective(given, *strength), self._labelled(given)
         if len(counts.classes) > 2:

@@ -18,6 +18,7 @@ from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.fitted import Fitted
 from fastreg.estimators.inputs import carrying_groups
 from fastreg.estimators.logistic import LogisticModel, LogisticRegression
+from fastreg.estimators.per_feature import require_norms
 from fastreg.estimators.routing import RoutesMetadata
 from fastreg.estimators.scoring import BY_BLOCKS, Scorer, candidate, scores_by_blocks
 from fastreg.estimators.search import SCORE, searched
@@ -90,10 +91,11 @@ class LogisticRegressionCV(LogisticModel, RoutesMetadata):
     def fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, **params: Any
     ) -> Self:
-        """The model, fitted to arrays or a Source. `groups` goes to `cv`; `params` are routed."""
+        """The model, fitted to arrays or a Source. `groups` (of rows) and `params` go to `cv`."""
         groups, to_scorer = self._route("fit", sample_weight, groups, **params)
         X, y, sample_weight = carrying_groups(self, X, y, sample_weight, groups)
         (ratios, Cs), settings = self._candidates(), self._settings()
+        require_norms(self, ratios)
         refit, legacy = check.flag(self, "refit"), check.flag(self, "use_legacy_attributes")
         if self.rule == "1se" and not refit:
             raise ValueError("`rule='1se'` chooses over all the folds. Leave `refit=True`.")

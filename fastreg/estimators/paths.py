@@ -1,6 +1,7 @@
 """lasso_path and enet_path."""
 
 import warnings
+from dataclasses import replace
 from numbers import Integral
 from types import SimpleNamespace
 from typing import Any
@@ -11,15 +12,18 @@ from sklearn.exceptions import ConvergenceWarning
 from fastreg.data.source import Source
 from fastreg.estimators import parameters as check
 from fastreg.estimators.inputs import training_data
-from fastreg.estimators.per_feature import shared_terms
+from fastreg.estimators.per_feature import require_norms, shared_terms
 from fastreg.solvers.elastic_net.path import METHODS, solve_path
 from fastreg.solvers.elastic_net.quadratic import MAX_ITER, TOLERANCE
 from fastreg.solvers.objective import Objective
+from fastreg.solvers.solution import Solution
 from fastreg.solvers.statistics.moments import Moments
 
 
 class PathOptions(SimpleNamespace):
     """A path's arguments, held as the parameter checks expect those of an estimator."""
+
+    _weights_of_groups = "group_weights"
 
 
 def descent_terms(
@@ -34,6 +38,8 @@ def descent_terms(
         positive=check.flag(model, "positive"),
         **shared_terms(model, data),
     )
+    if objective.groups is None and getattr(model, "_joins_targets", False):
+        objective = replace(objective, groups=np.arange(data.n_features))
     check.choice(model, "selection", ("cyclic", "random"))
     max_iter = MAX_ITER if model.max_iter is None else check.count(model, "max_iter", least_iter)
     return objective, {
@@ -62,14 +68,16 @@ def require_gram_of(data: Source | Moments, precompute: Any) -> None:
         )
 
 
-def _one_target(X: Any, y: Any, given: PathOptions) -> Source | Moments:
-    data = training_data(given, X, y, given.sample_weight)
-    if data.n_targets > 1:
-        raise ValueError(
-            "A path for several targets at once (the multi-task penalty) is not supported. "
-            "Compute one path for each column of y."
+def warn_if_short(short: list[Solution], n_alphas: int) -> None:
+    """Warn of the fits along a path that did not converge."""
+    if short:
+        worst = max(short, key=lambda solution: solution.gap)
+        warnings.warn(
+            f"The path fell short at {len(short)} of {n_alphas} alphas. "
+            f"The worst fit {worst.explain()}",
+            ConvergenceWarning,
+            stacklevel=3,
         )
-    return data
 
 
 def enet_path(
@@ -93,6 +101,8 @@ def enet_path(
     sample_weight: Any = None,
     standardize: bool = False,
     penalty_factor: Any = None,
+    groups: Any = None,
+    group_weights: Any = None,
     solver: str = "auto",
     tol: float = TOLERANCE,
     max_iter: int = MAX_ITER,
@@ -106,32 +116,39 @@ def enet_path(
 
     X may be a Source or Moments. Parameters not listed here are those of `ElasticNet`. `Xy` and
     `check_input` cannot change the result, and are not needed. `max_iter=0` gives the gaps
-    of `coef_init`.
+    of `coef_init`. Several targets give the path of `MultiTaskElasticNet`, and `groups` and
+    `group_weights` are as in `GroupLasso`.
 
     Parameters
     ----------
     alphas : int or sequence, optional
         The strengths, or their number (by default `n_alphas`). A number gives a geometric grid from
         the least alpha that zeroes every penalised coefficient down to `eps` times it.
-    coef_init : array of shape (n_features,), optional
+    coef_init : array of shape (n_features,) or (n_targets, n_features), optional
     fit_intercept : bool
         False by default, as in scikit-learn.
 
     Returns
     -------
     alphas : array of shape (n_alphas,), descending
-    coefs : array of shape (n_features, n_alphas), or (1, n_features, n_alphas) for a column y
+    coefs : array of shape (n_features, n_alphas), with a first axis for the targets of a 2-D y
     dual_gaps : array of shape (n_alphas,)
         How far each objective is above its optimum, at most.
     n_iters : list of int, if `return_n_iter`
-    intercepts : array of shape (n_alphas,), if `return_intercept`
+    intercepts : array of shape (n_alphas,) or (n_targets, n_alphas), if `return_intercept`
     """
     given = PathOptions(**locals())
     if params:
         unknown = ", ".join(params)
         raise check.ParameterError(f"Unexpected parameters in params: {unknown}. Leave them out.")
-    data = _one_target(X, y, given)
+    data = training_data(given, X, y, sample_weight)
+    given._joins_targets = data.n_targets > 1
+    if given._joins_targets and positive:
+        raise ValueError(
+            "positive=True is not allowed for multi-output (y.ndim != 1). Leave it out."
+        )
     objective, settings = descent_terms(given, data, least_iter=0)
+    require_norms(given, l1_ratio)
     if alphas is None or isinstance(alphas, Integral):
         alphas = check.count(given, "n_alphas" if alphas is None else "alphas")
     else:
@@ -140,19 +157,13 @@ def enet_path(
     require_gram_of(data, precompute)
     start = None if coef_init is None else np.atleast_2d(coef_init)
     path = solve_path(data, objective, alphas, eps=eps, start=start, **settings)
-    if not path.converged.all():
-        warnings.warn(
-            f"The path fell short at {np.sum(~path.converged)} of {len(path.alphas)} alphas. "
-            f"The worst fit {path.worst().explain()}",
-            ConvergenceWarning,
-            stacklevel=2,
-        )
+    warn_if_short(path.short(), len(path.alphas))
     coefs = path.coef[0].T if data.flat_target else path.coef.transpose(0, 2, 1)
     result = [path.alphas, coefs, path.dual_gaps[0]]
     if return_n_iter:
         result.append(path.n_iter[0].tolist())
     if return_intercept:
-        result.append(path.intercept[0])
+        result.append(path.intercept if data.n_targets > 1 else path.intercept[0])
     return tuple(result)
 
 

@@ -1,4 +1,4 @@
-"""Parameters with a value for each feature: penalty factors and bounds.
+"""Parameters with a value for each feature: penalty factors, bounds and groups.
 
 Each is given by position, for the features or for the columns of X, or else by name, in a dict or
 a pandas Series. A category's name stands for all its levels, and `region[north]` for one.
@@ -6,7 +6,7 @@ a pandas Series. A category's name stands for all its levels, and `region[north]
 
 from collections.abc import Mapping
 from difflib import get_close_matches
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from fastreg.estimators import parameters as check
 from fastreg.messages import some
 
 _UNLISTED = {"penalty_factor": 1.0, "lower_bounds": -np.inf, "upper_bounds": np.inf}
+_OF_ROWS = " Groups of rows, for the folds, go to `fit(groups=)`."
 
 
 class Columns(NamedTuple):
@@ -39,6 +40,9 @@ def shared_terms(model: Any, data: Any) -> dict[str, Any]:
         "factors": None if factors is None else check.numbers(model, "penalty_factor", of=factors),
         "lower": given.get("lower_bounds"),
         "upper": given.get("upper_bounds"),
+        "own_penalty": getattr(model, "own_penalty", None),
+        "groups": given.get("groups"),
+        "group_weights": given.get("weights", given.get("group_weights")),
     }
 
 
@@ -56,7 +60,91 @@ def by_position(model: Any, data: Any) -> dict[str, Any]:
         elif data.coding is not None and np.shape(values) == (data.n_columns,):
             values = np.repeat(np.asarray(values), data.coding.sizes)
         found[name] = np.asarray(values) if is_series(values) else values
+    if (weights := getattr(model, "_weights_of_groups", None)) is None:
+        return found
+    if model.groups is not None or weights == "weights":  # a group lasso requires them
+        found["groups"], labels = _numbered_groups(model, data)
+        found[weights] = _group_weights(model, weights, labels, np.bincount(found["groups"]))
+    elif model.group_weights is not None:
+        raise check.ParameterError("`group_weights` needs `groups`. Give those, or leave it out.")
     return found
+
+
+def require_norms(model: Any, l1_ratios: Any) -> None:
+    """Raise if `groups` would have no effect, since they belong to the l1 penalty."""
+    if model.groups is not None and not np.any(l1_ratios):
+        raise check.ParameterError(
+            "`groups` of features share an l1 penalty, and there is none. Set `l1_ratio` above 0, "
+            "or leave `groups` out." + _OF_ROWS * hasattr(model, "cv")
+        )
+
+
+def _is_by_name(values: Any) -> bool:
+    is_named = is_series(values) and any(isinstance(key, str) for key in values.index)
+    return is_named or isinstance(values, Mapping)
+
+
+def _numbered_groups(model: Any, data: Any) -> tuple[np.ndarray, list[Any]]:
+    """The number of each feature's group, and the label of each number."""
+    given, coding = model.groups, data.coding
+    p = data.n_columns if coding is None else coding.n_features
+    if isinstance(given, Integral) and not isinstance(given, bool) and int(given) > 0:
+        numbers = np.arange(p) // min(int(given), p)
+        return numbers, list(range(numbers[-1] + 1))
+    if _is_by_name(given) or (isinstance(given, str) and given == "terms"):
+        names, places = _term_of_each_feature(data), _places(data)[0]
+        labels = {} if isinstance(given, str) else dict(given.items())
+        for name in labels.keys() - places.keys():
+            raise _unknown("groups", name, list(places))
+        for name in filter(labels.__contains__, places):  # so a level overrules its category
+            names[places[name]] = labels[name]
+        number_of = {label: i for i, label in enumerate(dict.fromkeys(names))}
+        return np.array([number_of[label] for label in names]), list(number_of)
+    refusal = f"`groups` of {type(model).__name__} must be"
+    try:
+        known, numbers = np.unique(values := np.asarray(given), return_inverse=True)
+    except (TypeError, ValueError):  # they are ragged, or cannot be sorted
+        values = np.empty(())
+    if values.ndim != 1 or (known != known).any():
+        raise check.ParameterError(
+            f"{refusal} a size of at least 1, a label for each feature, a dict of labels by name, "
+            f"or 'terms', not {given!r:.80}."
+        )
+    if coding is not None and len(values) == data.n_columns:
+        numbers = np.repeat(numbers, coding.sizes)
+    if len(numbers) != p:
+        raise check.ParameterError(
+            f"{refusal} a label for each of the {p} features, but has {len(values):,}."
+            + _OF_ROWS * hasattr(model, "cv")
+        )
+    return numbers, known.tolist()
+
+
+def _term_of_each_feature(data: Any) -> np.ndarray:
+    if data.coding is not None:
+        terms = data.coding.terms.items()
+        return np.array(
+            [name for name, span in terms for _ in range(span.start, span.stop)], object
+        )
+    numbered = [f"x{j}" for j in range(data.n_columns)]
+    return np.array(numbered if data.column_names is None else data.column_names, object)
+
+
+def _group_weights(model: Any, name: str, labels: list[Any], sizes: np.ndarray) -> np.ndarray:
+    if (given := getattr(model, name)) is None:
+        return np.sqrt(sizes)
+    if _is_by_name(given):
+        for label in {*given.keys()} - {*labels}:
+            raise ValueError(f"`{name}` names {label!r}, but the groups are {some(labels)}.")
+        given = [given.get(label, size**0.5) for label, size in zip(labels, sizes, strict=True)]
+    if len(weights := check.numbers(model, name, of=given)) != len(labels):
+        raise check.ParameterError(
+            f"`{name}` must have an entry for each of the {len(labels)} groups of features, but "
+            f"has {len(weights):,}. The weights of rows go to `fit`, as `sample_weight`."
+        )
+    if not weights.any():
+        raise check.ParameterError(f"`{name}` is 0 for every group. Leave the penalty out instead.")
+    return weights
 
 
 def _is_named(series: Any, data: Any) -> bool:

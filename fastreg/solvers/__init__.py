@@ -8,6 +8,7 @@ from fastreg.solvers.glm.logistic import solve_logistic
 from fastreg.solvers.least_squares.fit import solve_least_squares
 from fastreg.solvers.losses import Loss
 from fastreg.solvers.objective import Objective
+from fastreg.solvers.penalties.base import Penalty
 from fastreg.solvers.sgd.solve import solve_sgd
 from fastreg.solvers.solution import Solution, Status
 from fastreg.solvers.statistics.moments import Moments
@@ -17,6 +18,7 @@ __all__ = [
     "Loss",
     "Moments",
     "Objective",
+    "Penalty",
     "Solution",
     "Source",
     "Status",

@@ -10,6 +10,8 @@ from fastreg.solvers.losses import NAMED, Loss
 from fastreg.solvers.penalties.base import Penalty
 from fastreg.solvers.penalties.box import Box
 from fastreg.solvers.penalties.elastic_net import BoundedElasticNet, ElasticNet
+from fastreg.solvers.penalties.group import GroupNorms
+from fastreg.solvers.penalties.own import OwnPenalty, require_sound
 
 
 def _as_bounds(given: Any, side: str, open_end: float) -> np.ndarray:
@@ -49,6 +51,12 @@ class Objective:
     positive, lower, upper : bool, and a float or an array of shape (n_features,)
         Limits on `coef` in its own units, which may be infinite. `positive` is a lower one of 0.
         Only `solve_glm` takes the other two.
+    groups, group_weights : arrays of shape (n_features,) and (n_groups,)
+        The number of each feature's group, from 0. The l1 term is then the sum of each group's
+        weight, by default the root of its size, times the norm of its `factors * scale * coef`.
+        That norm spans all targets or classes.
+    own_penalty : Penalty
+        Any other `penalty` of `coef`, for `solve_glm` and `solve_logistic`. It stands alone.
     fit_intercept : bool
         Whether there is an intercept. It is never penalised.
 
@@ -70,6 +78,9 @@ class Objective:
     positive: bool = False
     lower: np.ndarray | float | None = None
     upper: np.ndarray | float | None = None
+    groups: np.ndarray | None = None
+    group_weights: np.ndarray | None = None
+    own_penalty: Penalty | None = None
     fit_intercept: bool = True
 
     def __post_init__(self) -> None:
@@ -83,6 +94,39 @@ class Objective:
         for side, open_end in ("lower", -1.0), ("upper", 1.0):
             if (given := getattr(self, side)) is not None:
                 object.__setattr__(self, side, _as_bounds(given, side, open_end))
+        if self.groups is not None:
+            self._settle_groups(np.array(self.groups))
+        elif self.group_weights is not None:
+            raise ValueError("`group_weights` needs `groups`. Give those, or leave it out.")
+        if self.own_penalty is not None:
+            self._require_alone()
+
+    def _require_alone(self) -> None:
+        if not isinstance(self.own_penalty, Penalty):
+            raise ValueError(
+                f"`own_penalty` must be an instance of Penalty, not {self.own_penalty!r}."
+            )
+        shaped = self.standardize or self.factors is not None or self.groups is not None
+        if self.l1 or self.l2 or shaped or self.is_bounded:
+            raise ValueError(
+                "`own_penalty` is the whole penalty, so it takes no `alpha` (l1 or l2), "
+                "`penalty_factor`, `standardize`, `groups` or bounds. Build those into it."
+            )
+
+    def _settle_groups(self, groups: np.ndarray) -> None:
+        if groups.ndim != 1 or groups.dtype.kind not in "iu" or (groups < 0).any():
+            raise ValueError("`groups` must hold a whole number of at least 0 for each feature.")
+        sizes, given = np.bincount(groups := groups.astype(np.intp)), self.group_weights
+        weights = np.sqrt(sizes) if given is None else np.array(given, np.float64)
+        is_valid = weights.ndim == 1 and (np.isfinite(weights) & (weights >= 0)).all()
+        if not is_valid or len(weights) < len(sizes):
+            raise ValueError("`group_weights` must hold a finite number >= 0 for each group.")
+        if self.is_bounded:
+            raise ValueError(
+                "`groups` cannot be combined with bounds or `positive`. Leave one out."
+            )
+        object.__setattr__(self, "groups", groups)
+        object.__setattr__(self, "group_weights", weights)
 
     @property
     def smooth_loss(self) -> Loss:
@@ -102,12 +146,12 @@ class Objective:
     def is_unpenalised(self) -> bool:
         """Whether no penalty and no bound holds any coefficient back."""
         shrinks = (self.l1 or self.l2) and (self.factors is None or self.factors.any())
-        return not (shrinks or self.is_bounded)
+        return not (shrinks or self.is_bounded) and self.own_penalty is None
 
     @property
     def is_elastic_net(self) -> bool:
-        """Whether its fields describe all of its penalty. A subclass may bring another."""
-        return type(self).penalty is Objective.penalty
+        """Whether its penalty is the elastic net, with or without groups."""
+        return self.own_penalty is None and type(self).penalty is Objective.penalty
 
     def bounds_for(self, n_features: int) -> tuple[np.ndarray, np.ndarray]:
         """The least and the greatest value of each coefficient, `positive` included."""
@@ -131,11 +175,14 @@ class Objective:
     def require_width(self, n_features: int) -> None:
         """Call it before a pass, so that factors of a wrong length fail at once."""
         require_room_to_fit(n_features)  # every solver starts here
-        if self.factors is not None and len(self.factors) != n_features:
-            raise ValueError(
-                f"penalty_factor has {len(self.factors)} entries, but X has {n_features} features. "
-                "Give one for each."
-            )
+        if self.own_penalty is not None:
+            require_sound(self.own_penalty, n_features)
+        for name, given in ("penalty_factor", self.factors), ("groups", self.groups):
+            if given is not None and len(given) != n_features:
+                raise ValueError(
+                    f"{name} has {len(given)} entries, but X has {n_features} features. "
+                    "Give one for each."
+                )
 
     def factors_for(self, n_features: int) -> np.ndarray:
         self.require_width(n_features)
@@ -155,11 +202,16 @@ class Objective:
         """The penalty on each coefficient in its own units, relative to the summed loss."""
         unit, scale = self.unit(total_weight), self.scale(variance) if self.standardize else 1.0
         per_unit = self.factors_for(len(variance)) * scale / unit
-        return Strengths(self.l1 * per_unit, self.l2 * per_unit * scale, unit)
+        l1 = self.l1 if self.group_weights is None else self.l1 * self.group_weights[self.groups]
+        return Strengths(l1 * per_unit, self.l2 * per_unit * scale, unit)
 
     def penalty(self, variance: np.ndarray, total_weight: float) -> Penalty:
         """The Penalty of the coefficients and a last, free intercept, bounds included."""
+        if self.own_penalty is not None:
+            return OwnPenalty(self.own_penalty, 1 / self.unit(total_weight))
         l1, l2 = (np.append(part, 0.0) for part in self.strengths(variance, total_weight)[:2])
+        if self.groups is not None and self.l1:
+            return GroupNorms(l1, l2, np.append(self.groups, self.groups.max(initial=0) + 1))
         if not self.is_bounded:
             return ElasticNet(l1, l2)
         lower, upper = self.bounds_for(len(variance))

@@ -16,6 +16,8 @@ _OF_OBJECTIVE = {
     "factors": ("penalty factors", lambda objective: objective.factors is not None),
     "standardize": ("`standardize=True`", lambda objective: objective.standardize),
     "positive": ("`positive=True`", lambda objective: objective.positive),
+    "groups": ("`groups`", lambda objective: objective.groups is not None),
+    "own_penalty": ("`own_penalty`", lambda objective: objective.own_penalty is not None),
     "bounds": (
         "lower or upper bounds",
         lambda objective: objective.lower is not None or objective.upper is not None,
@@ -34,8 +36,8 @@ def require_taken(
 ) -> None:
     """Raise if the data or the objective asks for an option that is not in `takes`.
 
-    A Source may ask for "offset" and "device". An Objective may ask for "l1", "factors",
-    "standardize", "positive" and "bounds", and its loss must be among `losses`, if those are given.
+    A Source may ask for "offset" and "device". An Objective may ask for the options of
+    `_OF_OBJECTIVE`, and its loss must be among `losses`, if those are given.
     """
     if "offset" not in takes and "offset" in getattr(data, "extra_names", ()):
         raise ValueError(

@@ -2,7 +2,8 @@
 
 It minimises half the weighted squared error plus `l1 @ abs(coef) + l2 @ coef**2 / 2` (Zou and
 Hastie 2005), at each alpha from the solution before (Friedman, Hastie and Tibshirani 2010). Tall
-data is solved from its Moments, and wide or sparse data by working sets.
+data is solved from its Moments, and wide or sparse data by working sets. Under `groups`, norms
+take the place of `abs`, and all the targets make one problem.
 """
 
 import warnings
@@ -17,6 +18,7 @@ from fastreg.data.source import Source
 from fastreg.data.threads import serial_blas
 from fastreg.kernels.lasso.penalty import PenaltyWeights
 from fastreg.solvers import choose
+from fastreg.solvers.elastic_net.grouped import follow_groups
 from fastreg.solvers.elastic_net.quadratic import (
     MAX_ITER,
     TOLERANCE,
@@ -29,6 +31,7 @@ from fastreg.solvers.elastic_net.tall import Tall
 from fastreg.solvers.elastic_net.wide import Wide
 from fastreg.solvers.least_squares.fit import fit_least_squares
 from fastreg.solvers.objective import Objective
+from fastreg.solvers.penalties.group import GroupNorms
 from fastreg.solvers.solution import PERFECT_LASSO, Solution, Status, certify
 from fastreg.solvers.statistics.measuring import moments_bytes
 from fastreg.solvers.statistics.moments import Moments
@@ -39,7 +42,10 @@ METHODS = ("auto", "gram", "working_set")
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Path:
-    """A fit for each target and alpha. Arrays are (targets, alphas) unless noted."""
+    """A fit for each target and alpha. Arrays are (targets, alphas) unless noted.
+
+    Under `groups`, those that follow `intercept` have one row for all the targets.
+    """
 
     alphas: np.ndarray = field(repr=False)  # (alphas,)
     coef: np.ndarray = field(repr=False)  # (targets, alphas, features)
@@ -76,9 +82,9 @@ class Path:
             n_passes=self.n_passes,
         )
 
-    def worst(self) -> Solution:
-        """The Solution that is furthest from converging."""
-        return self.solution(int(np.where(self.converged, 0.0, self.gaps).max(axis=0).argmax()))
+    def short(self) -> list[Solution]:
+        """The Solutions that did not converge."""
+        return [self.solution(a) for a in np.flatnonzero(~self.converged.all(axis=0)).tolist()]
 
 
 def choose_method(data: Source | Moments, method: str = "auto") -> str:
@@ -99,7 +105,7 @@ def choose_method(data: Source | Moments, method: str = "auto") -> str:
 
 
 def _check(data: Source | Moments, objective: Objective) -> None:
-    takes = *PENALTIES, "positive", "device"
+    takes = *PENALTIES, "positive", "groups", "device"
     require_taken("Coordinate descent", takes, data, objective, ["squared_error"])
     if not data.n_targets:
         raise ValueError("The data has no y. Give it one to fit to.")
@@ -126,11 +132,16 @@ def _prepare(
     return problem, make_penalty(l1, l2, objective.positive), unit
 
 
-def _grid(problem: Wide | Tall, penalty: PenaltyWeights, n_alphas: int, eps: float) -> np.ndarray:
+def _grid(
+    problem: Wide | Tall, penalty: PenaltyWeights, groups: Any, n_alphas: int, eps: float
+) -> np.ndarray:
     targets = range(len(problem.centring.y_mean))
     slopes = np.array([problem.slope_when_empty(t, penalty) for t in targets])
     slopes, penalised = (slopes if penalty.positive else np.abs(slopes)), penalty.l1 > 0
-    largest = (slopes[:, penalised] / penalty.l1[penalised]).max(initial=0.0)
+    if groups is None:
+        largest = (slopes[:, penalised] / penalty.l1[penalised]).max(initial=0.0)
+    else:
+        largest = GroupNorms(penalty.l1, penalty.l2, groups).pressure(slopes).max()
     if largest <= (least := np.finfo(np.float64).resolution):
         return np.full(n_alphas, least)
     return np.geomspace(largest, largest * eps, n_alphas)
@@ -169,10 +180,30 @@ def alpha_grid(
     _check(data, objective)
     _check_grid(objective, n_alphas, eps)
     problem, penalty, _ = _prepare(data, objective, choose_method(data))
-    alphas = _grid(problem, penalty, n_alphas, eps)
+    alphas = _grid(problem, penalty, objective.groups, n_alphas, eps)
     if alphas[0] > alphas[-1]:  # a grid that was asked to be short is no sign of unequal columns
         _warn_if_shut_out(problem, penalty, alphas[0] * min(eps, 1e-3))
     return alphas
+
+
+def _each_target(
+    problem: Wide | Tall,
+    penalty: PenaltyWeights,
+    alphas: np.ndarray,
+    start: np.ndarray,
+    tol: float,
+    max_iter: int,
+) -> tuple[np.ndarray, ...]:
+    """The coefficients, objectives and gaps, whether the gaps are mere rounding, and the rounds."""
+    if max_iter:
+        traces = [problem.follow(t, penalty, alphas, w, tol, max_iter) for t, w in enumerate(start)]
+    else:
+        traces = [at_start(problem, t, penalty, alphas, w) for t, w in enumerate(start)]
+    coef, values, excess, noise, rounds, _ = map(np.array, zip(*traces, strict=True))
+    stationary = excess <= noise
+    if max_iter:
+        refine(problem, penalty, alphas, coef, values, excess, noise)
+    return coef, values, excess, stationary, rounds
 
 
 @serial_blas
@@ -210,18 +241,19 @@ def solve_path(
 
     problem, penalty, unit = _prepare(data, objective, method)
     if automatic:
-        alphas = _grid(problem, penalty, n_alphas, eps)
+        alphas = _grid(problem, penalty, objective.groups, n_alphas, eps)
     if float(alphas.max()) * float(max(penalty.l1.max(), penalty.l2.max())) == np.inf:
         raise ValueError("The penalty overflows. Lower `alpha`, or rescale X and the weights.")
-    if max_iter:
-        traces = [problem.follow(t, penalty, alphas, start[t], tol, max_iter) for t in range(k)]
+    if objective.groups is None:
+        found = _each_target(problem, penalty, alphas, start, tol, max_iter)
     else:
-        traces = [at_start(problem, t, penalty, alphas, start[t]) for t in range(k)]
-    coef, values, excess, noise, rounds, _ = map(np.array, zip(*traces, strict=True))
-    stationary = excess <= noise  # as far as doubles can tell
-    if max_iter:
-        refine(problem, penalty, alphas, coef, values, excess, noise)
+        norms = GroupNorms(penalty.l1, penalty.l2, objective.groups)
+        found = follow_groups(problem, norms, alphas, start, tol, max_iter)
+    coef, values, excess, stationary, rounds = found
     intercept, miss = intercepts(problem, coef, values)
+    y_squares = problem.centring.y_squares[:, None]
+    if len(values) < k:
+        miss, y_squares = miss.sum(axis=0), y_squares.sum()
     coarse = miss > excess  # the intercept's rounding is most of the gap
     values, excess = values + miss, excess + miss
 
@@ -230,7 +262,7 @@ def solve_path(
     tols = np.where(stationary, max(tol, TOLERANCE), tol)
     gaps = relative_gap(excess, values)
     perfect = stationary & (rounds < max_iter) & (gaps > tols)
-    floor = np.where(perfect, PERFECT_LASSO * problem.centring.y_squares[:, None] / 2, 0.0)
+    floor = np.where(perfect, PERFECT_LASSO * y_squares / 2, 0.0)
     return Path(
         alphas=alphas,
         coef=coef,
@@ -289,6 +321,7 @@ def fit_elastic_net(
     method = choose_method(data, method)
     penalised = objective.factors is None or bool(objective.factors.any())
     if not (objective.positive or (penalised and objective.l1)):
+        objective = replace(objective, groups=None, group_weights=None)
         # Without a penalty it breaks ties by least norm. Under a ridge no column would stay out.
         dense_and_wide = method == "working_set" and isinstance(data, Source) and not data.is_sparse
         if dense_and_wide or not (penalised and objective.l2):

@@ -34,7 +34,7 @@ class Tall:
     def _hold(self, moments: Moments) -> None:
         self.moments, self.centring = moments, moments.centring(self._fit_intercept)
         self.twofold_mean = moments.twofold_mean * self._fit_intercept
-        self._products = moments.products(self._fit_intercept)
+        self.products = moments.products(self._fit_intercept)
         self.norms = self.sizes = np.sqrt(self.centring.squares)
         self.gram_error = 0.0 if moments.refined else EPS  # in its weak directions
 
@@ -56,7 +56,7 @@ class Tall:
         live: np.ndarray | bool = True,
     ) -> Trace:
         """The solutions, in units of the summed loss."""
-        gram, xy, yy = (part[0] for part in self._products)
+        gram, xy, yy = (part[0] for part in self.products)
         problem = make_quadratic(gram, xy[target], yy[target] / 2, self.centring.live & live)
         task = problem, penalty, alphas, start, tol, max_iter
         is_small = self.moments.n_rows * len(start) <= choose.LARGEST_UNCOMPILED
@@ -67,18 +67,18 @@ class Tall:
         return True
 
     def gram(self, index: np.ndarray) -> np.ndarray:
-        return self._products.gram[0][np.ix_(index, index)]
+        return self.products.gram[0][np.ix_(index, index)]
 
     def evaluate(self, target: int, coef: np.ndarray) -> tuple[np.ndarray, float]:
         """`X.T @ residual` and the loss, for the sum of the two rows of `coef`."""
-        slope, squares = self._products.residuals(plus(widened(coef[:1]), coef[1:]), [target])
+        slope, squares = self.products.residuals(plus(widened(coef[:1]), coef[1:]), [target])
         return -slope[0, 0] * self.centring.live, max(float(squares[0, 0]) / 2, 0.0)
 
     def slope_when_empty(self, target: int, penalty: PenaltyWeights) -> np.ndarray:
         """`X.T @ residual` of the fit that uses the unpenalised columns alone."""
         coef, free = np.zeros((2, len(self.norms))), penalty.l1 == 0
         if not free.any():
-            return self._products.xy[0, target] * self.centring.live
+            return self.products.xy[0, target] * self.centring.live
         fit = self.follow(target, penalty, np.zeros(1), coef[0], TOLERANCE, MAX_ITER, free)
         coef[0] = fit.coef[0]
         return self.evaluate(target, coef)[0]

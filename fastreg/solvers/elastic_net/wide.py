@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fastreg.data.columns import ByColumns, products_with, spreads
+from fastreg.data.columns import ByColumns, spreads_and_products_with
 from fastreg.data.source import Source
 from fastreg.kernels.lasso.gram_descent import Trace
 from fastreg.kernels.lasso.penalty import PenaltyWeights
@@ -35,8 +35,7 @@ def _stats(X: ByColumns, fit_intercept: bool) -> tuple[ColumnStats, np.ndarray |
     if X.has_strips and (total := X.targets.total_weight) > 0:
         of_y, weight = block_stats(X.targets), X.targets.full_weight()
         vectors = (X.y - of_y.mean * fit_intercept).T * weight
-        with_y = products_with(vectors, X.n_dense_values)
-        found = X.by_strips(lambda strip: np.vstack([spreads(strip, weight), with_y(strip)]))
+        found = X.by_strips(spreads_and_products_with(vectors, weight, X.n_dense_values))
         mean, variance, full = found[:3]
         size = np.abs(mean)
         if ((variance < HUGE**2 / total) & (size < HUGE) & ((size > TINY) | (size == 0))).all():
@@ -53,8 +52,8 @@ class Wide:
     name, moments, gram_error = "working_set", None, 0.0
 
     def __init__(self, source: Source, objective: Objective) -> None:
-        self._X = X = ByColumns(choose.serial_if_light(source))
-        self._fit_intercept, p = objective.fit_intercept, source.n_features
+        self.X = X = ByColumns(choose.serial_if_light(source))
+        self.fit_intercept, p = objective.fit_intercept, source.n_features
         weight, (stats, slopes) = X.targets.full_weight(), _stats(X, objective.fit_intercept)
         view, shift = without_offsets(X.source, stats, digits=4)
         # A far mean is rounded coarsely, and the variance with it, so both are measured again.
@@ -67,74 +66,74 @@ class Wide:
             stats.weight, stats.mean, stats.variance, p, objective.fit_intercept
         )
         self._spreads = np.array([stats.mean, stats.variance, stats.full])[:, :p]
-        self.norms, self._root = np.sqrt(centring.squares), np.sqrt(weight)
-        self._y = np.where(centring.y_squares > 0, X.y - centring.y_mean, 0.0).T
-        self._mean, left = centring.mean, np.zeros(len(self._y))
+        self.norms, self.root = np.sqrt(centring.squares), np.sqrt(weight)
+        self.y = np.where(centring.y_squares > 0, X.y - centring.y_mean, 0.0).T
+        self._mean, left = centring.mean, np.zeros(len(self.y))
         if objective.fit_intercept:  # what the rounding of y's mean has left in it
-            left = self._y @ weight / centring.weight
-            self._y -= left[:, None]
+            left = self.y @ weight / centring.weight
+            self.y -= left[:, None]
         parts = np.append(X.shift, centring.y_mean), np.append(centring.mean, left)
         self.twofold_mean = widened(parts[0])
         add_to(self.twofold_mean, parts[1])
         uncentred = self.norms + np.abs(self._mean) * np.sqrt(centring.weight)
         self.sizes = np.where(centring.live, uncentred, 0.0)
         if slopes is not None:
-            self._slopes_at_zero = slopes * centring.live * (centring.y_squares[:, None] > 0)
+            self.slopes_at_zero = slopes * centring.live * (centring.y_squares[:, None] > 0)
 
     @property
     def n_passes(self) -> int:
-        return self._X.source.n_passes
+        return self.X.source.n_passes
 
-    def _slopes(self, residuals: np.ndarray) -> np.ndarray:
-        return np.where(self.centring.live, self._X.slopes(residuals * self._root, self._mean), 0.0)
+    def slopes(self, residuals: np.ndarray) -> np.ndarray:
+        return np.where(self.centring.live, self.X.slopes(residuals * self.root, self._mean), 0.0)
 
     @cached_property
-    def _slopes_at_zero(self) -> np.ndarray:
-        return self._slopes(self._y * self._root)
+    def slopes_at_zero(self) -> np.ndarray:
+        return self.slopes(self.y * self.root)
 
     def _task(self, target: int, penalty: PenaltyWeights, max_iter: int) -> Task:
         data = (
-            self._X,
-            self._y[target],
-            self._root,
+            self.X,
+            self.y[target],
+            self.root,
             self._mean,
             self._spreads,
             self.norms,
             self.sizes,
         )
         at_zero = float(self.centring.y_squares[target]) / 2
-        return Task(*data, at_zero, penalty, self._fit_intercept, max_iter)
+        return Task(*data, at_zero, penalty, self.fit_intercept, max_iter)
 
     def slope_when_empty(self, target: int, penalty: PenaltyWeights) -> np.ndarray:
         """`X.T @ residual` of the fit that uses the unpenalised columns alone."""
         free = np.flatnonzero((penalty.l1 == 0) & (self.norms > 0))
         if not len(free):
-            return self._slopes_at_zero[target]
+            return self.slopes_at_zero[target]
         inner = SweptSet(self._task(target, penalty, MAX_ITER))
         _, residuals = inner.solve(free, np.zeros(1), np.zeros(len(self.norms)), TOLERANCE)
-        return self._slopes(residuals)[0]
+        return self.slopes(residuals)[0]
 
     def evaluate(self, target: int, coef: np.ndarray) -> tuple[np.ndarray, float]:
         """`X.T @ residual` and the loss, for the sum of the two rows of `coef`."""
         support = np.flatnonzero(coef.any(axis=0))
-        columns, residual = self._X.gather(support), self._y[target]
+        columns, residual = self.X.gather(support), self.y[target]
         for part in coef:
             residual = residual - (combine(columns, part[support]) - self._mean @ part)
-        if self._fit_intercept:
-            residual -= np.average(residual, weights=self._root**2)
-        residual *= self._root
-        return self._slopes(residual[None])[0], float(residual @ residual) / 2
+        if self.fit_intercept:
+            residual -= np.average(residual, weights=self.root**2)
+        residual *= self.root
+        return self.slopes(residual[None])[0], float(residual @ residual) / 2
 
     def refine(self) -> bool:
         """False: the rows are as accurate as they can be."""
         return False
 
     def resolves(self, n_columns: int) -> bool:
-        return n_columns <= self._X.n_rows and choose.gram_fits(n_columns)
+        return n_columns <= self.X.n_rows and choose.gram_fits(n_columns)
 
     def gram(self, index: np.ndarray) -> np.ndarray:
-        columns, nothing = self._X.gather(index), np.zeros(len(index))
-        held = ColumnDescent(columns, self._X.weight, self._root, nothing, self._fit_intercept)
+        columns, nothing = self.X.gather(index), np.zeros(len(index))
+        held = ColumnDescent(columns, self.X.weight, self.root, nothing, self.fit_intercept)
         return held.gram(np.arange(len(index)))
 
     def follow(
@@ -149,5 +148,5 @@ class Wide:
         """The solutions, in units of the summed loss. `rounds` counts working sets."""
         task = self._task(target, penalty, max_iter)
         coef = feasible(start, self.norms, penalty.positive)
-        slope = None if coef.any() else self._slopes_at_zero[target]
+        slope = None if coef.any() else self.slopes_at_zero[target]
         return Search(task, alphas, tol, coef, slope).run()

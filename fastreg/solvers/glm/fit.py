@@ -11,6 +11,7 @@ from fastreg.data.memory import require_memory
 from fastreg.data.source import Source
 from fastreg.data.threads import serial_blas
 from fastreg.solvers import choose
+from fastreg.solvers.elastic_net.path import solve_elastic_net
 from fastreg.solvers.glm.certificate import judge_free, separating_columns
 from fastreg.solvers.glm.curvature import MEMORY
 from fastreg.solvers.glm.descent import Descent
@@ -27,6 +28,7 @@ from fastreg.solvers.glm.small import fit_small
 from fastreg.solvers.linalg.intercept import rounded_intercepts
 from fastreg.solvers.linalg.pivoting import to_least_norm
 from fastreg.solvers.linalg.twofold import two_sum
+from fastreg.solvers.losses.families import FAMILIES
 from fastreg.solvers.losses.rows import quiet
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.solution import Solution, Start, Status, certify, start_from
@@ -175,8 +177,11 @@ class GlmRows:
     def _own(self, objective: Objective) -> Objective:
         if isinstance(self._columns, slice):
             return objective
-        factors = None if objective.factors is None else objective.factors[self._columns]
-        return replace(objective, factors=factors, lower=None, upper=None)
+        factors, groups = (
+            None if each is None else each[self._columns]
+            for each in (objective.factors, objective.groups)
+        )
+        return replace(objective, factors=factors, groups=groups, lower=None, upper=None)
 
     def problem(self, objective: Objective) -> GlmProblem:
         penalty = self._own(objective).penalty(self.rows.centring.variance, self.rows.null.weight)
@@ -307,11 +312,16 @@ def solve_glm(
     "separated". It keeps within `lower`, `upper` and `positive`.
     """
     loss = objective.smooth_loss
-    takes = *PENALTIES, "positive", "bounds", "offset", "device"
+    takes = *PENALTIES, "positive", "bounds", "groups", "own_penalty", "offset", "device"
     require_taken("solve_glm", takes, source, objective)
     check_request(source, objective, tol, max_iter)
     start = start_from(start, (1, source.n_features))
     source = source.counted()
+    is_plain = max_iter and not (source.device or "offset" in source.extra_names)
+    if objective.groups is not None and objective.l1 and is_plain and loss == FAMILIES["normal"]:
+        squared = replace(objective, loss="squared_error")  # which tall data answers in one pass
+        settings: Any = {"tol": tol, "max_iter": max_iter, "start": start and start[0]}
+        return solve_elastic_net(source, squared, **settings)
     null = null_model(loss, source, objective.fit_intercept)
     if start is None and (found := fit_small(source, null, objective, tol, max_iter)):
         return found

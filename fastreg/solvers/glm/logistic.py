@@ -28,7 +28,7 @@ def _renumber(numbers: np.ndarray, block: Block) -> Block:
     return block._replace(y=frozen(beside(block.y, numbers)[block.y.astype(np.intp)], np.float64))
 
 
-def _null_model(totals: np.ndarray, binary: bool, fit_intercept: bool) -> NullModel:
+def null_of_classes(totals: np.ndarray, binary: bool, fit_intercept: bool) -> NullModel:
     weight, n_classes = float(totals.sum()), len(totals)
     shares = totals / weight if fit_intercept else np.full(n_classes, 1 / n_classes)
     logs = np.log(shares)
@@ -57,7 +57,7 @@ class LogisticRows:
         self._source, self._objective, self._null = source, objective, None
         self._rows: GlmRows | None = None  # until a fit needs them
         if present.sum() > 1:
-            null = _null_model(totals[present], binary, objective.fit_intercept)
+            null = null_of_classes(totals[present], binary, objective.fit_intercept)
             if "offset" in source.extra_names:
                 null = null_model(null.loss, source, objective.fit_intercept)._replace(n_classes=2)
             self._null = null
@@ -129,7 +129,7 @@ def solve_logistic(
     """
     if n_classes < 2:
         raise ValueError("Logistic regression takes two classes or more.")
-    takes = *PENALTIES, "device", *(["offset"] if n_classes == 2 else [])
+    takes = *PENALTIES, "groups", "own_penalty", "device", *(["offset"] if n_classes == 2 else [])
     require_taken(
         f"Logistic regression of {n_classes} classes", takes, source, objective, ["log_loss"]
     )

@@ -6,6 +6,7 @@ for rows, and is exact however the columns are correlated. `on_columns` serves l
 
 import numpy as np
 
+from fastreg.solvers.elastic_net.block_descent import GramBlocks
 from fastreg.solvers.elastic_net.pivots import by_pivots
 from fastreg.solvers.elastic_net.quadratic import (
     MAX_ITER,
@@ -20,6 +21,9 @@ from fastreg.solvers.glm.passes import GlmPoint, SummedLoss
 from fastreg.solvers.glm.problem import GlmProblem
 from fastreg.solvers.penalties.box import Box
 from fastreg.solvers.penalties.elastic_net import ElasticNet
+from fastreg.solvers.penalties.group import GroupNorms
+
+_MOST_ROUNDS = 100  # of block descent
 
 
 class OnHessian:
@@ -43,6 +47,9 @@ class OnHessian:
             least = 1e-6 * (problem.rows.null.curvature[:, None] * problem.spread)[chosen]
             matrix.flat[:: len(matrix) + 1] += damping * np.maximum(matrix.diagonal(), least)
             problem.penalty.add_to_hessian(matrix, chosen)
+        if isinstance(penalty := problem.penalty, GroupNorms):
+            own = penalty.of(chosen.nonzero()[1])
+            self._blocks = GramBlocks(matrix, GroupNorms(own.l1, 0 * own.l2, own.groups))
 
     def is_exact_at(self, point: GlmPoint) -> bool:
         return self.anchor is point.params and self.loss is self.problem.loss
@@ -58,7 +65,15 @@ class OnHessian:
             target[chosen] = values
             return penalty.prox(target, length)[chosen]
 
-        if not isinstance(penalty, ElasticNet):
+        if isinstance(penalty, GroupNorms):
+            blocks, slope = self._blocks, problem.gradient(point)[chosen]
+            blocks.linear = linear = (self._matrix @ start - slope)[None]
+            # A gap needs a model that is nowhere below zero, but its height changes no step.
+            blocks.constant = (
+                problem.scale(point, problem.value(point)) + start @ (linear[0] - slope) / 2
+            )
+            best = blocks.minimise(1.0, start[None], tol, _MOST_ROUNDS, polish=True)[0][0]
+        elif not isinstance(penalty, ElasticNet):
             best = minimise_by_prox(self._matrix, start, problem.gradient(point)[chosen], prox)
         elif self._compiled:
             slope, l1, l2 = map(picked, (point.slope, penalty.l1, penalty.l2))

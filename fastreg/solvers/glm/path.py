@@ -18,12 +18,12 @@ from fastreg.solvers.cross_validation.means import weighted_means
 from fastreg.solvers.cross_validation.rows import cross_validate_rows
 from fastreg.solvers.glm import blocks
 from fastreg.solvers.glm.fit import MAX_ITER, TOLERANCE, GlmRows
-from fastreg.solvers.glm.null import null_loss, null_model
+from fastreg.solvers.glm.null import NullModel, null_loss, null_model
 from fastreg.solvers.glm.walk import Walk
 from fastreg.solvers.losses import Loss
 from fastreg.solvers.losses.rows import quiet
 from fastreg.solvers.objective import Objective
-from fastreg.solvers.penalties.elastic_net import penalty_value
+from fastreg.solvers.penalties.group import GroupNorms
 from fastreg.solvers.solution import Solution
 from fastreg.solvers.statistics.column_stats import column_stats
 
@@ -33,9 +33,10 @@ _RIDGE_AS_LASSO = 1e-3  # a ridge zeroes nothing, so its grid starts as for this
 class GlmPath(GlmRows):
     """Its objectives are `averaged`, and differ in `l1` and `l2` alone."""
 
-    def __init__(self, source: Source, objective: Objective) -> None:
+    def __init__(self, source: Source, objective: Objective, null: NullModel | None = None) -> None:
+        """`null` is given for classes, whose Loss the objective does not name."""
         source = source.counted()
-        null = null_model(objective.smooth_loss, source, objective.fit_intercept)
+        null = null or null_model(objective.smooth_loss, source, objective.fit_intercept)
         super().__init__(source, null, objective)
         self._objective = objective
 
@@ -43,32 +44,41 @@ class GlmPath(GlmRows):
     def is_wide(self) -> bool:
         return self.rows.n_rows < self.rows.source.n_features
 
+    def _l1(self, variance: np.ndarray) -> np.ndarray:
+        return replace(self._objective, l1=1.0).strengths(variance, self.rows.null.weight).l1
+
     @quiet
     def _unpenalised_fit(self) -> np.ndarray:
         """The params of the best model that has only the intercept and the unpenalised columns."""
         rows, objective, p = self.rows, self._objective, self.rows.source.n_features
-        params = np.zeros((1, p + 1))
-        if (free := objective.factors_for(p) == 0).any():
+        params = np.zeros((rows.null.loss.n_margins, p + 1))
+        if (free := self._l1(np.ones(p)) == 0).any():
             lower, upper = objective.bounds_for(p)
             nearest = np.clip(0.0, lower, upper)
             lower, upper = np.where(free, lower, nearest), np.where(free, upper, nearest)
-            held = replace(objective, l1=0.0, l2=0.0, lower=lower, upper=upper)
+            alone = replace(objective, groups=None, group_weights=None)
+            held = replace(alone, l1=0.0, l2=0.0, lower=lower, upper=upper)
             return self.descend(held, TOLERANCE, MAX_ITER, None).point.params
-        if rows.fit_intercept:
+        if rows.null.n_classes:
+            params[:, -1] = rows.null.intercept
+        elif rows.fit_intercept:
             params[0, -1] = null_loss(objective.smooth_loss, rows.source)[0]
         return params
 
     def largest_alphas(self, l1_ratios: np.ndarray) -> np.ndarray:
         """The least alpha that keeps every penalised coefficient at 0, for each ratio."""
         rows, objective = self.rows, self._objective
-        slopes = np.abs(rows.summed_loss().at(self._unpenalised_fit()).slope[0, :-1])
-        slopes *= rows.centring.live & (objective.factors_for(len(slopes)) > 0)
+        slopes = np.abs(rows.summed_loss().at(self._unpenalised_fit()).slope[:, :-1])
         variance = rows.centring.variance
+        slopes *= rows.centring.live & (objective.factors_for(len(variance)) > 0)
         if rows.sample and not objective.standardize and not l1_ratios.all():
             variance = column_stats(rows.source).variance[: len(variance)]  # not the sample's
         per_deviation = slopes / replace(objective, standardize=True).scale(variance)
-        l1 = replace(objective, l1=1.0).strengths(variance, rows.null.weight).l1
-        lasso = (slopes[l1 > 0] / l1[l1 > 0]).max(initial=0.0)
+        l1 = self._l1(variance)
+        if objective.groups is None:
+            lasso = (slopes[:, l1 > 0] / l1[l1 > 0]).max(initial=0.0)
+        else:
+            lasso = GroupNorms(l1, 0 * l1, objective.groups).pressure(slopes).max()
         ridge = per_deviation.max() / rows.null.weight / _RIDGE_AS_LASSO
         largest = np.array([lasso / ratio if ratio else ridge for ratio in l1_ratios])
         return np.where(largest > 0, largest, 10.0)
@@ -80,8 +90,8 @@ class GlmPath(GlmRows):
         """The Solution of each. Its `history["loss"]` is the objective less the penalty."""
         rows, solutions = self.rows, Walk(self, objectives, tol, max_iter).run()
         for objective, found in zip(objectives, solutions, strict=True):
-            l1, l2, unit = objective.strengths(rows.centring.variance, rows.null.weight)
-            found.history["loss"] = found.objectives - unit * penalty_value(found.coef, l1, l2)
+            penalty = self.problem(objective).penalty.value(np.pad(found.coef, [(0, 0), (0, 1)]))
+            found.history["loss"] = found.objectives - objective.unit(rows.null.weight) * penalty
         return solutions
 
 

@@ -37,7 +37,7 @@ class Prepared(NamedTuple):
 def prepare(source: Source, null: NullModel, objective: Objective, digits: int = 8) -> Prepared:
     """The rows, with the columns shifted whose centring by algebra would lose over `digits`."""
     p, n_rows, stats = source.n_features, source.n_rows, None
-    if null.damped and not ((objective.l1 or objective.l2) and objective.factors_for(p).all()):
+    if null.damped and not sum(objective.strengths(np.ones(p), 1.0)[:2], np.zeros(p)).all():
         null = null._replace(loss=null.damped)  # or a column of flat rows would look dependent
     if n_rows is None:
         stats = column_stats(source)

@@ -58,12 +58,14 @@ class ProximalNewton:
         least = 0.0
         if added < np.count_nonzero(violation):
             least = np.partition(violation.ravel(), -added - 1)[-added - 1]
-        return support | (((violation >= least) | ~self.penalty.sparse) & (violation > 0))
+        entering = ((violation >= least) | ~self.penalty.sparse) & (violation > 0)
+        return support | self.penalty.whole_groups(entering) & problem.live
 
     def _likely(self) -> np.ndarray:
         penalty, point = self.penalty, self.descent.point
         near = penalty.violation(point.params, self.problem.gradient(point) / _LIKELY) > 0
-        return self.problem.live & (near | penalty.support(point.params) | ~penalty.sparse)
+        used = penalty.whole_groups(near) | penalty.support(point.params) | ~penalty.sparse
+        return self.problem.live & used
 
     def _sweeps_for_hessian(self, size: int) -> float:
         """The sweeps over columns that cost as much as a Hessian does."""
@@ -89,7 +91,8 @@ class ProximalNewton:
             chosen = chosen | self._likely()
         price = loss.hessian_seconds(chosen.sum()) / loss.pass_seconds()
         self.allowance = price / 8
-        damping = 1e-13 if self.crawled or self.descent.n_iter >= _PATIENCE else 1e-10
+        is_hard = self.crawled or self.descent.n_iter >= _PATIENCE
+        damping = 1e-13 if is_hard or not isinstance(self.penalty, ElasticNet) else 1e-10
         if sample and self.sampled < 2:
             hessian = OnHessian(problem, sample, params, chosen, damping)
             if hessian.complete:
@@ -149,7 +152,8 @@ class ProximalNewton:
         return self._judge(step) and not descent.polishes
 
     def run(self, sample: SummedLoss | None) -> None:
-        problem, descent, previous = self.problem, self.descent, np.inf
+        problem, descent = self.problem, self.descent
+        previous = fall = np.inf
         if self.active_set and descend_in_orthants(descent, self.active_set.penalty.l1):
             descent.solver = "lbfgs"
             return
@@ -192,3 +196,4 @@ class ProximalNewton:
             self.active_set.finish()
         elif descent.needs_proof:
             descent.settle(*judge_free(problem, descent.point))
+            descent.stall(fall)

@@ -94,7 +94,7 @@ class Walk:
         urgency /= np.sqrt(np.where(problem.live[:-1] & ~wanted, problem.spread[:-1], np.inf))
         room = max(1, min(room, int(np.count_nonzero(urgency))))  # a fit needs a column
         wanted[np.argpartition(-urgency, room - 1)[:room]] = True
-        return np.flatnonzero(wanted)
+        return np.flatnonzero(penalty.whole_groups(np.append(wanted, False)[None])[0, :-1])
 
     def _fit_to(self, part: GlmRows, batch: Sequence[Objective]) -> Iterator[Dual]:
         """The proof of each fit to some columns, until one has none. The fits are recorded."""
@@ -119,7 +119,7 @@ class Walk:
         slopes = np.pad(X.slopes(vectors, whole.rows.centring.mean), [(0, 0), (0, 1)])
         for t, self._slope in enumerate(np.split(slopes, len(duals)), done):
             problem = whole.problem(self._objectives[t])
-            violation = problem.penalty.violation(0 * self._slope, self._slope) * problem.live
+            violation = problem.penalty.violation(0 * self._slope, self._slope * problem.live)
             if np.delete(violation, columns, axis=1).any():
                 self._failures += 1
                 del self._solutions[t:]

@@ -12,22 +12,52 @@ from fastreg.solvers.penalties.box import Box
 
 
 class Penalty(ABC):
-    """A convex function of `params`, which has a row for each margin, and the intercept last.
+    """A convex function of `params`, which has a row for each margin and a column for each feature.
 
-    A subclass needs `value` and `conjugate`. It adds `prox` if it has kinks, and `times` and
-    `add_to_hessian` if its quadratic is not diagonal.
+    A subclass needs `value` and `conjugate`. It adds `prox` and `feasible_share` if it has kinks,
+    `support` if coefficients leave them together, and `times` and `add_to_hessian` if its quadratic
+    is not diagonal. Pass it as `own_penalty`. Within the solvers, a last column is the intercept.
+
+    Parameters
+    ----------
+    diagonal : array
+        Of the quadratic's Hessian.
+    sparse, free : arrays of bool
+        The columns that have a kink at 0, and those that can grow without end at no cost.
+    box : Box, optional
+        Bounds, which only the built-in elastic net may have.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import fastreg as fr
+    >>> from fastreg.solvers import Penalty
+    >>> class Absolute(Penalty):
+    ...     def value(self, params):
+    ...         return np.abs(params).sum()
+    ...
+    ...     def prox(self, params, length):
+    ...         return params - params.clip(-length, length)
+    ...
+    ...     def feasible_share(self, dual, origin, noise):
+    ...         return 1 / max(1, np.abs(dual).max())
+    ...
+    ...     def conjugate(self, dual, origin, noise):
+    ...         return self.value(origin) - np.vdot(dual, origin)
+    >>> lasso = Absolute(np.zeros(1), sparse=np.array([True]), free=np.array([False]))
+    >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
+    >>> fr.GeneralizedLinearRegressor(own_penalty=lasso).fit(X, y).coef_.round(6)
+    array([1.2])
     """
 
     def __init__(
         self, diagonal: np.ndarray, sparse: np.ndarray, free: np.ndarray, box: Box | None = None
     ) -> None:
-        """Each argument has an entry for each column of `params`."""
-        self.diagonal = diagonal  # of the quadratic's Hessian
-        self.sparse = sparse  # the columns that have a kink at 0
-        self.free = free  # those that can grow without end at no cost
+        self.diagonal = np.asarray(diagonal, np.float64)
+        self.sparse, self.free = np.asarray(sparse, bool), np.asarray(free, bool)
         self.box = box or Box(np.full(len(free), -np.inf), np.full(len(free), np.inf))
         self.bounded = np.isfinite(self.box.lower) | np.isfinite(self.box.upper)
-        self.kinked = sparse | self.bounded
+        self.kinked = self.sparse | self.bounded
 
     @abstractmethod
     def value(self, params: np.ndarray) -> float:
@@ -68,6 +98,10 @@ class Penalty(ABC):
     def support(self, params: np.ndarray) -> np.ndarray:
         """The coordinates that lie on no kink."""
         return (params != 0) | ~self.sparse
+
+    def whole_groups(self, chosen: np.ndarray) -> np.ndarray:
+        """The `chosen` coordinates, and all that leave a kink together with one of them."""
+        return chosen | (self.support(1.0 * chosen) & self.sparse)
 
     def violation(self, params: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         """How far the smooth part's `gradient` overcomes the kink of each coordinate on one."""
