@@ -256,6 +256,8 @@ def test_every_estimator_fits_the_matrix_that_the_formula_stands_for(table, name
     estimator.set_params(**{key: value for key, value in quick.items() if key in known})
     if is_classifier(estimator):
         y = y > y.median()
+    elif name.startswith("GroupLasso"):  # a matrix has no terms
+        params["groups"] = 2
     elif name.startswith("MultiTask"):
         y = table[["y", "n"]]
     dummies = pd.get_dummies(table.g).to_numpy(float)

@@ -30,6 +30,8 @@ def test_check_estimator(subject, at_defaults):
     model = getattr(fr, subject.name)() if at_defaults else subject()
     if at_defaults and subject.takes("min_alpha"):  # 500 Newton fits for each check take a minute
         model.set_params(n_alphas=3)
+    elif at_defaults and subject.takes("eps") and not subject.takes("positive"):  # block descents
+        model.set_params(alphas=5)
     results = check_estimator(model, expected_failed_checks=exempt, on_fail=None)
     assert not {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
 
