@@ -257,7 +257,7 @@ def test_every_estimator_fits_the_matrix_that_the_formula_stands_for(table, name
     if is_classifier(estimator):
         y = y > y.median()
     elif name.startswith("GroupLasso"):  # a matrix has no terms
-        params["groups"] = 2
+        estimator.set_params(groups=2)
     elif name.startswith("MultiTask"):
         y = table[["y", "n"]]
     dummies = pd.get_dummies(table.g).to_numpy(float)
