@@ -64,7 +64,7 @@ class Descent:
         return slope
 
     def value(self, sums: Sums, point: np.ndarray) -> float:
-        return sums.value + self.choice.system.penalty @ point**2 / 2
+        return sums.value + self.choice.system.penalty * point @ point / 2
 
     @property
     def gap(self) -> float:

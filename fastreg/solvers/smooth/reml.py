@@ -63,7 +63,7 @@ class Reml:
         penalty = self.coordinates.ridge + np.exp(logs) @ self.groups
         system, slope = System(self.hessian, penalty), self.slope + penalty * self.point
         step = -system.solve(slope)
-        misfit = fit = self.squares + penalty @ self.point**2 + slope @ step
+        misfit = fit = self.squares + penalty * self.point @ self.point + slope @ step
         if self.freedom is not None:
             misfit = max(misfit, 0.0) + 1e-12 * self.squares  # what rounding may have taken
             fit = self.freedom * np.log(misfit)
@@ -75,7 +75,7 @@ class Reml:
         system, optimum = choice.system, self.point + choice.step
         parts = self.groups * system.penalty
         pulls = parts * optimum / np.sqrt(self.dispersion(choice))
-        costs = parts @ optimum**2 / self.dispersion(choice)
+        costs = parts * optimum @ optimum / self.dispersion(choice)
         lost, products = system.traces(parts)
         curvature = np.diag(costs + lost) - 2 * system.solve(pulls) @ pulls.T - products
         if self.freedom is not None:
