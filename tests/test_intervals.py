@@ -134,3 +134,18 @@ def test_they_cover(rng):
 def test_refusals(table, model, options, message):
     with pytest.raises(ValueError, match=message):
         model.fit(table[COLUMNS], table.y, table.w).predict_interval(table, **options)
+
+
+def test_instruments_on_real_data(reference_data):
+    card = pd.read_csv(reference_data / "card.csv")
+    model = fr.LinearRegression(formula="lwage ~ exper | educ ~ nearc4").fit(card)
+    X, Z = (sm.add_constant(card[["exper", name]]).to_numpy() for name in ("educ", "nearc4"))
+    # The covariance is that of a fit on the first stage's values, with the true residuals.
+    fitted = Z @ np.linalg.lstsq(Z, X, rcond=None)[0]
+    y = fitted @ np.append(model.intercept_, model.coef_) + card.lwage - model.predict(card)
+    options = {"maxlags": 3, "use_correction": True}
+    peer = sm.OLS(y, fitted).fit(cov_type="HAC", cov_kwds=options, use_t=True)
+    found = model.predict_interval(card[["exper", "educ"]], cov="HAC", lags=3, X=card)
+    assert_allclose(found, peer.get_prediction(X).conf_int(), 1e-8)
+    with pytest.raises(ValueError, match="without instruments"):
+        model.predict_interval(card, kind="observation")

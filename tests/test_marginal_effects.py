@@ -176,3 +176,24 @@ def test_intervals_cover(rng):
 def test_refusals(table, model, options, message):
     with pytest.raises(ValueError, match=message):
         model.fit(table).marginal_effects(table, **options)
+
+
+def test_instruments_and_smooths(table):
+    table["x"] += table.z
+    errors = {"cov": "HAC", "lags": 2}
+    model = fr.LinearRegression(formula="w ~ g | x + I(x**2) ~ z + I(z**2)").fit(table)
+    changes = ("g", "v", "u"), ("g", "w", "u"), ("x", None, None)
+    found = model.marginal_effects(table, **errors)
+    expected = by_predictions(model, table, changes, X=table, **errors)
+    assert_allclose([found.coef, found.stderr], expected, 1e-4)
+
+    smooth = fr.LinearRegression(formula="y ~ s(x) + re(firm)").fit(table)
+    found, basis = (
+        smooth.marginal_effects(table),
+        smooth._fitted_.inputs.coding.products[0].spline.basis,
+    )
+    slope = (basis(table.x + 1e-4) - basis(table.x - 1e-4)).mean(axis=0) / 2e-4
+    covariance = smooth._fitted_.posterior.covariance(span := smooth.terms_["s(x)"])
+    assert [*found.names] == ["x"]
+    assert_allclose(found.coef, slope @ smooth.coef_[span], 1e-5)
+    assert_allclose(found.stderr**2, slope @ covariance @ slope, 1e-5)

@@ -102,6 +102,10 @@ def test_petersen(reference_data):
         found = model.summary(cov="HAC", lags=3, time=time, X=table, y="y")
         expected = peer(table.assign(year=table.year - 1), 3, time, columns=["x"])
         assert_allclose(found.stderr, expected.bse, 1e-9)
+    for absorb, of_pyfixest_0_60 in ("firm", 0.017532), ("firm + year", 0.01797914):
+        model = fr.LinearRegression(formula=f"y ~ x | {absorb}").fit(table)
+        found = model.summary(cov="HAC", lags=2, time="year", X=table)
+        assert_allclose(found.stderr, of_pyfixest_0_60, 1e-6)
 
 
 @pytest.mark.parametrize("firms", [1, 4])

@@ -11,6 +11,7 @@ import numpy as np
 
 from fastreg.data.source import Source
 from fastreg.data.tables.labels import plain
+from fastreg.data.views.clusters import listed_clusters
 from fastreg.estimators import parameters as check
 from fastreg.estimators.absorbing import effects_of, factor_names, panel_of
 from fastreg.estimators.inputs import inputs_of, offset_from
@@ -377,7 +378,7 @@ def _absorbed_fit(model: Any, request: Request, target: int, family: Family | No
         raise _no_summary(model, "every column is absorbed. Read fixed_effects_.")
     if family and solution.status not in (Status.CONVERGED, Status.SEPARATED):
         raise _no_summary(model, f"the fit {solution.explain()}")
-    columns = own_columns(model, request.labels()).values()
+    columns = own_columns(model, listed_clusters(request.cluster)).values()
     same = [factor for factor, j in enumerate(state.effects.columns) if j in columns]
     kept = state.demeaning, panel_of(model), factor_names(model), same, solution, target, family
     trials = state.demeaning.samples is not None and state.demeaning.samples[0].trials

@@ -14,7 +14,7 @@ import numpy as np
 
 from fastreg.data.block import UNWEIGHTED, Block, frozen
 from fastreg.data.source import Source, Transformed
-from fastreg.data.views.clusters import CLUSTERS, TIME
+from fastreg.data.views.clusters import CLUSTERS
 from fastreg.inference.bread import Bread
 from fastreg.inference.fit import (
     COUNTS,
@@ -206,7 +206,7 @@ def _nested(
 
     It reads until the others are all ruled out, which is usually within one block.
     """
-    roles = [role for role in (*CLUSTERS, TIME) if role in source.extra_names]
+    roles = [role for role in CLUSTERS if role in source.extra_names]
     factors = [factor for factor in range(len(panel.spans)) if factor not in known]
     if not (cases := list(product(factors, roles))):
         return frozenset(known)
