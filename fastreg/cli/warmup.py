@@ -64,6 +64,8 @@ def _use_other_tools(X: Any, y: np.ndarray) -> None:
     long_X, long_y = X[np.arange(2**15) % len(y)], np.resize(y, 2**15)
     fr.rolling(fr.Ridge(), long_X[: 2**14], long_y[: 2**14])
     fr.RidgeCV().fit(long_X, long_y)
+    rows = {"X": long_X[np.arange(2**17) % 2**15], "y": np.tile(long_y, 4)}
+    fr.LinearRegression().fit(**rows).summary(cov="cluster", cluster=np.arange(2**17) % 2, **rows)
     fr.Ridge().fit(fr.PolynomialFeatures(lazy=True).fit_transform(long_X), long_y)
     # Unsorted sparse rows, and predictions for many rows that are stored by columns.
     tall = np.arange(2**19, dtype=X.dtype).reshape(2, -1).T

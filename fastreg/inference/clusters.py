@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from fastreg.data.block import frozen
 from fastreg.data.tables.labels import encode
 from fastreg.kernels.clusters import add_scores
-from fastreg.kernels.vector.simd import aligned_zeros, padded
+from fastreg.kernels.vector.simd import LANES
 from fastreg.solvers import choose
 
 _NAME = "cluster"
@@ -56,11 +56,9 @@ def summed(
     codes, distinct = _numbered(labels)
     (n, p), size = X.shape, len(distinct[0])
     if factor is score and not sp.issparse(X) and X.size > choose.LARGEST_UNCOMPILED:
-        sums = aligned_zeros(size, padded(p + 2))
-        add_scores(
-            frozen(codes, np.int64), frozen(weight, np.float64), frozen(score), frozen(X), sums
-        )
-        return Clusters(distinct, sums[:, p + 1], sums[:, p], sums[:, :p])
+        sums = np.zeros(size), np.zeros(size), np.zeros(size * p + LANES)
+        add_scores(frozen(codes, np.int64), frozen(weight), frozen(score), frozen(X), sums)
+        return Clusters(distinct, *sums[:2], sums[2][:-LANES].reshape(size, p))
     factor = np.ones(n) if factor is None else factor
     adder = sp.csc_array((factor, codes, np.arange(n + 1)), (size, n))
     scored = adder.tocsr() @ X if sp.issparse(X) else adder @ X

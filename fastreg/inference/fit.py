@@ -79,8 +79,8 @@ class Fit:
         shifted, y, (high, low) = self.bread.shifted(block), block.y[:, 0], self._level
         margin = shifted.storage.matvec(Coefficients(self.coef[None], [low]))[0]
         if self.loss is None:
-            slope = margin - (y - high)
-            value, curvature = slope**2, np.ones(len(y))
+            slope = margin - (y - high if high else y)
+            value, curvature = slope**2, np.broadcast_to(1.0, len(y))
         else:
             margin += high + block.extras.get("offset", 0.0)
             value, slope, curvature = self.loss.derivatives(y, margin)
@@ -106,7 +106,8 @@ class Fit:
 
 def observations_in(block: Block) -> np.ndarray:
     """How many observations each row stands for."""
-    return (block.full_weight() > 0) * block.extras.get(COUNTS, 1.0)
+    counts = block.extras[COUNTS] if COUNTS in block.extras else np.ones(block.n_rows)
+    return (block.weight > 0) * counts if len(block.weight) else counts
 
 
 def exact_dot(a: np.ndarray, b: np.ndarray) -> Fraction:

@@ -13,20 +13,24 @@ _AHEAD = 32
 
 @kernel
 def add_scores(
-    codes: np.ndarray, weight: np.ndarray, score: np.ndarray, X: np.ndarray, sums: np.ndarray
+    codes: np.ndarray,
+    weight: np.ndarray,
+    score: np.ndarray,
+    X: np.ndarray,
+    sums: tuple[np.ndarray, np.ndarray, np.ndarray],
 ) -> None:
-    """Add each row's `[score * X, score, weight]` to the row of `sums` that its code names."""
-    (n, p), width = X.shape, sums.shape[1]
+    """Add each row's `weight`, `score` and `score * X` to the `sums` of its code.
+
+    The last is flat, with a vector to spare: a row's last vector adds zeros to the next row.
+    """
+    (n, p), (weights, scores, scored) = X.shape, sums
     for top in range(0, n, _PATCH):
         rows = range(top, min(top + _PATCH, n))
+        for i in rows:
+            weights[uint64(codes[uint64(i)])] += weight[uint64(i)]
+            scores[uint64(codes[uint64(i)])] += score[uint64(i)]
         for j in range(0, p, LANES):
             for i in rows:
-                prefetch(sums, codes[uint64(min(i + _AHEAD, n - 1))] * width + j)
-                cell, row = (
-                    codes[uint64(i)] * width + j,
-                    load_first(X, i * p + j, min(p - j, LANES)),
-                )
-                store(sums, cell, multiply_add(splat(score[uint64(i)]), row, load(sums, cell)))
-        for i in rows:
-            sums[uint64(codes[uint64(i)]), uint64(p)] += score[uint64(i)]
-            sums[uint64(codes[uint64(i)]), uint64(p + 1)] += weight[uint64(i)]
+                prefetch(scored, codes[uint64(min(i + _AHEAD, n - 1))] * p + j)
+                cell, row = codes[uint64(i)] * p + j, load_first(X, i * p + j, min(p - j, LANES))
+                store(scored, cell, multiply_add(splat(score[uint64(i)]), row, load(scored, cell)))

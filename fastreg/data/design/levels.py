@@ -219,4 +219,5 @@ def _longest(orders: Sequence[np.ndarray]) -> list[np.ndarray]:
     """Those of the greatest length: one if they agree, otherwise two that differ."""
     most = max(map(len, orders), default=0)
     longest = [order for order in orders if len(order) == most]
-    return longest[:1] + [o for o in longest[1:] if not np.array_equal(o, longest[0])][:1]
+    others = (order for order in longest if order is not longest[0])  # comparing text is dear
+    return longest[:1] + [o for o in others if not np.array_equal(o, longest[0])][:1]

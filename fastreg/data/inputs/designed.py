@@ -198,6 +198,8 @@ class Designed(Source, ABC):
         )
 
     def with_coding(self, coding: Coding) -> Source:
+        if coding is self.coding:
+            return self
         if self.n_columns != coding.n_columns or not self.design.table.has_columns:
             return super().with_coding(coding)
         return self.coded_as(coding, design=replace(self.design, coding=coding))

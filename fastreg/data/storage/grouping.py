@@ -44,7 +44,11 @@ class Grouping:
 
     def steps(self, category: int, features: np.ndarray) -> np.ndarray:
         """How far each of these features of the category moves a row's cell."""
-        levels = self.features[category].searchsorted(features)
+        own = self.features[category]
+        if len(own) > 1 and own[-2] - own[0] == len(own) - 2:  # a run, and one more: no search
+            levels = (features - own[0]).clip(0, len(own) - 1)
+        else:
+            levels = own.searchsorted(features)
         return (levels * self.places[category][1]).astype(np.uint32)
 
     def feature_by_cell(self, category: int) -> np.ndarray:

@@ -112,18 +112,21 @@ def spread_effects(
     for level in range(start, stop):
         entries = range(uint64(indptr[level]), uint64(indptr[level + 1]))
         for j in range(0, width, LANES):
-            met, base = splat(0.0), j - n_first * width
+            base, is_later = j - n_first * width, level >= n_first
+            met, own = splat(0.0), load(rest, base + level * width) if is_later else splat(0.0)
             for e in entries:
                 cell = base + np.int64(indices[e]) * width
                 soon = base + np.int64(indices[min(e + uint64(AHEAD), last)]) * width
                 prefetch(rest, soon)
                 prefetch(out, soon)
                 met = multiply_add(splat(data[e]), load(rest, cell), met)
-            if level >= n_first:
+                if is_later:  # whose own effect is known already
+                    store(out, cell, multiply_add(splat(data[e]), own, load(out, cell)))
+            if is_later:
                 cell = base + level * width
                 store(out, cell, load(out, cell) + met)
-                own = load(rest, cell)
-            elif len(sums):
+                continue
+            if len(sums):
                 own = (load(sums, level * sums.shape[1] + j) - met) * splat(inverse[level])
                 store(first, level * width + j, own)
             else:
@@ -131,3 +134,18 @@ def spread_effects(
             for e in entries:
                 cell = base + np.int64(indices[e]) * width
                 store(out, cell, multiply_add(splat(data[e]), own, load(out, cell)))
+
+
+@kernel
+def spread_columns(columns: np.ndarray, rest: np.ndarray, out: np.ndarray) -> None:
+    """As `spread_effects`, for the last few levels' dense `columns`. Each pair is there once."""
+    (n, few), width = columns.shape, rest.shape[1]
+    for level in range(n):
+        for j in range(0, width, LANES):
+            met, own, cell = splat(0.0), load(rest, level * width + j), (n - few) * width + j
+            for other in range(few):
+                share = splat(columns[level, other])
+                met = multiply_add(share, load(rest, cell), met)
+                store(out, cell, multiply_add(share, own, load(out, cell)))
+                cell += width
+            store(out, level * width + j, load(out, level * width + j) + met)

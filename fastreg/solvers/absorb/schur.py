@@ -11,7 +11,7 @@ from operator import iadd
 import numpy as np
 
 from fastreg.data.threads import map_in_order
-from fastreg.kernels.absorb.schur import Complement, form_complement, spread_effects
+from fastreg.kernels.absorb.schur import Complement, form_complement, spread_columns, spread_effects
 from fastreg.kernels.vector.simd import aligned_zeros, padded
 from fastreg.solvers.absorb.laplacian import level_table, reciprocal
 from fastreg.solvers.absorb.pairs import Pairs, Table
@@ -41,37 +41,34 @@ class Schur:
         if count <= room:
             formed = Pairs([slice(0, n)], n_jobs)
             formed.insert(out.pairs[:count], out.values[:count])
-            self._columns, self._listed = out.columns[:, :few].T.copy(), formed.table
-            np.fill_diagonal(self._columns[:, n - few :], 0.0)
+            self._columns, self._listed = out.columns[:, :few].copy(), formed.table
+            self._columns[n - few :] = np.triu(self._columns[n - few :], 1)
 
     def _spread(
-        self, table: Table, n_first: int, sums: np.ndarray, first: np.ndarray, rest: np.ndarray
+        self, table: Table, n_first: int, sums: np.ndarray, first: np.ndarray, by_level: np.ndarray
     ) -> np.ndarray:
-        by_level = level_table(rest)
-
         def of_part(part: tuple[int, int]) -> np.ndarray:
             out = aligned_zeros(*by_level.shape)
             spread_effects(*table, self._inverse[:n_first], *part, sums, first, by_level, out)
             return out
 
-        parts = map_in_order(of_part, table.parts(8 * len(by_level)), self._n_jobs)
-        return reduce(iadd, parts).T[: len(rest)]
+        return reduce(iadd, map_in_order(of_part, table.parts(8 * len(by_level)), self._n_jobs))
 
     def collected(self, sums: np.ndarray, first: np.ndarray, rest: np.ndarray) -> np.ndarray:
         """The later levels' sums of the effects, once `first` has the best for its `sums`.
 
         Those two are tables of levels, or empty for zeros. `rest` has a vector in each row.
         """
+        met = self._spread(self._table, len(self._inverse), sums, first, level_table(rest))
         out = self._weight * rest
-        out += self._spread(self._table, len(self._inverse), sums, first, rest)
+        out += met.T[: len(rest)]
         return out
 
     def times(self, rest: np.ndarray) -> np.ndarray:
         if self._listed is None:
             return self.collected(_NONE, _NONE, rest)
+        met = self._spread(self._listed, 0, _NONE, _NONE, by_level := level_table(rest))
+        spread_columns(self._columns, by_level, met)
         out = self.diagonal * rest
-        out += self._spread(self._listed, 0, _NONE, _NONE, rest)
-        if few := len(self._columns):
-            out += rest[:, -few:] @ self._columns
-            out[:, -few:] += rest[:, :-few] @ self._columns[:, :-few].T
+        out += met.T[: len(rest)]
         return out

@@ -12,10 +12,12 @@ from typing import Any
 import numpy as np
 
 from fastreg.data import as_source
-from fastreg.data.block import Block
+from fastreg.data.block import Block, frozen
 from fastreg.data.design.coding import Coding
 from fastreg.data.design.references import holding_references
 from fastreg.data.source import Source, Transformed
+from fastreg.data.storage import Stored
+from fastreg.data.storage.base import Codes
 from fastreg.data.threads import serial_blas
 from fastreg.data.views.relabelled import levels_met
 from fastreg.solvers import choose
@@ -25,6 +27,7 @@ from fastreg.solvers.objective import Objective
 from fastreg.solvers.statistics.measuring import measure
 from fastreg.solvers.statistics.moments import Moments
 
+_FEW_ROWS = 2**14  # which usually show that columns of numbers are independent
 _LEAST_SHARE = 1e-6  # of a null direction, that makes a feature a part of it
 
 
@@ -76,7 +79,10 @@ def _candidates(coding: Coding, absorbed: Sequence[int]) -> Iterator[np.ndarray]
 
 
 def _only(features: np.ndarray, block: Block) -> Block:
-    X = block.storage.columns(features)
+    if isinstance(codes := block.X, Codes) and np.isin(features, codes.numeric).all():
+        X: Stored = frozen(codes.numbers.take(codes.numeric.searchsorted(features), axis=1))
+    else:  # which regroups the cells, even the many of an absorbed factor
+        X = block.storage.columns(features)
     return block._replace(X=X, y=np.zeros((block.n_rows, 0)), extras={}, names=None)
 
 
@@ -88,7 +94,11 @@ def _explained(data: Source | Moments, features: np.ndarray, fit_intercept: bool
     rows = Transformed(data.recoded(np.asarray), partial(_only, features)).changed(
         n_features=len(features), n_targets=0, feature_names=None, coding=None, extra_names=()
     )
-    first = next(data.recoded(np.asarray).blocks())
+    assert data.coding is not None
+    few_serve = data.seekable and np.isin(features, data.coding.numeric_features).all()
+    first = next(
+        data.recoded(np.asarray).blocks(min(_FEW_ROWS, data.block_rows) if few_serve else None)
+    )
     first.require_finite()
     sample = as_source(_only(features, first))  # columns that differ in some rows differ in all
     if first.total_weight and factorise(measure(sample), objective).rank == len(features):
