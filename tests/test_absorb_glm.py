@@ -1,5 +1,6 @@
 """`absorb=` under every family and in LogisticRegression, against statsmodels on dummies."""
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -77,6 +78,47 @@ def test_the_summary_is_that_of_the_dummies(rng, case, tmp_path):
         cov="cluster", cluster=np.arange(len(y)) % 30, sample_weight=weight, **rows
     )
     assert_allclose(found.covariance, correction * moves.T @ moves, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("link", "coef", "robust", "clustered"),
+    [
+        ("logit", 1.116908199, 0.139274505, 0.212240898),
+        ("probit", 0.670724986, 0.0821410393, 0.124227701),
+    ],
+)
+def test_going_to_college_as_in_fixest(reference_data, link, coef, robust, clustered):
+    """The figures are those of `feglm` in fixest 0.14.2."""
+    table = pd.read_csv(reference_data / "card.csv").eval("cell = 4 * age + 2 * south + smsa")
+    table["six"], formula = table.index // 6, "I(educ > 12) ~ nearc4 + lwage | six + age"
+    model = fr.GeneralizedLinearRegressor(family="binomial", link=link, formula=formula)
+    with pytest.warns(ConvergenceWarning, match="each of these 37,"):
+        found = model.fit(table).summary(cov="HC1", X=table)
+    by_cell = model.summary(cov="cluster", cluster="cell", X=table)
+    figures = found.n_observations, found.coef[1], found.stderr[1], by_cell.stderr[1]
+    assert_allclose(figures, [2788, coef, robust, clustered], 1e-6)
+
+
+def test_intervals_cover_in_long_panels(rng):
+    covered = []
+    for _ in range(100):
+        frame, margin = draw(rng, 600, (5, 3))
+        for family, noisy in ("binomial", binary), ("gamma", amounts), ("quasipoisson", counts):
+            model = fr.GeneralizedLinearRegressor(family=family, absorb=BOTH)
+            low, high = model.fit(frame, noisy(rng, margin)).summary().interval.T
+            covered.append((low < [0.5, -0.3]) & (high > [0.5, -0.3]))
+    assert np.abs(np.mean(covered) - 0.95) < 0.03
+
+
+def test_a_file_and_dask_give_the_same_summary(rng, tmp_path):
+    frame, margin = draw(rng, 600, (90, 5))
+    table = frame.assign(y=np.where(binary(rng, margin), "yes", "no"))
+    table.to_csv(tmp_path / "table.csv", index=False)
+    model, found = fr.LogisticRegression(C=np.inf, formula="y ~ x + z | a + b"), []
+    for rows in table, fr.read(tmp_path / "table.csv"), dd.from_pandas(table, 2):
+        with pytest.warns(ConvergenceWarning, match="separated by the levels"):
+            found.append(model.fit(rows).summary(cov="cluster", cluster="a", X=rows))
+        assert_allclose([found[-1].coef, found[-1].stderr], [found[0].coef, found[0].stderr], 1e-8)
 
 
 def test_every_regressor_absorbs(rng):

@@ -1,6 +1,7 @@
 """The code in the README and the guides runs."""
 
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,9 @@ def code_of(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda p: p.name)
 @pytest.mark.filterwarnings("error")
-def test_code_runs(page, tmp_path, monkeypatch):
+def test_code_runs(page, tmp_path, monkeypatch, request):
+    if page.name == "card.md":
+        shutil.copy(request.getfixturevalue("reference_data") / "card.csv", tmp_path)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "Agg")
     namespace = {"__name__": "docs"}

@@ -3,6 +3,7 @@
 import json
 import pickle
 import tracemalloc
+from pathlib import Path
 
 import dask.dataframe as dd
 import numpy as np
@@ -96,7 +97,6 @@ def test_both_stages_equal_the_textbook(rng, small_blocks, formula, kind, weight
 
 
 def test_cards_figures(reference_data):
-    """From linearmodels 7's IV2SLS, debiased."""
     table = pd.read_csv(reference_data / "card.csv")
     model = fit(CARD, table)
     classical, robust = model.summary(), model.summary(cov="HC1", X=table)
@@ -106,6 +106,35 @@ def test_cards_figures(reference_data):
     assert_allclose(tests, [16.718, 17.513], atol=5e-4)
     assert "instruments of educ: F(1, 3003) 17.513" in repr(robust)
     assert "17.513" in repr(fr.compare([classical, robust]))
+
+
+def test_the_tutorial_shows_what_it_prints(reference_data, monkeypatch, capsys):
+    page = (Path(__file__).parents[1] / "docs/card.md").read_text("utf-8")
+    code, shown = (page.split(f"```{kind}\n")[1].split("```")[0] for kind in ("python", "text"))
+    monkeypatch.chdir(reference_data)
+    exec(code, {})
+    assert " ".join(shown.split()) in " ".join(capsys.readouterr().out.split())
+
+
+@pytest.mark.parametrize(
+    ("errors", "stderr", "f"),
+    [
+        ({}, 0.0459296129235, 6.10682303914),
+        ({"cov": "HC1"}, 0.0493695826498, 5.01530137589),
+        ({"cov": "cluster", "cluster": "cell"}, 0.0566312891019, 7.91078629126),
+        ({"cov": "cluster", "cluster": "age"}, 0.0457675440074, 8.93432076243),
+    ],
+)
+def test_weights_and_effects_as_in_pyfixest(reference_data, errors, stderr, f):
+    """The figures are those of `feols` in pyfixest 0.60."""
+    table = pd.read_csv(reference_data / "card.csv").eval("cell = 4 * age + 2 * south + smsa")
+    table["w"], formula = (
+        1 + table.age % 3,
+        "lwage ~ black | age + south^smsa | educ ~ nearc4 + nearc2",
+    )
+    found = fit(formula, table, sample_weight="w").summary(**errors, X=table if errors else None)
+    figures = found.coef[-1], found.stderr[-1], found.first_stage["educ"].f_statistic
+    assert_allclose(figures, [0.0964811872057, stderr, f], 1e-9)
 
 
 def test_an_instrument_may_be_a_sum_of_endogenous_columns(reference_data):
@@ -226,6 +255,27 @@ def test_no_intercept_and_an_endogenous_category(rng):
     X, Z = (sm.add_constant(dummies(table, [name])) for name in ("zone", "quarter"))
     assert_allclose(found.coef, np.linalg.solve(Z.T @ X, Z.T @ table.y))
     assert [*found.first_stage] == ["zone[q]", "zone[r]"]
+
+
+@pytest.mark.parametrize("terms", ["region*quarter", "bs(x, df=4) + region:x"])
+def test_products_and_curves_beside_effects(rng, terms):
+    table = draw(rng)
+    found = fit(f"y ~ {terms} | firm | a ~ z1:region", table).summary(cov="HC1", X=table)
+    want = fit(f"y ~ {terms} + C(firm) | a ~ z1:region", table).summary(cov="HC1", X=table)
+    shared = np.isin(want.names, found.names)
+    assert_allclose([found.coef, found.stderr], [want.coef[shared], want.stderr[shared]], 1e-7)
+    assert_allclose(found.first_stage["a"].f_statistic, want.first_stage["a"].f_statistic)
+
+
+def test_the_table_has_exposures_and_no_instruments(rng):
+    table = draw(rng)
+    model = fit(PLAIN, table)
+    shown = model.table()
+    assert [*dict.fromkeys(shown.term)] == ["intercept", "x", "region", "a", "b"]
+    assert [*shown.exposure[shown.term == "region"]] == [*table.groupby("region").size()]
+    assert_allclose(
+        model.predict(table.iloc[0][[*"xab", "region"]].to_dict()), model.predict(table)[0]
+    )
 
 
 def test_an_interval_for_a_prediction(rng):

@@ -133,6 +133,22 @@ def test_any_units(panel, kind, of_X, of_y):
     assert_allclose(found.stderr[1:] * of_X / of_y, theirs(X, y, kind, groups).bse[1:], 1e-8)
 
 
+@pytest.mark.parametrize(("p", "dtype"), [(3, np.float64), (19, np.float32)])
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_the_kernel_sums_clusters_like_numpy(rng, compiled, p, dtype, is_sorted):
+    X, (score, weight) = rng.normal(size=(1000, p)).astype(dtype), rng.random((2, 1000))
+    labels, parts = 2 * rng.integers(9, size=1000), []
+    labels = np.sort(labels) if is_sorted else labels
+    for run in np.split(np.arange(1000), [300, 610]):
+        own = score[run]
+        parts = clusters.merged(
+            parts, [clusters.summed([labels[run]], weight[run], own, X[run], own)]
+        )
+    found, dummies = clusters.joined(parts), labels == np.unique(labels)[:, None]
+    assert_allclose(found.scored, dummies * score @ X)
+    assert_allclose([found.weight, found.score], [dummies @ weight, dummies @ score])
+
+
 def test_the_sums_grow_with_the_clusters_and_not_the_rows(rng):
     parts, ones = [], np.ones(100)
     for _ in range(200):

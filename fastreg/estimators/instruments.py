@@ -16,6 +16,7 @@ from fastreg.data.source import Source
 from fastreg.estimators import absorbing
 from fastreg.estimators import parameters as check
 from fastreg.estimators.base import regression_attributes
+from fastreg.estimators.exposures import kept_exposures
 from fastreg.estimators.fitted import Instruments
 from fastreg.estimators.inputs import inputs_of, training_source
 from fastreg.solvers.least_squares.identify import identified, measured_for_holding
@@ -65,5 +66,6 @@ def fit_two_stages(model: Any, X: Any, y: Any, sample_weight: Any) -> Any:
         n_iter_=solution.n_iter,
         effects=absorbing.effects_of(whole),
         instruments=kept,
+        exposures=kept_exposures(whole),
     )
     return model._update_fit(inputs=inputs._replace(coding=coding))
