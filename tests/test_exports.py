@@ -57,6 +57,7 @@ TERMS = (
     f"I(`{ODD}` / k) + I(-x % 2.5) + I(k >= 2):log(x) + I(kind == 'u'):sqrt(x) + log1p(k**2) + "
     "year(time) + C(month(time)) + weekday(time) + hour(time) + abs(x - 4) + exp(-x)"
 )
+SMOOTHS = "s(x, by=kind) + kind + s(hour(time), cyclic=True, bounds=[2, 9]) + re(shop)"
 
 
 def plain(model, y="y", table=TRAIN, **given):
@@ -86,6 +87,7 @@ CASES = {
     "terms": formula(fr.LinearRegression(), f"y ~ {TERMS}"),
     "terms, ignoring": formula(fr.LinearRegression(handle_unknown="ignore"), f"y ~ {TERMS}"),
     "terms, imputing": formula(fr.Ridge(missing="impute"), f"y ~ {TERMS}", GAPPED),
+    "smooths": formula(fr.PoissonRegressor(), f"y ~ {SMOOTHS}"),
     "empty slope": formula(fr.LinearRegression(), "y ~ C(k):kind:flag"),
     "pairs": formula(fr.LinearRegression(), "y ~ x | shop^k + kind"),
     "formula's offset": formula(fr.PoissonRegressor(), "y ~ bs(log(x), df=4) + offset(log(years))"),

@@ -13,6 +13,7 @@ from commands import read
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
+from scipy import stats
 
 import fastreg as fr
 from fastreg.estimators import exposures
@@ -60,6 +61,27 @@ def test_effects_and_intervals_equal_statsmodels_contrasts(model, policies):
     assert_allclose(found[["effect", "low", "high"]], wanted, atol=1e-6)
     assert_allclose(found.filter(like="relativity"), np.exp(wanted), rtol=1e-6)
     assert_array_equal(table.query("level == '=1+1'")[["effect", "low", "high"]], [[0, 0, 0]])
+
+
+def test_the_bands_of_smooths_are_those_of_a_mixed_model(policies):
+    """A ridge's strength is a prior, so the posterior is that of least squares with more rows."""
+    rows = policies.assign(y=np.sin(policies.bonus) + policies.age % 7 / 7 + policies.years)
+    model = fr.LinearRegression(formula="y ~ w + re(age)").fit(rows)
+    table, summary = model.table(), model.summary()
+    X = np.c_[np.ones(len(rows)), rows.w, pd.get_dummies(rows.age)]
+    prior = np.diag(np.arange(X.shape[1]) > 1) * model.smoothing_["re(age)"]
+    stderr = summary.residual_stderr * np.linalg.inv(X.T @ X + prior).diagonal() ** 0.5
+    critical = stats.t(summary.df_tests).isf(0.025)
+    assert_allclose(table.high - table.effect, critical * stderr, rtol=1e-4)
+
+
+def test_the_band_of_a_curve_is_that_of_its_predictions(policies):
+    model = fr.PoissonRegressor(alpha=0, formula="claims ~ 0 + s(age, by=kind)").fit(policies)
+    curves = model.table()[1:]
+    new = pd.DataFrame({"age": curves.x, "kind": curves.level})
+    assert_allclose(curves.relativity, model.predict(new))
+    assert_allclose(curves.filter(like="relativity_"), model.predict_interval(new, kind="mean"))
+    assert_exposures(curves, policies, pd.Series(1, policies.index))
 
 
 def test_a_given_summary_sets_the_intervals(model, policies):

@@ -79,7 +79,7 @@ def _laid_out(
     parts, runs = [np.array([total])], iter(of_runs)
     for term in terms:
         if _is_indicators(term):
-            own = term.of(sums)[:, 0]
+            own = sums[term.features[:, 0]]
             parts.append(np.where(term.cells_among(held), max(total - own.sum(), 0.0), own))
         else:
             parts.append(next(runs) if _is_run(term) else parts[0])

@@ -44,13 +44,14 @@ class FittedTerm(NamedTuple):
         """Whether it is one number, with one coefficient."""
         return not self.factors and self.spline is None
 
+    @property
+    def features(self) -> np.ndarray:
+        """Those of the Coding, with a row for each cell."""
+        return self.first + np.arange(self.n_cells * self.width).reshape(-1, self.width)
+
     def cells_among(self, features: tuple[int, ...]) -> np.ndarray:
         """For each cell, whether its first feature is one of these."""
-        return np.isin(self.first + self.width * np.arange(self.n_cells), features)
-
-    def of(self, coef: np.ndarray) -> np.ndarray:
-        """Its part of a value for each feature of the Coding, with a row for each cell."""
-        return coef[self.first : self.first + self.n_cells * self.width].reshape(-1, self.width)
+        return np.isin(self.features[:, 0], features)
 
 
 def terms_of(inputs: Inputs, names: Any, absorbed: tuple[int, ...] = ()) -> Iterator[FittedTerm]:

@@ -1,7 +1,6 @@
 """A model's table: what each level, slope and point of a curve adds to the margin."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from importlib import import_module
 from itertools import product
 from typing import Any
@@ -9,10 +8,10 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
+from fastreg.estimators.bands import bands_of
 from fastreg.estimators.exposures import has_exposure, kept_exposures, measured, points
 from fastreg.estimators.fitted_terms import FittedTerm, fitted_terms
 from fastreg.estimators.inputs import inputs_of, new_source, offset_from
-from fastreg.inference.hypotheses import critical_value
 from fastreg.inference.summary import Summary
 
 Columns = dict[str, np.ndarray]
@@ -40,60 +39,25 @@ def cell_labels(term: FittedTerm) -> np.ndarray:
 
 
 class Rating:
-    """The effects of a model on one of its outputs, with their intervals if it has a Summary."""
+    """The effects of a model on one of its outputs, with their intervals if it has any."""
 
     def __init__(self, model: Any, output: int, level: float, summary: Summary | None) -> None:
-        if not (isinstance(level, float | np.floating) and 0 < level < 1):
-            raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
-        coef, intercept = model._coefficients()
-        self.model, self.coef, self.intercept = model, coef[output], intercept[output]
-        self.terms, coding = fitted_terms(model), inputs_of(model).coding
-        self.held, self.absent = (coding.held, coding.absent) if coding else ((), ())
+        (coef, intercept), coding = model._coefficients(), inputs_of(model).coding
+        self.coef, self.intercept, self.terms = coef[output], intercept[output], fitted_terms(model)
+        self.absent = coding.absent if coding else ()
         self.has_relativities = getattr(getattr(model, "family_", None), "link", None) == "log"
-        self.summary = summary or _own_summary(model, level, output if len(coef) > 1 else None)
-        if summary and not self._is_of_this_fit(summary):
-            raise ValueError("This summary is of other coefficients. Pass the model's own.")
-        if self.summary and not self._is_of_this_fit(self.summary):  # `coef_` was assigned
-            self.summary = None
+        self.bands = bands_of(model, output, level, summary)
 
-    @cached_property
-    def _estimated(self) -> np.ndarray:
-        """The features that a Summary lists, after any intercept."""
-        is_listed = np.ones(len(self.coef), bool)
-        is_listed[list(self.held)] = False
-        for term in self.terms:
-            term.of(is_listed)[:] &= not term.is_absorbed
-        return np.flatnonzero(is_listed)
-
-    def _is_of_this_fit(self, summary: Summary) -> bool:
-        lead = len(summary.coef) - len(self._estimated)
-        return lead in (0, 1) and np.allclose(summary.coef[lead:], self.coef[self._estimated])
-
-    def _radius(self, term: FittedTerm, basis: np.ndarray) -> np.ndarray:
-        """Half the width of each interval."""
-        if (summary := self.summary) is None or summary.covariance is None or term.is_absorbed:
-            return np.full((term.n_cells, len(basis)), np.nan)
-        features = term.of(np.arange(len(self.coef)))
-        is_listed = np.isin(features, self._estimated)
-        places = self._estimated.searchsorted(features) + len(summary.coef) - len(self._estimated)
-        places, basis = np.where(is_listed, places, 0), basis * is_listed[:, None]
-        covariance = summary.covariance[places[:, :, None], places[:, None]]
-        variance = ((basis @ np.where(np.isinf(covariance), 0, covariance)) * basis).sum(axis=2)
-        is_unknown = ((basis != 0) & np.isinf(summary.stderr[places])[:, None]).any(axis=2)
-        critical = critical_value(summary.level, summary.df_tests)
-        return critical * np.where(is_unknown, np.inf, np.sqrt(variance.clip(0)))
-
-    def effects(self, term: FittedTerm, x: np.ndarray | None = None) -> np.ndarray:
-        """The effect and the ends of its interval, as (3, cells, points). Only a curve needs x."""
+    def effects(self, term: FittedTerm, x: np.ndarray) -> np.ndarray:
+        """The effect and the ends of its interval, as (3, cells, x). Only a curve reads x."""
         basis = np.ones((1, 1)) if term.spline is None else term.spline.basis(x)
-        effect, radius = term.of(self.coef) @ basis.T, self._radius(term, basis)
+        effect = self.coef[term.features] @ basis.T
+        radius = self.bands.radius(term, basis) if self.bands and not term.is_absorbed else np.nan
         return np.array([effect, effect - radius, effect + radius])
 
     def _parts(self) -> Iterator[Columns]:
-        ends = [np.nan, np.nan]
-        if self.summary and len(self.summary.coef) > len(self._estimated):
-            ends = self.summary.interval[0].tolist()
-        constant = np.array([self.intercept, *ends])[:, None, None]
+        radius = self.bands.critical * self.bands.intercept_variance**0.5 if self.bands else np.nan
+        constant = np.array([self.intercept, self.intercept - radius, self.intercept + radius])
         yield _rows("intercept", np.array([""], object), np.array([np.nan]), constant)
         for term in self.terms:
             x = np.array([np.nan]) if term.spline is None else points(term.spline)
@@ -110,15 +74,6 @@ class Rating:
         shown = ~found.pop("is_absent")
         found["exposure"] = np.full(len(shown), np.nan) if exposures is None else exposures
         return {name: values[shown] for name, values in found.items()}
-
-
-def _own_summary(model: Any, level: float, target: int | None) -> Summary | None:
-    if target is not None and is_classifier(model):  # a summary compares classes with the first
-        return None
-    try:
-        return model.summary(level, **({} if target is None else {"target": target}))
-    except ValueError:  # it has none
-        return None
 
 
 def _rows(name: str, labels: np.ndarray, x: np.ndarray, effects: np.ndarray) -> Columns:
@@ -167,7 +122,7 @@ def table(
 
     `effect` is what it adds to the margin, for each unit of any number in the term. `low` and
     `high` are its interval at `level`, or that of the model's `summary` if one is given, and NaN if
-    the model has no summary. Under a log link, `relativity` is their exponential.
+    the model has no errors. Under a log link, `relativity` is their exponential.
 
     `exposure` sums the weights, times any exposure, of the rows in a level or nearest to a point.
     Those are the rows of X, in one pass. Without X they are the training rows, if the fit had a

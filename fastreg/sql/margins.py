@@ -70,7 +70,7 @@ class Margins:
         return double(coef[0])
 
     def _term(self, term: FittedTerm, coef: np.ndarray) -> str:
-        cells = zip(term.of(coef), term.cells_among(self.absent), strict=True)
+        cells = zip(coef[term.features], term.cells_among(self.absent), strict=True)
         values = [self._cell(term, *cell) for cell in cells]
         unknown = _ZERO if self.ignores else "NULL"
         for expression, levels in reversed(term.factors):  # each chooses among the next's choices
