@@ -314,7 +314,9 @@ def new_source(
     weight. For predictions, y is `UNUSED`.
     """
     coding, fill_values = inputs_of(model)[:2]
-    X = frame_of(X, vars(model).get("feature_names_in_", ())) if is_row(X) else X
+    if is_row(X):
+        unnamed = (f"x{j}" for j in range(len(X)))
+        X = frame_of(X, vars(model).get("feature_names_in_", unnamed))
     source = source_from(model, X, None if y is UNUSED else y, sample_weight, offset, group)
     source = source.without_targets() if y is UNUSED and source.n_targets else source
     if "n_features_in_" not in vars(model):  # `coef_` was assigned

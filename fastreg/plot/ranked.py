@@ -15,6 +15,7 @@ from fastreg.data.source import Source
 from fastreg.data.views.basic import InMemory
 from fastreg.data.views.labels import comparable
 from fastreg.estimators.exposures import exposures_of, has_exposure
+from fastreg.estimators.fitted_terms import require_linear
 from fastreg.estimators.inputs import new_source, offset_from
 from fastreg.plot.style import dot_style, labelled_axes, last_step, line_style
 from fastreg.solvers.statistics.column_stats import NO_WEIGHT
@@ -40,11 +41,11 @@ def _binned(model: Any, X: Any, y: Any, weight: Any, offset: Any, bins: int) -> 
     """Each bin's share of the exposure, and its observed and predicted rates. It takes one pass."""
     if not isinstance(bins, Integral) or not 0 < bins <= 1000:
         raise ValueError(f"bins must be a whole number from 1 to 1000, not {bins!r}.")
-    last = last_step(model)
+    require_linear(last := last_step(model), "This plot")
     if is_classifier(last) and not (len(last.classes_) == 2 and hasattr(last, "predict_proba")):
         raise ValueError("This plot needs a regressor, or two classes and their probabilities.")
     X = model[:-1].transform(X) if isinstance(model, Pipeline) and len(model) > 1 else X
-    rows = new_source(last, X, y, weight, offset, getattr(last, "group_column_", None))
+    rows = new_source(last, X, y, weight, offset)
     rows.require_host("A plot")
     if rows.n_targets != 1:
         raise ValueError(f"This plot needs one y, but the data has {rows.n_targets}. Pass y.")

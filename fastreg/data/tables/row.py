@@ -1,6 +1,6 @@
 """A dict from names to values, which is one row."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from importlib.util import find_spec
 from typing import Any
 
@@ -9,7 +9,7 @@ def is_row(X: Any) -> bool:
     return isinstance(X, Mapping) and not hasattr(X, "shape")  # SciPy's DOK matrix is a dict too
 
 
-def frame_of(row: Mapping[Any, Any], order: Collection[str]) -> Any:
+def frame_of(row: Mapping[Any, Any], order: Iterable[str]) -> Any:
     """A frame of the row, in the first library at hand. These columns lead, in this order."""
     import narwhals as nw
 
