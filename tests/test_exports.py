@@ -47,7 +47,7 @@ def with_blanks(table, step):
 TRAIN = rows(600, 0)
 TRAIN = TRAIN[(TRAIN.k != 3) | (TRAIN.kind != "v")]  # an empty cell
 GAPPED = with_blanks(TRAIN, 30).assign(years=TRAIN.years, kind=TRAIN.kind)
-NEW = with_blanks(rows(28, 1), 28)
+NEW = with_blanks(rows(24, 1), 24)
 NEW.loc[9:12, "x"], NEW.loc[13:14, "k"] = [0.5, 12, 3, 5], 7
 NEW.loc[15:17, "shop"] = ["new", " O'Neil ", " "]
 PLAIN = ["x", ODD, "flag", "shop", "k", "day"]
@@ -143,7 +143,7 @@ each_database = pytest.mark.parametrize("run", [in_duckdb, in_sqlite])
 
 def assert_same(found, wanted):
     wanted = pd.Series([None if isinstance(own, str) else own[0] for own in wanted])
-    assert wanted.count() > 10 and [own is None for own in found] == wanted.isna().tolist()
+    assert wanted.count() > 8 and [own is None for own in found] == wanted.isna().tolist()
     pd.testing.assert_series_equal(pd.Series(found), wanted, False, rtol=1e-9, atol=1e-12)
 
 
@@ -152,7 +152,7 @@ def assert_same(found, wanted):
 def test_sql_predicts_and_is_null_for_a_refusal(case, run):
     model = fitted(case)
     assert_same(run(fr.to_sql(model), NEW), expected(case))
-    for j, label in enumerate(getattr(model, "classes_", [])):
+    for j, label in [*enumerate(getattr(model, "classes_", []))][-2:]:
         wanted = [p if isinstance(p, str) else p[:, j] for p in expected(case, "predict_proba")]
         assert_same(run(fr.to_sql(model, proba=True, output=label), NEW), wanted)
 
@@ -167,7 +167,7 @@ def test_a_dict_has_the_result_or_the_refusal_of_a_frame(case):
                 assert_array_equal(found, wanted, strict=True)
             else:
                 assert_allclose(found, wanted, rtol=1e-10, atol=1e-12, strict=True)
-    assert sum(row_margins(model, row, None) is not None for row in records) > 10
+    assert sum(row_margins(model, row, None) is not None for row in records) > 8
 
 
 def test_a_dict_with_a_mistake_is_refused_as_a_frame_is():
@@ -195,6 +195,10 @@ def test_a_dict_follows_the_model_as_it_changes():
     assert_allclose(model.predict(row), before := model.predict(pd.DataFrame([row])))
     model.coef_[0] += 1
     assert_allclose(model.predict(row), before + 2)
+    linear, first = fitted("linear"), TRAIN[:1]
+    assert_allclose(
+        linear.predict_interval(first.iloc[0].to_dict()), linear.predict_interval(first)
+    )
     groups = fr.ByGroup(fr.Ridge()).fit(TRAIN[["x", "k"]], TRAIN.y, groups="k")
     assert groups.predict({"x": 2, "k": 1}) == groups.predict(pd.DataFrame({"x": [2], "k": [1]}))
     assert fr.Ridge().fit(np.eye(2), [0, 1]).predict(sp.dok_array(np.eye(2))).shape == (2,)

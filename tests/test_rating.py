@@ -107,7 +107,8 @@ def test_the_exposures_are_kept_in_a_file(model, policies, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["frame", "file", "dask"])
-def test_weights_count_from_any_source(kind, policies, tmp_path, small_blocks):
+def test_weights_count_from_any_source(kind, policies, tmp_path, monkeypatch):
+    monkeypatch.setattr("fastreg.data.source.BLOCK_SIZE", 2**14)
     policies.to_parquet(tmp_path / "t.parquet")
     rows = fr.read(tmp_path / "t.parquet") if kind == "file" else policies
     if kind == "dask":

@@ -62,7 +62,8 @@ def _of_run(run: Run, n_cells: int, exposure: np.ndarray) -> np.ndarray:
     if run.spline is not None:
         n_points = len(at := points(run.spline))
         steps = run.spline.wrapped(run.x) - (at[0] - (step := at[1] - at[0]) / 2)
-        places = (steps / step).clip(0, n_points - 1).astype(np.intp)
+        steps /= step
+        places = steps.clip(0, n_points - 1, out=steps).astype(np.intp)
     if run.level is not None:
         places = places + n_points * run.level.astype(np.intp)
     return np.bincount(places, exposure, n_cells * n_points)[: n_cells * n_points]

@@ -87,18 +87,21 @@ def _plain_column(coding: Coding, column: int) -> Column:
     return Column((name,), name, number=Name(name))
 
 
-# Each model's terms, after the Inputs that they are of. One row would cost less than finding them.
-_KNOWN: WeakKeyDictionary[Any, tuple[Inputs, list[FittedTerm]]] = WeakKeyDictionary()
+# Each model's terms, after the Inputs and the names that they are of. Finding them anew would be
+# most of the work on one row.
+_KNOWN: WeakKeyDictionary[Any, tuple[Any, Any, list[FittedTerm]]] = WeakKeyDictionary()
 
 
 def fitted_terms(model: Any) -> list[FittedTerm]:
     """The terms of a fitted model. They hold no coefficients, which a user may still assign."""
-    inputs, terms = _KNOWN.get(model, (None, []))
-    if inputs is not inputs_of(model) or "n_features_in_" not in vars(model):
-        inputs, effects = inputs_of(model), model._fitted_.effects
-        names = model.coef_names_ if inputs.coding is None else None
-        terms = [*terms_of(inputs, names, effects.columns if effects else ())]
-        _KNOWN[model] = inputs, terms
+    inputs, names = inputs_of(model), vars(model).get("feature_names_in_")
+    known = _KNOWN.get(model)
+    if known and known[0] is inputs and known[1] is names and names is not None:
+        return known[2]
+    columns = model.coef_names_ if inputs.coding is None else None
+    effects = model._fitted_.effects
+    terms = [*terms_of(inputs, columns, effects.columns if effects else ())]
+    _KNOWN[model] = inputs, names, terms
     return terms
 
 

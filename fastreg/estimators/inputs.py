@@ -297,6 +297,13 @@ def validation_source(model: Any, training: Source, X: Any, y: Any, sample_weigh
     return _read_like(model, training.coding, source).with_fill_values(training.fill_values())
 
 
+def as_table(model: Any, X: Any) -> Any:
+    """X, or if it is a dict, a frame of that row whose columns are in the order of the fit's."""
+    if not is_row(X):
+        return X
+    return frame_of(X, vars(model).get("feature_names_in_", [f"x{j}" for j in range(len(X))]))
+
+
 def new_source(
     model: Any,
     X: Any,
@@ -314,9 +321,7 @@ def new_source(
     weight. For predictions, y is `UNUSED`.
     """
     coding, fill_values = inputs_of(model)[:2]
-    if is_row(X):
-        unnamed = (f"x{j}" for j in range(len(X)))
-        X = frame_of(X, vars(model).get("feature_names_in_", unnamed))
+    X = as_table(model, X)
     source = source_from(model, X, None if y is UNUSED else y, sample_weight, offset, group)
     source = source.without_targets() if y is UNUSED and source.n_targets else source
     if "n_features_in_" not in vars(model):  # `coef_` was assigned

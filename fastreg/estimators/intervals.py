@@ -12,7 +12,14 @@ from fastreg.data.inputs.scenarios import Variable, sum_of_scenarios, variables_
 from fastreg.data.source import Source
 from fastreg.data.tables.columns import listed
 from fastreg.estimators.absorbing import effects_of, panel_of
-from fastreg.estimators.inputs import UNUSED, inputs_of, new_source, offset_from, source_from
+from fastreg.estimators.inputs import (
+    UNUSED,
+    as_table,
+    inputs_of,
+    new_source,
+    offset_from,
+    source_from,
+)
 from fastreg.estimators.summary import fit_of, naming_of, needs_rows
 from fastreg.estimators.summary_request import Request, with_own_features
 from fastreg.inference import INTERVALS, spelled
@@ -120,7 +127,7 @@ def predict_interval(
     """
     intervals = intervals_of(self, level, kind, weight, **errors)
     extras = {} if weight is None or isinstance(weight, Real) else {NEW_WEIGHT: weight}
-    rows = as_source(new, offset=offset, exposure=exposure, extras=extras)
+    rows = as_source(as_table(self, new), offset=offset, exposure=exposure, extras=extras)
     rows = new_source(self, with_own_features(self, rows), UNUSED)
     rows.require_host("predict_interval")
     return rows.for_every_row(intervals.of_block)
