@@ -2,6 +2,7 @@
 
 import sqlite3
 import warnings
+from collections import defaultdict
 from functools import cache
 
 import duckdb
@@ -89,6 +90,7 @@ CASES = {
     "terms, imputing": formula(fr.Ridge(missing="impute"), f"y ~ {TERMS}", GAPPED),
     "smooths": formula(fr.PoissonRegressor(), f"y ~ {SMOOTHS}"),
     "empty slope": formula(fr.LinearRegression(), "y ~ C(k):kind:flag"),
+    "instruments": formula(fr.LinearRegression(), "y ~ bs(x, df=3) | years ~ shop:k"),
     "pairs": formula(fr.LinearRegression(), "y ~ x | shop^k + kind"),
     "formula's offset": formula(fr.PoissonRegressor(), "y ~ bs(log(x), df=4) + offset(log(years))"),
 }
@@ -172,12 +174,16 @@ def test_a_dict_has_the_result_or_the_refusal_of_a_frame(case):
 
 def test_a_dict_with_a_mistake_is_refused_as_a_frame_is():
     row = TRAIN.iloc[0].to_dict()
-    changes = {"x": [np.inf, "ten", 1e308, [1, 2], "2.5"], "k": ["1", 1.5, True], "shop": [3]}
+    changes = {
+        "x": [np.inf, "ten", 1e308, [1, 2], "2.5", np.timedelta64(1, "ns")],
+        "k": ["1", 1.5, True],
+        "shop": [3],
+    }
     changes |= {"years": [0, -1, None], "time": ["noon", "2021-03-04T05:06+02:00", 7]}
     for case in "exposure", "terms":
         predict = fitted(case).predict
         others = [row | {name: value} for name, values in changes.items() for value in values]
-        others += [{name.upper(): row[name] for name in row}, {"x": 1.0}]
+        others += [{name.upper(): row[name] for name in row}, defaultdict(float, x=1.0)]
         for other in others:
             found, wanted = outcome(predict, other), outcome(predict, pd.DataFrame([other]))
             assert found == (wanted if isinstance(wanted, str) else pytest.approx(wanted))

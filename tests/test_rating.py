@@ -161,6 +161,13 @@ def test_a_level_without_rows_has_no_row_and_an_undetermined_one_no_bounds(polic
     assert_array_equal(np.isinf(table.high), table.term.isin(["bonus", "twice"]))
 
 
+def test_instruments_have_no_rows(policies):
+    model = fr.LinearRegression(formula="claims ~ kind:age | bonus ~ shop:years").fit(policies)
+    table = model.table()
+    assert_allclose(table[["low", "high"]], model.summary().interval)
+    assert_exposures(table.replace("kind:age", "kind"), policies, pd.Series(1, policies.index))
+
+
 def test_several_outputs_follow_each_other(policies):
     X = policies[["age", "bonus"]].to_numpy()
     targets = fr.LinearRegression().fit(X, policies[["claims", "w"]])

@@ -47,7 +47,7 @@ def _is_blank(value: Any) -> bool:
 
 
 def _finite(value: Any) -> float:
-    if not (isinstance(value, _NUMBERS) and math.isfinite(value)):
+    if not isinstance(value, _NUMBERS) or type(value) is np.timedelta64 or not math.isfinite(value):
         raise _NotEasy
     return float(value)
 
@@ -160,11 +160,8 @@ def _offset(model: Any, row: Row, given: Any) -> float:
 def _require_easy(model: Any, row: Row, offset: Any) -> None:
     """Raise unless the model is as a fit left it, and may leave the row's other keys unread."""
     inputs, names = inputs_of(model), vars(model).get("feature_names_in_")
-    if (
-        names is None
-        or type(getattr(model, "coef_", None)) is not np.ndarray
-        or not np.isfinite(model.coef_).all()
-    ):
+    coef: Any = getattr(model, "coef_", None)
+    if names is None or type(coef) is not np.ndarray or not np.isfinite(coef).all():
         raise _NotEasy
     if model.handle_unknown not in ("error", "ignore") or model.missing not in MISSING:
         raise _NotEasy
@@ -205,7 +202,7 @@ def _margins(model: Any, row: Row, offset: Any) -> np.ndarray:
 def row_margins(model: Any, row: Row, offset: Any) -> np.ndarray | None:
     """The margins of a fitted model as (1, k), or None if the row must go the long way."""
     try:
-        margins = _margins(model, row, offset)
+        margins = _margins(model, dict(row), offset)  # a defaultdict would invent values
     except (_NotEasy, LookupError, ValueError, OverflowError):
         return None
     return margins if np.isfinite(margins).all() else None
