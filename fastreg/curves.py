@@ -5,7 +5,6 @@ the rows are cut into cells wherever a training or test set begins or ends, one 
 cells, and every point of the curve is a small solve. Anything else is refitted by scikit-learn.
 """
 
-import warnings
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, tee
 from numbers import Integral
@@ -36,6 +35,7 @@ from fastreg.estimators.moments_regressor import check_parameters
 from fastreg.estimators.per_feature import by_position, shared_terms
 from fastreg.estimators.polynomial import PolynomialFeatures
 from fastreg.estimators.scoring import QUADRATIC, plain_cv, quadratic_scores
+from fastreg.messages import warn
 from fastreg.solvers.cross_validation.driver import Fits, cross_validate
 from fastreg.solvers.cross_validation.folds import Fold, SquaredErrorFolds
 from fastreg.solvers.cross_validation.squared_error import errors
@@ -200,7 +200,7 @@ def _row_counts(train_sizes: Any, most: int) -> np.ndarray:
     sizes = np.unique((given * most).astype(int).clip(1, most) if shares else given.astype(int))
     if len(sizes) < len(given):
         message = f"Removed duplicate entries from 'train_sizes': {len(sizes)} are left."
-        warnings.warn(message, RuntimeWarning, stacklevel=4)
+        warn(message, RuntimeWarning)
     return sizes
 
 

@@ -1,14 +1,24 @@
-"""Pieces of errors, warnings and printed tables. It imports nothing, so every floor may use it.
+"""Pieces of errors, warnings and printed tables. Every floor may use it.
 
 A message names an option or an estimator in backquotes, as Python spells it: `tol`,
 `missing='drop'`, `LogisticRegression(C=np.inf)`. The command spells those as its flags. Advice
 that only a program can follow comes last, after `IN_PYTHON`, and the command leaves it out.
 """
 
+import inspect
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 IN_PYTHON = "\nIn Python, "
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the line that called into fastreg, however deep this is."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith(("fastreg.", "contextlib")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
 
 
 def option(name: str, value: Any = ...) -> str:

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import fastreg as fr
 from fastreg.solvers import Solution, Status
 from fastreg.solvers.solution import certify, stack
 
@@ -54,3 +55,20 @@ def test_a_stack_is_as_good_as_its_worst_part():
 
 def test_a_solution_made_by_hand_has_a_status():
     assert Solution(**fields(converged=False)).status == "out of iterations"
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        fr.PoissonRegressor(max_iter=1),
+        fr.SGDRegressor(max_iter=1),
+        fr.RidgeCV([1e3, 1e4]),
+        fr.GeneralizedLinearRegressorCV(family="poisson", max_iter=1, n_alphas=2, cv=2),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_a_warning_points_at_the_line_that_called(model, rng):
+    X = rng.normal(size=(100, 3))
+    with pytest.warns(UserWarning, match="max_iter|edge") as caught:
+        model.fit(X, rng.poisson(np.exp(X.sum(axis=1))))
+    assert {warning.filename for warning in caught} == {__file__}

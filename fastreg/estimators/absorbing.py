@@ -4,7 +4,6 @@ The absorbed columns are categories of the model's coding, so new rows are read 
 any others. Only their coefficients are kept apart, in `Fitted.effects`.
 """
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple, NoReturn
@@ -17,7 +16,7 @@ from fastreg.data.source import Source
 from fastreg.data.tables.columns import listed
 from fastreg.estimators import parameters as check
 from fastreg.estimators.inputs import inputs_of, panel_source, with_one_target
-from fastreg.messages import some
+from fastreg.messages import some, warn
 from fastreg.solvers.absorb.effects import AbsorbedFit, Effects
 from fastreg.solvers.absorb.glm import absorb_glm
 from fastreg.solvers.absorb.least_squares import absorb_least_squares
@@ -130,13 +129,12 @@ def _warn_of_separation(model: Any, fit: AbsorbedFit) -> None:
     panel, solution = Panel(fit.coding, fit.effects.columns), fit.solution
     if len(levels := panel.dummies[~fit.demeaning.counted]):
         names = replace(fit.coding, unnamed=None).feature_names[levels]
-        warnings.warn(
+        warn(
             f"{type(model).__name__} found the outcomes separated by the levels "
             f"{some(names.tolist(), 10)}: in each of these {len(levels):,}, all y lie at one end "
             "of their range, such as 0. Their rows predict that end, and the rest is the fit "
             "without them. Drop those rows to silence this.",
             ConvergenceWarning,
-            stacklevel=4,
         )
     if not len(levels) or solution.separating or solution.status is not Status.SEPARATED:
         model._warn_unless_converged(solution, panel.names)

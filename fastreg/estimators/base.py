@@ -3,7 +3,6 @@
 A fit computes first and assigns last, so a failure leaves the model as it was.
 """
 
-import warnings
 from collections.abc import Collection
 from dataclasses import field
 from typing import Any, ClassVar, Self
@@ -31,6 +30,7 @@ from fastreg.estimators.migrations import upgraded
 from fastreg.estimators.one_row import row_margins
 from fastreg.estimators.per_feature import Columns, shared_terms
 from fastreg.kernels.rows import margins
+from fastreg.messages import warn
 from fastreg.solvers.absorb.effects import AbsorbedFit
 from fastreg.solvers.cross_validation.driver import Fits
 from fastreg.solvers.cross_validation.squared_error import Errors, errors_on_rows
@@ -239,7 +239,7 @@ class LinearModel(Estimator):
         """Warn of a fit that stopped short. Call it before keeping that: warnings may be errors."""
         if solution.status not in (Status.CONVERGED, Status.AVERAGED):
             message = f"{type(self).__name__} {solution.explain(names)}"
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+            warn(message, ConvergenceWarning)
 
     def _replace_fit(self, data: Source | Moments, offset: Any = None, **attributes: Any) -> Self:
         if "exposures" not in attributes:  # `partial_fit` gives None, as it sees only some rows
@@ -363,7 +363,7 @@ def r_squared(errors: Errors) -> np.ndarray:
     """Each model's R², averaged over the targets. A constant target scores 1 if met, or else 0."""
     if errors.n_rows < 2:
         message = "R^2 score is not well-defined with less than two samples."
-        warnings.warn(message, UndefinedMetricWarning, stacklevel=3)
+        warn(message, UndefinedMetricWarning)
         return np.full(errors.mse.shape[1], np.nan)
     mse, variance = errors.mse, errors.variance[:, None]
     return 1 - np.divide(mse, variance, out=(mse > 0) * 1.0, where=variance > 0).mean(axis=0)

@@ -39,7 +39,7 @@ from fastreg.estimators.inputs import (
 from fastreg.estimators.least_squares import LinearRegression, Ridge
 from fastreg.estimators.separate_fits import fit_separately
 from fastreg.estimators.smoothing import has_smooths
-from fastreg.messages import IN_PYTHON
+from fastreg.messages import IN_PYTHON, warn
 from fastreg.solvers.cross_validation.squared_error import Errors
 from fastreg.solvers.elastic_net.quadratic import MAX_ITER, TOLERANCE
 from fastreg.solvers.small_fits.group_moments import GroupMoments
@@ -236,7 +236,7 @@ class ByGroup(MetaEstimatorMixin, Estimator):
             )
         if problems:
             message = f"{' '.join(problems)}{IN_PYTHON}`status_` tells which."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warn(message, ConvergenceWarning)
         column = groups if isinstance(groups, str) else None
         return self._replace_fit(source, group_column_=column, **fitted)
 

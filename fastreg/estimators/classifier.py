@@ -1,6 +1,5 @@
 """What the classifiers share: labels, class weights, and predictions from margins."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import field
 from functools import partial
@@ -21,6 +20,7 @@ from fastreg.data.views.labels import (
 )
 from fastreg.estimators.base import LinearModel, densify, sparsify
 from fastreg.estimators.declaring import with_parameters
+from fastreg.messages import warn
 from fastreg.solvers.cross_validation.means import weighted_means
 from fastreg.solvers.statistics.column_stats import NO_WEIGHT
 
@@ -78,11 +78,10 @@ class LinearClassifier(ClassifierMixin, LinearModel):
                 "A classifier needs rows of at least two classes."
             )
         if _looks_continuous(len(classes), n_rows):
-            warnings.warn(
+            warn(
                 f"y has {len(classes):,} unique classes in {n_rows:,} rows, so it could represent "
                 "a regression problem. The fit will keep a model for each class. If y is a "
-                "quantity, use a regressor, or bin y.",
-                stacklevel=3,
+                "quantity, use a regressor, or bin y."
             )
         # A class may be left without weight, as a rare one is in a bootstrap sample.
         factors = self._class_factors(classes, weights)

@@ -1,6 +1,5 @@
 """Generalised linear models: Poisson, gamma, Tweedie, and any family with any link."""
 
-import warnings
 from collections.abc import Collection
 from copy import copy
 from dataclasses import field, replace
@@ -21,6 +20,7 @@ from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.inputs import glancing, new_source, offset_from
 from fastreg.estimators.per_feature import require_norms, shared_terms
 from fastreg.estimators.summary import likelihood_state, likelihood_summary
+from fastreg.messages import warn
 from fastreg.solvers.glm.fit import MAX_ITER, TOLERANCE, solve_glm
 from fastreg.solvers.glm.null import explained_share
 from fastreg.solvers.glm.theta import best_family, is_settled
@@ -317,12 +317,12 @@ class GeneralizedLinearRegressor(GlmRegressor):
             trial.warm_start = not absorbing.absorbed_columns(self)
         else:
             message = f"theta still moves after {_MOST_FITS} fits. Give it as a number."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warn(message, ConvergenceWarning)
         if not isinstance(family, NegativeBinomial):
             message = (
                 "y is not overdispersed, so theta is 0 and the fit is Poisson's. Use 'poisson'."
             )
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warn(message, ConvergenceWarning)
         trial.family, trial.warm_start = self.family, self.warm_start
         trial.solution_.n_passes = n_passes
         self.__dict__ = trial.__dict__

@@ -4,7 +4,6 @@ Estimators reach data through these functions alone. Each takes the model, whose
 to read: `n_jobs`, `verbose`, `categorical`, `missing` and `handle_unknown`.
 """
 
-import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -32,7 +31,7 @@ from fastreg.data.threads import count_threads
 from fastreg.data.views.relabelled import for_scores
 from fastreg.estimators import formulas
 from fastreg.estimators import parameters as check
-from fastreg.messages import option
+from fastreg.messages import option, warn
 from fastreg.solvers.statistics.moments import Moments
 from fastreg.solvers.takes import require_taken
 
@@ -399,10 +398,10 @@ def require_known_columns(model: Any, data: Source | Moments) -> None:
         )
     if names is not None and data.column_names is None:
         message = f"X does not have valid feature names, but {name} was fitted with feature names"
-        warnings.warn(message, stacklevel=4)
+        warn(message)
     elif names is None and data.column_names is not None:
         message = f"X has feature names, but {name} was fitted without feature names"
-        warnings.warn(message, stacklevel=4)
+        warn(message)
 
 
 def with_one_target(source: Source, remedy: str) -> Source:
@@ -411,7 +410,7 @@ def with_one_target(source: Source, remedy: str) -> Source:
         raise ValueError(f"y should be a 1d array, but has {source.n_targets} columns. {remedy}")
     if not source.flat_target:
         message = "A column-vector y was passed when a 1d array was expected. Pass y.ravel()."
-        warnings.warn(message, DataConversionWarning, stacklevel=3)
+        warn(message, DataConversionWarning)
     return source
 
 

@@ -67,8 +67,8 @@ def _noise(fit: Fit, summary: Summary, weight: Any) -> float:
     """The variance of a new observation: at its `weight` if that is one number, or else at 1."""
     if summary.residual_stderr is None or fit.first_stages:
         raise ValueError(
-            "`kind='observation'` needs least squares without instruments, whose errors are taken to "
-            "be normal whatever X is. Use `kind='mean'`, or fit each end with `QuantileRegressor`."
+            "`kind='observation'` needs least squares without instruments, whose errors are taken "
+            "to be normal. Use `kind='mean'`, or fit each end with `QuantileRegressor`."
         )
     if weight is None and not np.isclose(fit.weight, summary.n_observations, 1e-9):
         raise ValueError(

@@ -1,6 +1,5 @@
 """LogisticRegression, and what LogisticRegressionCV shares with it."""
 
-import warnings
 from dataclasses import field, replace
 from numbers import Real
 from typing import Any, Self
@@ -16,6 +15,7 @@ from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.inputs import glancing
 from fastreg.estimators.per_feature import require_norms, shared_terms
 from fastreg.estimators.summary import likelihood_state, likelihood_summary
+from fastreg.messages import warn
 from fastreg.solvers.glm.fit import MAX_ITER, TOLERANCE
 from fastreg.solvers.glm.logistic import AgainstRest, LogisticRows
 from fastreg.solvers.losses import probabilities
@@ -75,7 +75,7 @@ class LogisticModel(LinearClassifier):
                 "The l1_ratio parameter is only used when penalty is 'elasticnet'. "
                 f"Got (penalty={penalty}). Leave one of them out."
             )
-            warnings.warn(message, stacklevel=4)
+            warn(message)
         return np.array([named])
 
     def _objective(self, source: Source, C: float, l1_ratio: float) -> Objective:
@@ -171,7 +171,7 @@ class LogisticRegression(LogisticModel):
             return float(self.C), ratio
         if self.C not in (1, np.inf):
             message = "Setting penalty=None will ignore the C given. Leave one of them out."
-            warnings.warn(message, stacklevel=3)
+            warn(message)
         return np.inf, 0.0
 
     def _has_strength(self) -> bool:

@@ -1,6 +1,5 @@
 """lasso_path and enet_path."""
 
-import warnings
 from dataclasses import replace
 from numbers import Integral
 from types import SimpleNamespace
@@ -13,6 +12,7 @@ from fastreg.data.source import Source
 from fastreg.estimators import parameters as check
 from fastreg.estimators.inputs import training_data
 from fastreg.estimators.per_feature import require_norms, shared_terms
+from fastreg.messages import warn
 from fastreg.solvers.elastic_net.path import METHODS, solve_path
 from fastreg.solvers.elastic_net.quadratic import MAX_ITER, TOLERANCE
 from fastreg.solvers.objective import Objective
@@ -72,11 +72,10 @@ def warn_if_short(short: list[Solution], n_alphas: int) -> None:
     """Warn of the fits along a path that did not converge."""
     if short:
         worst = max(short, key=lambda solution: solution.gap)
-        warnings.warn(
+        warn(
             f"The path fell short at {len(short)} of {n_alphas} alphas. "
             f"The worst fit {worst.explain()}",
             ConvergenceWarning,
-            stacklevel=3,
         )
 
 

@@ -1,6 +1,5 @@
 """RidgeCV, and the search for alpha that it shares with RidgeClassifierCV."""
 
-import warnings
 from collections.abc import Collection, Iterator
 from dataclasses import field, replace
 from typing import Any, ClassVar, NamedTuple, Self
@@ -27,7 +26,7 @@ from fastreg.estimators.scoring import (
     quadratic_scores,
 )
 from fastreg.estimators.search import SCORE, Search, chosen_strengths
-from fastreg.messages import IN_PYTHON
+from fastreg.messages import IN_PYTHON, warn
 from fastreg.solvers.cross_validation.driver import Fits, cross_validate
 from fastreg.solvers.cross_validation.folds import Fold, SquaredErrorFolds
 from fastreg.solvers.cross_validation.squared_error import Errors, errors
@@ -131,11 +130,10 @@ class RidgeSearch(LinearModel, RoutesMetadata):
         """The number of each curve's alpha."""
         scores = scored.scores.mean(axis=0)
         if self.cv is not None and np.isnan(scores).all():
-            warnings.warn(
+            warn(
                 f"No alpha has a score, so {type(self).__name__} takes the first, as scikit-learn "
                 "does. R² needs 2 rows in each test fold: lower `cv`."
-                f"{IN_PYTHON}scoring='neg_mean_squared_error' takes a fold of one row.",
-                stacklevel=4,
+                f"{IN_PYTHON}scoring='neg_mean_squared_error' takes a fold of one row."
             )
             return np.zeros(len(scores), np.intp)
         if not np.isfinite(scores).any(axis=-1).all():

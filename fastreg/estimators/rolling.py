@@ -1,6 +1,5 @@
 """`rolling`: a regression on the window that ends at each row."""
 
-import warnings
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ from fastreg.estimators.base import holds_levels
 from fastreg.estimators.by_group import refuse_absorb
 from fastreg.estimators.inputs import training_source, with_one_target
 from fastreg.estimators.least_squares import LinearRegression, Ridge
+from fastreg.messages import warn
 from fastreg.solvers.elastic_net.quadratic import TOLERANCE
 from fastreg.solvers.least_squares.identify import identified
 from fastreg.solvers.small_fits.rolling import solve_rolling
@@ -81,10 +81,9 @@ def rolling(
         for values in fits:
             values[: window - 1] = np.nan
     if len(short := np.flatnonzero(fits.gap > TOLERANCE)):
-        warnings.warn(
+        warn(
             f"{len(short):,} windows, the first ending at row {short[0]}, have a relative gap of "
             f"up to {fits.gap[short].max():.1e}. {Status.LIMITED_BY_ROUNDING.remedy}",
             ConvergenceWarning,
-            stacklevel=2,
         )
     return fits

@@ -1,6 +1,5 @@
 """What the cross-validated estimators share: the record of each candidate, and the choice."""
 
-import warnings
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -8,6 +7,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from fastreg.data.source import Source
+from fastreg.messages import warn
 from fastreg.solvers.cross_validation.driver import Trials
 
 SCORE = "score"  # the one measure of which more is better
@@ -89,10 +89,9 @@ def chosen_strengths(
             side = "smaller" if grid[edge] == grid.min() else "larger"
             if (curves == curves[:, :1]).all():  # a tie shows no direction
                 side = "smaller and larger"
-            warnings.warn(
+            warn(
                 f"{type(model).__name__} chose {parameter}={grid[edge]:.3g}{share}, at the edge of "
-                f"its grid, so a better one may lie beyond. Add {side} values to `{parameter}s`.",
-                stacklevel=5,
+                f"its grid, so a better one may lie beyond. Add {side} values to `{parameter}s`."
             )
     return chosen
 
@@ -114,11 +113,10 @@ def searched(
 ) -> Search:
     """The record of a model's trials. It warns of any fits to the folds that stopped short."""
     if trials.worst is not None:
-        warnings.warn(
+        warn(
             f"{type(model).__name__} stopped short in {trials.n_short} of its {trials.scores.size} "
             f"fits to the folds. The worst {trials.worst.explain(source.feature_names)}",
             ConvergenceWarning,
-            stacklevel=4,
         )
     return Search.of(parameter, measure, ratios, grid, trials.scores)
 

@@ -1,6 +1,5 @@
 """What SGDRegressor and SGDClassifier share: their plan, their start, and carrying on."""
 
-import warnings
 from collections.abc import Callable, Collection
 from dataclasses import field
 from operator import attrgetter
@@ -25,7 +24,7 @@ from fastreg.estimators.inputs import (
     with_one_target,
 )
 from fastreg.kernels.sgd.state import N_SCALARS
-from fastreg.messages import IN_PYTHON
+from fastreg.messages import IN_PYTHON, warn
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.sgd.fit import fit_sgd
 from fastreg.solvers.sgd.plan import REGRESSION_LOSSES, SCHEDULES, Plan
@@ -262,7 +261,7 @@ class SGDModel(LinearModel):
         )
         if plan.tol > -np.inf and solution.status not in (Status.CONVERGED, Status.STOPPED_EARLY):
             message = f"{type(self).__name__} {_shortfall(solution, plan)}"
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            warn(message, ConvergenceWarning)
         if validation is not None:
             attributes["best_epoch_"] = best_epoch
         return self._replace_fit(

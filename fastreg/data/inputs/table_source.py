@@ -1,7 +1,6 @@
 """The Source that applies a Design to any table, a batch at a time."""
 
 import operator
-import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -23,7 +22,7 @@ from fastreg.data.scratch import is_small_to_keep
 from fastreg.data.source import NO_ROWS, Loader, Source
 from fastreg.data.tables.table import Batch, Held, Request, Wanted
 from fastreg.data.threads import count_threads, map_in_order
-from fastreg.messages import option
+from fastreg.messages import option, warn
 
 _LEAST_REPLAYED = 2**24  # bytes; a fit holds a smaller table in memory
 
@@ -297,4 +296,4 @@ def report(counts: Counts, design: Design, n_kept: int, n_dropped: int) -> None:
     is_news = n_dropped and n_dropped != counts.n_dropped
     counts.n_kept, counts.n_dropped = n_kept, n_dropped
     if is_news:
-        warnings.warn(f"Skipped {n_dropped} incomplete rows of {n_kept + n_dropped}.", stacklevel=2)
+        warn(f"Skipped {n_dropped} incomplete rows of {n_kept + n_dropped}.")

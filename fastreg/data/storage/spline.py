@@ -45,7 +45,9 @@ class Spline:
         if not (is_rising and np.isfinite(breaks).all()):
             raise ValueError(f"A spline needs two or more finite, rising knots, not {breaks}.")
         if not 1e-90 < np.diff(breaks).min() <= np.diff(breaks).max() < 1e90:  # they are cubed
-            raise ValueError(f"A spline from {breaks[0]:g} to {breaks[-1]:g} overflows. Rescale it.")
+            raise ValueError(
+                f"A spline from {breaks[0]:g} to {breaks[-1]:g} overflows. Rescale it."
+            )
         object.__setattr__(self, "breaks", breaks)
         is_known = self.ends in ("polynomial", "line", "cycle")
         if not (is_known and isinstance(self.degree, int | np.integer) and 1 <= self.degree <= 3):

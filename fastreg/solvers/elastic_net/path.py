@@ -6,7 +6,6 @@ data is solved from its Moments, and wide or sparse data by working sets. Under 
 take the place of `abs`, and all the targets make one problem.
 """
 
-import warnings
 from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any
@@ -17,6 +16,7 @@ from fastreg.data.memory import require_memory
 from fastreg.data.source import Source
 from fastreg.data.threads import serial_blas
 from fastreg.kernels.lasso.penalty import PenaltyWeights
+from fastreg.messages import warn
 from fastreg.solvers import choose
 from fastreg.solvers.elastic_net.grouped import follow_groups
 from fastreg.solvers.elastic_net.quadratic import (
@@ -164,11 +164,10 @@ def _warn_if_shut_out(problem: Wide | Tall, penalty: PenaltyWeights, least_alpha
     leverage = np.divide(problem.norms, penalty.l1, out=np.zeros(len(penalised)), where=penalised)
     shut_out = penalised & (leverage * np.sqrt(problem.centring.y_squares.max()) < least_alpha)
     if 2 * shut_out.sum() >= penalised.sum() > 0 and problem.centring.y_squares.any():
-        warnings.warn(
+        warn(
             f"Column {leverage.argmax()} of X is so much larger than {shut_out.sum()} others that "
             "every alpha of the automatic grid keeps them out of the model. Set "
-            "`standardize=True`, or list `alphas`.",
-            stacklevel=2,
+            "`standardize=True`, or list `alphas`."
         )
 
 
