@@ -9,6 +9,8 @@ TERMS = {
     "interaction": "c0*c1 + x0 + x1",
     "slopes": "c1 + c1:x0 + c0:x1",
     "splines": "bs(x0, df=10) + bs(x1, df=10) + c0",
+    "smooths": "s(x0, k=20) + s(x1, k=20) + c0",
+    "random": "x0 + c0 + re(c1)",
     "functions": "log(abs(x0)) + poly(x1, 3) + cut(x2, [-1, 0, 1])",
 }
 

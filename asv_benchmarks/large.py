@@ -1,6 +1,6 @@
 """Fit files that are larger than the process's memory, and print a Markdown table. Linux only.
 
-`python -m asv_benchmarks.large FOLDER [fits]` writes 7 GB to the folder, once. Each fit has a
+`python -m asv_benchmarks.large FOLDER [fits]` writes 10 GB to the folder, once. Each fit has a
 process of its own, whose private memory RLIMIT_DATA caps. The second of two fits is timed.
 """
 
@@ -35,6 +35,7 @@ FITS = {
     "SGD": (fr.SGDRegressor(random_state=0), "X.npy", "y"),
     "Table-ridge": (fr.Ridge(), "table.parquet", "y"),
     "Table-Poisson": (fr.PoissonRegressor(alpha=1e-6), "table.parquet", "count"),
+    "Smooth": (fr.PoissonRegressor(alpha=0, formula=tables.CURVES), "curves.parquet", "count"),
     "Absorb": (fr.LinearRegression(absorb=["worker", "firm"]), "panel.parquet", "y"),
 }
 
@@ -69,6 +70,12 @@ def table_chunks(rng):
         yield frame.assign(y=drawn["y"], count=drawn["count"])
 
 
+def curve_chunks(rng):
+    frame, margin = tables.curves(CHUNK)
+    while True:
+        yield frame.assign(count=rng.poisson(np.exp(margin)).astype(float))
+
+
 def panel_chunks(rng):
     """A million workers, who spend a tenth of their rows in any of 50,000 firms."""
     import pandas as pd
@@ -90,7 +97,8 @@ def write_parquet(path):
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    chunks = {"table": table_chunks, "panel": panel_chunks}[path.stem](np.random.default_rng(0))
+    makers = {"table": table_chunks, "curves": curve_chunks, "panel": panel_chunks}
+    chunks = makers[path.stem](np.random.default_rng(0))
     with pq.ParquetWriter(path, pa.table(next(chunks)).schema) as writer:
         for _ in range(TABLE_ROWS // CHUNK):
             writer.write_table(pa.table(next(chunks)))

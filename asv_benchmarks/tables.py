@@ -22,6 +22,22 @@ def table(n, levels):
     return frame, y
 
 
+CURVE_LEVELS = 6, 20, 50, 300
+CURVES = " + ".join([*(f"s(x{j}, k=20)" for j in range(6)), *(f"c{j}" for j in range(4))])
+
+
+def curves(n):
+    """Six numbers and four categories, and the logarithm of each row's expected count."""
+    rng = np.random.default_rng(0)
+    X = rng.beta(2, 3, (common.rows(n), 6))
+    frame, margin = pd.DataFrame(X).add_prefix("x"), np.sin(X * np.arange(0, 12, 2)).sum(axis=1) / 4
+    for j, count in enumerate(CURVE_LEVELS):
+        codes = (count * rng.random(len(X)) ** 2).astype(int)
+        frame[f"c{j}"] = pd.Categorical.from_codes(codes, [f"{i:03}" for i in range(count)])
+        margin += rng.normal(-0.4, 0.15, count)[codes]
+    return frame, margin
+
+
 FACTORS = ["worker", "firm", "year"]
 
 

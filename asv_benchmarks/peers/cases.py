@@ -12,9 +12,10 @@ import scipy.sparse as sp
 from .. import common, tables
 from . import objectives
 from .entrants import (
-    ABSORBING,
     GROUPING,
     LOGISTIC_PATH,
+    SMOOTHING,
+    absorbing,
     adelie,
     cubic,
     estimator,
@@ -102,6 +103,16 @@ def groups():
     return (X, np.random.default_rng(1).permutation(len(y)) % (len(y) // 100)), y
 
 
+def instrumented():
+    X, y = tables.panel(TALL, "anywhere")
+    return X.assign(z=X.x0 + np.random.default_rng(1).standard_normal(len(y))), y
+
+
+def curves():
+    frame, margin = tables.curves(TALL)
+    return (frame, margin), np.random.default_rng(1).poisson(np.exp(margin)).astype(float)
+
+
 def standardized(X):
     return (X - X.mean(axis=0)) / X.std(axis=0)
 
@@ -173,6 +184,12 @@ CASES = {
         dense(1000, 20_000, layout=np.asfortranarray),
         partial(objectives.squares, l1=0.08),
         [ours("Lasso", alpha=0.08), adelie(0.08), estimator("skglm.Lasso", "tol", alpha=0.08)],
+    ),
+    "group-lasso": Case(
+        "Group lasso, 2,000 x 20,000 in tens",
+        dense(2000, 20_000, layout=np.asfortranarray),
+        partial(objectives.group_lasso, alpha=0.06, size=10),
+        [ours("GroupLasso", groups=10, alpha=0.06), adelie(0.06, 10)],
     ),
     "lasso-sparse": Case(
         "Lasso, sparse 50,000 x 200,000",
@@ -297,7 +314,20 @@ CASES = {
         "Fixed effects, 1,000,000 rows, 110,000 levels",
         partial(tables.panel, TALL, "anywhere"),
         lambda fit, X, y: fit.loss(),
-        ABSORBING,
+        absorbing("y ~ x0 + x1 + x2 + x3 + x4 | worker + firm + year"),
+    ),
+    "instruments": Case(
+        "An instrument, with the same effects",
+        instrumented,
+        lambda fit, X, y: fit.loss(),
+        absorbing("y ~ x1 + x2 + x3 + x4 | worker + firm + year | x0 ~ z"),
+    ),
+    "smooth": Case(
+        "Poisson, 1,000,000 rows with 6 smooth curves",
+        curves,
+        objectives.distance_from_truth,
+        SMOOTHING,
+        accuracy=0.1,
     ),
     "groups": Case("20,000 groups in 2,000,000 x 10", groups, objectives.grouped_squares, GROUPING),
 }

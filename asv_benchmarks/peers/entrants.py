@@ -3,6 +3,7 @@
 import subprocess
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..tables import FACTORS
+from ..tables import CURVES, FACTORS
 
 TOLERANCES = 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7
 NAMES = {"sklearn": "scikit-learn", "sklearnex": "scikit-learn-intelex", "snapml": "Snap ML"}
@@ -40,12 +41,16 @@ def glum(family, alpha, l1_ratio=0):
     return estimator("glum.GeneralizedLinearRegressor", "gradient_tol", **options)
 
 
-def adelie(alpha):
+def adelie(alpha, size=1):
+    """The lasso, or that of groups of `size` adjacent columns."""
+
     def fit(X, y, tol):
         import adelie as ad
 
-        path = np.geomspace(np.abs((y - y.mean()) @ X).max() / len(y), alpha, 10)
+        pulls = np.square((y - y.mean()) @ X).reshape(-1, size).mean(axis=1)
+        path = np.geomspace(np.sqrt(pulls.max()) / len(y), alpha, 10)
         options = {"tol": tol**2, "early_exit": False, "progress_bar": False}
+        options["groups"] = np.arange(0, X.shape[1], size)
         state = ad.grpnet(X, ad.glm.gaussian(y), lmda_path=path, **options)
         return SimpleNamespace(coef_=state.betas.toarray()[-1], intercept_=state.intercepts[-1])
 
@@ -145,43 +150,76 @@ def from_file(entrant):
 
 # Fixed effects, with errors clustered by firm. A result gives the mean squared residual.
 
-FORMULA = f"y ~ x0 + x1 + x2 + x3 + x4 | {' + '.join(FACTORS)}"
+
+def absorbed_by_fastreg(formula, X, y, tol):
+    table = X.assign(y=y)
+    fit = import_module("fastreg").LinearRegression(formula=formula).fit(table)
+    fit.summary(cov="cluster", cluster="firm", X=table)
+    return SimpleNamespace(loss=lambda: np.mean((y - fit.predict(table)) ** 2))
 
 
-def absorbed_by_fastreg(X, y, tol):
-    fit = import_module("fastreg").LinearRegression(absorb=FACTORS).fit(X, y)
-    fit.summary(cov="cluster", cluster="firm", X=X, y=y)
-    return SimpleNamespace(loss=lambda: np.mean((y - fit.predict(X)) ** 2))
-
-
-def absorbed_by_pyfixest(X, y, tol):
+def absorbed_by_pyfixest(formula, X, y, tol):
     import pyfixest as pf
 
     options = {"vcov": {"CRV1": "firm"}, "copy_data": False, "store_data": False}
     demeaner = pf.LsmrDemeaner(fixef_atol=tol, fixef_btol=tol)
-    fit = pf.feols(FORMULA, X.assign(y=y), demeaner=demeaner, **options)
+    fit = pf.feols(formula, X.assign(y=y), demeaner=demeaner, **options)
     return SimpleNamespace(loss=lambda: np.sum(fit.resid() ** 2) / len(y))
 
 
-def absorbed_by_fereg(X, y, tol):
+def absorbed_by_fereg(formula, X, y, tol):
     options = {"vcov": {"CRV1": "firm"}, "copy_data": False, "store_data": False}
-    fit = import_module("fereg").feols(FORMULA, X.assign(y=y), fixef_tol=tol, **options)
+    fit = import_module("fereg").feols(formula, X.assign(y=y), fixef_tol=tol, **options)
     return SimpleNamespace(loss=lambda: np.sum(fit.resid() ** 2) / len(y))
 
 
-def absorbed_by_fixest(X, y, tol):
+def absorbed_by_fixest(formula, X, y, tol):
     setup = f"""library(fixest); d <- data.frame(X, y); names(d) <- c{(*X.columns, "y")}
         for (name in c{(*FACTORS,)}) d[[name]] <- as.integer(d[[name]])"""
-    timed = f"feols({FORMULA}, d, cluster = ~firm, fixef.tol = tol, nthreads = 0)"
+    timed = f"feols({formula}, d, cluster = ~firm, fixef.tol = tol, nthreads = 0)"
     seconds, (squares,) = in_r(setup, timed, "sum(resid(fit)^2)", X, y, tol)
     return SimpleNamespace(loss=lambda: squares / len(y), seconds=seconds)
 
 
-ABSORBING = [
-    Entrant("fastreg", "fastreg", absorbed_by_fastreg),
-    Entrant("fereg", "fereg", absorbed_by_fereg, TOLERANCES[1:]),
-    Entrant("R's fixest", "numpy", absorbed_by_fixest, TOLERANCES[1:]),
-    Entrant("pyfixest", "pyfixest", absorbed_by_pyfixest, TOLERANCES[1:]),
+def absorbing(formula):
+    return [
+        Entrant("fastreg", "fastreg", partial(absorbed_by_fastreg, formula)),
+        Entrant("fereg", "fereg", partial(absorbed_by_fereg, formula), TOLERANCES[1:]),
+        Entrant("R's fixest", "numpy", partial(absorbed_by_fixest, formula), TOLERANCES[1:]),
+        Entrant("pyfixest", "pyfixest", partial(absorbed_by_pyfixest, formula), TOLERANCES[1:]),
+    ]
+
+
+# Counts on smooth curves and categories. X is a frame, and its true margins.
+
+
+def curves_by_fastreg(X, y, tol):
+    fit = import_module("fastreg").PoissonRegressor(alpha=0, formula=CURVES).fit(X[0], y)
+    return SimpleNamespace(margins=lambda: np.log(fit.predict(X[0])))
+
+
+def curves_by_superglm(X, y, tol):
+    import superglm as sg
+
+    features = {name: sg.Spline(k=20) if name[0] == "x" else sg.Categorical() for name in X[0]}
+    model = sg.SuperGLM(family="poisson", selection_penalty=0.0, discrete=True, features=features)
+    fit = model.fit_reml(X[0], y)
+    return SimpleNamespace(margins=lambda: np.log(fit.predict(X[0])))
+
+
+def curves_by_mgcv(X, y, tol):
+    setup = f"""library(mgcv); d <- data.frame(X, y); names(d) <- c{(*X[0].columns, "y")}
+        d[7:10] <- lapply(d[7:10], factor)"""
+    formula = CURVES.replace("k=20", "k=20, bs='cr'")
+    timed = f"bam(y ~ {formula}, poisson, d, discrete = TRUE, nthreads = 2)"
+    seconds, margins = in_r(setup, timed, "fit$linear.predictors", X[0].astype(float), y)
+    return SimpleNamespace(margins=lambda: margins, seconds=seconds)
+
+
+SMOOTHING = [
+    Entrant("fastreg", "fastreg", curves_by_fastreg),
+    Entrant("superglm", "superglm", curves_by_superglm),
+    Entrant("R's mgcv", "numpy", curves_by_mgcv),
 ]
 
 

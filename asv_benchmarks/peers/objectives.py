@@ -27,6 +27,17 @@ def squares(fit, X, y, l1=0, l2=0):
     return np.mean((y - margins(fit, X)) ** 2) / 2 + penalty(fit, l1, l2)
 
 
+def group_lasso(fit, X, y, alpha, size):
+    norms = np.linalg.norm(fit.coef_.reshape(-1, size), axis=1)
+    return squares(fit, X, y) + alpha * np.sqrt(size) * norms.sum()
+
+
+def distance_from_truth(fit, X, y):
+    """The expected Poisson deviance. X is a frame, and its true margins."""
+    miss = fit.margins() - X[1]
+    return np.mean(np.exp(X[1]) * (np.expm1(miss) - miss))
+
+
 def log_loss(fit, X, y, l1=0, l2=0):
     scores = margins(fit, X)
     if scores.ndim == 1:
