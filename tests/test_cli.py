@@ -167,7 +167,8 @@ def test_the_library_names_no_flag_and_the_command_takes_those_that_it_advises()
     flags = {words for words in advised if words.startswith("--")}
     assert {"--standardize", "--no-header", "--model logistic --C inf"} <= flags
     for words in flags:
-        parser().parse_args(["fit", "t.csv", "--target", "y", *shlex.split(words)])
+        line = "predict m.npz t.csv" if "--interval" in words else "fit t.csv --target y"
+        parser().parse_args(shlex.split(f"{line} {words}"))
 
 
 def test_advice_can_be_pasted_into_a_shell():

@@ -32,7 +32,7 @@ for n, p in (2000, 20), (3000, 5), (2000, 1), (100, 5), (30, 12), (12, 2):
             model.fit(rows, y).fit(rows, y, sample_weight=y)
     fr.lasso_path(X, y)
     fr.LogisticRegression(l1_ratio=1).fit(X, y > 2)
-    fr.GeneralizedLinearRegressorCV(family="poisson", alphas=[1, 0.1], cv=2).fit(X, y)
+    fr.GeneralizedLinearRegressorCV(family="poisson", alphas=[0.1], cv=2).fit(X, y)
     fr.LogisticRegression().fit(X, y > 2).fit(X, np.digitize(y, [1, 2]))
     fr.LinearRegression().fit(X, np.c_[y, y**2]).summary(target=1)
 powers = np.vander(np.arange(21.0), 6)

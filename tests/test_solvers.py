@@ -8,6 +8,7 @@ from scipy.optimize import minimize
 
 from fastreg import solvers
 from fastreg.solvers import Objective, as_source
+from fastreg.solvers.penalties.elastic_net import ElasticNet
 from fastreg.solvers.takes import require_taken
 
 LOSSES = {
@@ -82,12 +83,13 @@ def test_a_solver_starts_from_a_solution(solver, terms, options, rng):
 
 
 OPTIONS = {"l1": 1, "factors": [1], "standardize": True, "positive": True, "lower": 0, "upper": 0}
+OPTIONS |= {"groups": [0], "own_penalty": ElasticNet(np.zeros(1), np.ones(1))}
 
 
 @pytest.mark.parametrize("name", OPTIONS)
 def test_an_option_is_refused_unless_it_is_listed(name):
     listed = "bounds" if name in ("lower", "upper") else name
-    others = {"l1", "factors", "standardize", "positive", "bounds"} - {listed}
+    others = {*OPTIONS, "bounds"} - {listed}
     require_taken("Mine", [listed], None, Objective(**{name: OPTIONS[name]}))
     with pytest.raises(ValueError, match=f"Mine takes no .*{name}"):
         require_taken("Mine", others, None, Objective(**{name: OPTIONS[name]}))
@@ -95,7 +97,13 @@ def test_an_option_is_refused_unless_it_is_listed(name):
 
 def test_no_field_of_an_objective_escapes_the_check():
     every_solver_takes = {"loss", "loss_weight", "averaged", "l2", "fit_intercept"}
-    assert {field.name for field in fields(Objective)} == {*OPTIONS, *every_solver_takes}
+    assert {field.name for field in fields(Objective)} == {
+        *OPTIONS,
+        *every_solver_takes,
+        "group_weights",
+    }
+    with pytest.raises(ValueError, match="needs `groups`"):
+        Objective(group_weights=[1])
 
 
 def test_softmax_refuses_an_offset():

@@ -9,6 +9,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from importlib.util import find_spec
 from multiprocessing import get_context
 from typing import Any
 
@@ -97,6 +98,12 @@ def _use_categories() -> None:
         add_counts(frozen([0], dtype), np.zeros((1, 4), np.int64))
 
 
+def _use_splines() -> None:
+    X, y = np.random.default_rng(0).random((300, 2)), np.arange(300) % 3
+    for model in fr.PoissonRegressor, fr.SGDRegressor:
+        model(formula="bs(x0) + x1").fit(X, y)
+
+
 def _use_fixed_effects() -> None:
     row = np.arange(600)
     X, y = np.column_stack([np.cos(row), row // 3, (row + 1) // 3]), np.sin(row) + 2  # a chain
@@ -116,6 +123,8 @@ def _compile(models: list[str], kind: tuple[type, Any]) -> None:
                 _use_tiles()
             _use_categories()
             _use_fixed_effects()
+            if find_spec("formulaic"):  # of the `tables` extra
+                _use_splines()
 
 
 def run(options: Namespace) -> None:

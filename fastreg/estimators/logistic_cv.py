@@ -65,7 +65,8 @@ class LogisticRegressionCV(LogisticModel, RoutesMetadata):
     --------
     >>> import fastreg as fr
     >>> X, y = [[0], [1], [2], [3]], ["no", "no", "yes", "yes"]
-    >>> fr.LogisticRegressionCV(Cs=[1e-4, 1, 1e4], cv=2).fit(X, y).predict([[0], [3]]).tolist()
+    >>> model = fr.LogisticRegressionCV(Cs=[1e-4, 1, 1e4], cv=2, scoring="neg_log_loss")
+    >>> model.fit(X, y).predict([[0], [3]]).tolist()
     ['no', 'yes']
     """
 

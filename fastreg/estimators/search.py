@@ -90,7 +90,7 @@ def chosen_strengths(
             if (curves == curves[:, :1]).all():  # a tie shows no direction
                 side = "smaller and larger"
             warn(
-                f"{type(model).__name__} chose {parameter}={grid[edge]:.3g}{share}, at the edge of "
+                f"{type(model).__name__} chose {parameter} {grid[edge]:.3g}{share}, at the edge of "
                 f"its grid, so a better one may lie beyond. Add {side} values to `{parameter}s`."
             )
     return chosen
