@@ -88,13 +88,13 @@ def test_a_choice_without_a_standard_error_is_refused(model, data):
 @pytest.mark.parametrize(
     ("model", "advice"),
     [
-        (fr.RidgeCV([1e9, 1e8, 1e10]), r"alpha=1e\+08, .* smaller values to `alphas`"),
-        (fr.RidgeCV([1e-6, 1e-4, 1e-5], cv=3), "alpha=0.0001, .* larger"),
-        (fr.RidgeCV([0.01, 0.1, 1], cv=3, rule="1se"), "alpha=1, .* larger"),
+        (fr.RidgeCV([1e9, 1e8, 1e10]), r"alpha 1e\+08, .* smaller values to `alphas`"),
+        (fr.RidgeCV([1e-6, 1e-4, 1e-5], cv=3), "alpha 0.0001, .* larger"),
+        (fr.RidgeCV([0.01, 0.1, 1], cv=3, rule="1se"), "alpha 1, .* larger"),
         (fr.LassoCV(eps=0.5), "smaller"),
         (fr.LassoCV(alphas=[100, 1000]), "edge of its grid.* smaller and larger"),
-        (fr.GeneralizedLinearRegressorCV(alphas=[3, 10], cv=2), "alpha=3, .* smaller"),
-        (fr.LogisticRegressionCV(Cs=[1e-4, 1e-3], **LOGS), "C=0.001, .* larger values to `Cs`"),
+        (fr.GeneralizedLinearRegressorCV(alphas=[3, 10], cv=2), "alpha 3, .* smaller"),
+        (fr.LogisticRegressionCV(Cs=[1e-4, 1e-3], **LOGS), "C 0.001, .* larger values to `Cs`"),
     ],
     ids=lambda value: type(value).__name__,
 )

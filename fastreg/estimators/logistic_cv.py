@@ -64,10 +64,10 @@ class LogisticRegressionCV(LogisticModel, RoutesMetadata):
     Examples
     --------
     >>> import fastreg as fr
-    >>> X, y = [[0], [1], [2], [3]], ["no", "no", "yes", "yes"]
-    >>> model = fr.LogisticRegressionCV(Cs=[1e-4, 1, 1e4], cv=2, scoring="neg_log_loss")
-    >>> model.fit(X, y).predict([[0], [3]]).tolist()
-    ['no', 'yes']
+    >>> from sklearn.datasets import load_iris
+    >>> model = fr.LogisticRegressionCV(Cs=[1e-4, 1, 1e8], scoring="neg_log_loss")
+    >>> model.fit(*load_iris(return_X_y=True)).C_.tolist()
+    [1.0, 1.0, 1.0]
     """
 
     Cs: Any = 10
