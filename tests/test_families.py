@@ -15,7 +15,9 @@ from fastreg.data.storage import Coefficients
 from fastreg.solvers import Loss, as_source
 from fastreg.solvers.glm.blocks import plain_sums
 from fastreg.solvers.losses.families import family_named
+from fastreg.solvers.losses.fused import weighted_derivatives
 from fastreg.solvers.losses.links import LINKS
+from fastreg.solvers.losses.rows import weighted, with_offset
 
 Glm, peers, links = fr.GeneralizedLinearRegressor, sm.families, sm.families.links
 NAMES = [
@@ -101,6 +103,12 @@ def test_kernels_match_the_plain_losses(name, storage, rng):
             fused, plain = loss.fused_sums(block, model), plain_sums(loss, model, block)
         for found, expected in zip(fused[:4], plain[:4], strict=True):
             assert_allclose(found, expected, rtol=0, atol=1e-13 * np.abs(expected).max())
+        margin = with_offset(block.storage.matvec(model), block)
+        with np.errstate(all="ignore"):
+            value, *rows = (weighted(own, block) for own in loss.derivatives(y, margin))
+        each = weighted_derivatives(loss, margin, block)
+        for found, expected in zip(each, [value.sum(), *rows], strict=True):
+            assert_allclose(found, expected, rtol=1e-12)
 
 
 @pytest.mark.parametrize("pair", PEERS, ids=str)

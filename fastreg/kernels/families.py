@@ -63,9 +63,10 @@ def _trials(yes: Any, no: Any, log_odds: Any) -> Any:
 
 @strict_kernel
 def family_slopes(form: int, number: float, table: np.ndarray) -> tuple[float, float, float]:
-    """The loss, the absolute slopes and Pearson's statistic. Margins turn into weighted slopes.
+    """The loss, the absolute slopes and Pearson's statistic.
 
-    The rows of `table` are the margins, y and the weights. Its width is a multiple of `LANES`.
+    The rows of `table` are the margins, y and the weights. The first turns into weighted slopes,
+    and the last into weighted curvatures. Its width is a multiple of `LANES`.
     """
     n, zero, one = table.shape[1], splat(0.0), splat(1.0)
     binomial = form == LOGIT_BINOMIAL
@@ -83,6 +84,7 @@ def family_slopes(form: int, number: float, table: np.ndarray) -> tuple[float, f
         # A row without weight counts for nothing, even if its loss is infinite.
         weighted = if_less(zero, weight, weight * slope, zero)
         store(table, i, weighted)
+        store(table, 2 * n + i, if_less(zero, weight, weight * curvature, zero))
         loss = loss + if_less(zero, weight, weight * value, zero)
         size = size + absolute(weighted)
         pearson = pearson + if_less(zero, absolute(weighted), weighted * slope / curvature, zero)

@@ -94,15 +94,14 @@ class Coding:
     @cached_property
     def feature_names(self) -> np.ndarray:
         """`age` for a number, and `region[north]` for a level."""
-        names: list[str] = []
-        for j, name in enumerate(map(self.name, range(self.n_columns))):
-            if self.formula and j in self.products:
-                names += self.products[j].names(self.formula.columns[j])
-            elif j not in self.levels or j in (self.unnamed or ()):
-                names += [name] * self.sizes[j]
-            else:
-                names += [f"{name}[{label}]" for label in self.levels[j].texts()]
-        return np.array(names, object)
+        names = np.array([*map(self.name, range(self.n_columns))], object).repeat(self.sizes)
+        for j in self.levels.keys() - {*(self.unnamed or ())}:
+            name = self.name(j)
+            names[self.columns[j]] = [f"{name}[{label}]" for label in self.levels[j].texts()]
+        for j, own in self.products.items():
+            assert self.formula is not None
+            names[self.columns[j]] = [*own.names(self.formula.columns[j])]
+        return names
 
     def title(self, column: int) -> str:
         return column_title(column, self.column_names)

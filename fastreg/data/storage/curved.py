@@ -30,10 +30,10 @@ from fastreg.kernels.vector.simd import aligned_zeros
 
 def _slots_of(run: Run, none: int) -> np.ndarray:
     """The feature of each B-spline of each level."""
+    features = run.features[:1] if run.level is None else run.features
     if run.spline is None:
-        return run.features
-    functions = run.spline.functions
-    return np.where(functions < 0, none, run.features[:, functions])
+        return features
+    return np.where(run.spline.functions < 0, none, features[:, run.spline.functions])
 
 
 def _as_bands(runs: Sequence[Run], slots: Sequence[np.ndarray], n: int) -> Bands:

@@ -12,6 +12,8 @@ from fastreg.data.design.steps import relabelling
 from fastreg.data.source import Source, Transformed
 from fastreg.data.storage.base import Codes
 
+_FEW_ROWS = 2**15
+
 
 def sizes_in(block: Block) -> np.ndarray:
     """For each feature that is no plain number, the weighted sum of its squares."""
@@ -28,7 +30,8 @@ def levels_met(source: Source, skipped: Sequence[int] = ()) -> np.ndarray:
     assert source.coding is not None
     sizes, wanted = np.ones(source.n_features), with_levels(source.coding, skipped)
     sizes[wanted] = 0.0
-    for found in source.recoded(np.asarray).map(sizes_in) if len(wanted) else ():
+    short = min(source.block_rows, max(_FEW_ROWS, len(sizes)))  # several are read before it stops
+    for found in source.recoded(np.asarray).map(sizes_in, short) if len(wanted) else ():
         sizes[wanted] += found[wanted]
         if sizes.all() and not needs_weights(source.coding):
             break

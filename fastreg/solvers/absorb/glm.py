@@ -15,9 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg.data.block import Block, frozen
+from fastreg.data.block import Block
 from fastreg.data.source import Source
-from fastreg.data.storage import Coefficients
 from fastreg.data.threads import serial_blas
 from fastreg.solvers.absorb.effects import AbsorbedFit, Demeaning, Effects, centre, intercepts
 from fastreg.solvers.absorb.panel import Panel, Rows, marked
@@ -33,8 +32,9 @@ from fastreg.solvers.absorb.within import Within, demean, factor_of
 from fastreg.solvers.glm.null import null_model
 from fastreg.solvers.losses.base import Loss
 from fastreg.solvers.losses.families import Family
+from fastreg.solvers.losses.fused import weighted_derivatives
 from fastreg.solvers.losses.links import LINKS
-from fastreg.solvers.losses.rows import quiet, weighted
+from fastreg.solvers.losses.rows import quiet
 from fastreg.solvers.solution import Status, certify
 from fastreg.solvers.statistics.column_stats import ColumnStats, block_stats
 
@@ -47,7 +47,6 @@ _NO_SLOPE = 1e-18  # of an average row's curvature: a leap leaves less to the ro
 _MOST_RESPONSE = 1e8  # times the size of a margin; it bounds that of a row with no curvature
 _MOST_HALVINGS = 40
 _MOST_UNFINISHED = 2  # Newton steps whose effects ran out of steps of their own
-_NO_FEATURES = Coefficients(np.zeros((1, 0)), np.zeros(1))
 
 
 class Parameters(NamedTuple):
@@ -133,10 +132,7 @@ class _Model(NamedTuple):
         return rows.with_targets(residual[:, None], rows.block.weight * information)
 
     def value(self, rows: Rows, margin: np.ndarray) -> float:
-        block = rows.block.without_features()._replace(extras={"offset": frozen(margin)})
-        if fused := self.loss.fused_sums(block, _NO_FEATURES):
-            return fused.value
-        return weighted(self.loss.derivatives(block.y[:, 0], margin)[0], block).sum()
+        return weighted_derivatives(self.loss, margin, rows.block)[0]
 
     @quiet  # an overflow only shortens the step
     def trial(

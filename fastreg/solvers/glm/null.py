@@ -12,9 +12,9 @@ from fastreg.data.source import Source, Transformed
 from fastreg.data.storage import Coefficients
 from fastreg.data.views.basic import uncompiled
 from fastreg.solvers import choose
-from fastreg.solvers.glm.blocks import fused_sums
 from fastreg.solvers.losses.base import Damped, Loss, OutOfRange
 from fastreg.solvers.losses.checking import require_consistent
+from fastreg.solvers.losses.fused import weighted_derivatives
 from fastreg.solvers.losses.rows import quiet, weighted, with_offset
 from fastreg.solvers.statistics.column_stats import NO_WEIGHT
 
@@ -63,10 +63,9 @@ def _target_sums(loss: Loss, block: Block) -> np.ndarray:
 def _sums(loss: Loss, intercept: float, block: Block) -> np.ndarray:
     y = block.y[:, 0]
     margin = with_offset(np.full((1, block.n_rows), intercept, like=y), block)
-    model = Coefficients(np.zeros((1, 0)), np.array([intercept]))
-    if loss.convex and (fused := fused_sums(loss, model, block)):
-        total = weighted(loss.curvature(y, margin), block).sum()
-        return np.array(_NullSums(fused.value, fused.gradient[0, 0], total, fused.absolute_value))
+    if loss.convex and loss.kernel_form and not block.storage.is_plain:
+        value, slope, curvature = weighted_derivatives(loss, margin, block)
+        return np.array(_NullSums(value, slope.sum(), curvature.sum(), value))
     value, slope, curvature = loss.derivatives(y, margin)
     flat = (curvature <= 1e-9 * slope**2 / np.abs(value)) & (slope != 0)
     rows = value, slope, np.maximum(curvature, 0.0), np.abs(value), slope**2, flat

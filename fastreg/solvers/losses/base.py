@@ -178,6 +178,11 @@ class Loss(ABC):
                 break
         return out
 
+    @property
+    def kernel_form(self) -> tuple[int, float] | None:
+        """The form and the number by which `kernels.families` knows this loss, if it does."""
+        return None
+
     def fused_sums(self, block: Block, model: Coefficients) -> LossSums | None:
         """A block's sums from a compiled kernel, if this loss has one for it."""
         return None

@@ -30,6 +30,7 @@ class Logistic(Loss):
     y_range = "0 or 1"
     bounds_gap = True
     has_dispersion = False
+    kernel_form = LOGIT_BINOMIAL, 0.0
 
     @np.errstate(under="ignore")
     def derivatives(self, y: np.ndarray, margin: np.ndarray) -> Derivatives:
@@ -55,7 +56,7 @@ class Logistic(Loss):
 
     def fused_sums(self, block: Block, model: Coefficients) -> LossSums | None:
         if not _is_fused(block):
-            return family_sums(LOGIT_BINOMIAL, 0.0, block, model)
+            return family_sums(*self.kernel_form, block, model)
         coef, out = model.coef[0], np.zeros((1, block.X.shape[1] + 1))
         value, odds = binary_gradient(
             block.storage.for_kernels(), *block[1:3], coef, model.intercept[0], out[0]

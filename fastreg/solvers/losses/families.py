@@ -96,6 +96,12 @@ class Family(Loss):
         low, high = LINKS[self.link].limits
         return 1.0 * (y >= high) - (y <= low)
 
+    def fused_sums(self, block: Block, model: Coefficients) -> LossSums | None:
+        if self.kernel_form is None:
+            return None
+        sums = family_sums(*self.kernel_form, block, model)
+        return sums if self.convex else sums._replace(pearson=np.inf)
+
 
 @dataclass(frozen=True)
 class Tweedie(Family):
@@ -209,13 +215,12 @@ class Tweedie(Family):
         used = change * np.where(change < 0, self.power - 2, (self.power - 1) * (y > 0))
         return np.where(used <= 1, moved * change, np.inf), np.where(y > 0, 0.0, used)
 
-    def fused_sums(self, block: Block, model: Coefficients) -> LossSums | None:
+    @property
+    def kernel_form(self) -> tuple[int, float] | None:
         if (self.power, self.link) == (0, "identity"):
-            return family_sums(kernels.NORMAL, 0.0, block, model)
-        if self.power <= 0 or self.link != "log":
-            return None
-        sums = family_sums(kernels.LOG_TWEEDIE, float(self.power), block, model)
-        return sums if self.convex else sums._replace(pearson=np.inf)
+            return kernels.NORMAL, 0.0
+        is_fused = self.power > 0 and self.link == "log"
+        return (kernels.LOG_TWEEDIE, float(self.power)) if is_fused else None
 
     def log_likelihood(
         self, y: np.ndarray, mean: np.ndarray, weight: Any = 1.0, dispersion: float = 1.0
@@ -283,10 +288,9 @@ class Binomial(Family):
         yes, no = self.mean(margin), self.mean(-margin)
         return (1 - y) * yes - y * no, yes * no
 
-    def fused_sums(self, block: Block, model: Coefficients) -> LossSums | None:
-        if self.link != "logit":
-            return None
-        return family_sums(kernels.LOGIT_BINOMIAL, 0.0, block, model)
+    @property
+    def kernel_form(self) -> tuple[int, float] | None:
+        return (kernels.LOGIT_BINOMIAL, 0.0) if self.link == "logit" else None
 
     def information(self, margin: np.ndarray) -> np.ndarray:
         link = LINKS[self.link]
@@ -353,10 +357,9 @@ class NegativeBinomial(Family):
         log_odds = log_mean[0] + np.log(self.theta)
         return _chained(_of_trials(y, 1 / self.theta, "logit", log_odds), log_mean)
 
-    def fused_sums(self, block: Block, model: Coefficients) -> LossSums | None:
-        if self.link != "log":
-            return None
-        return family_sums(kernels.LOG_NEGATIVE_BINOMIAL, float(self.theta), block, model)
+    @property
+    def kernel_form(self) -> tuple[int, float] | None:
+        return (kernels.LOG_NEGATIVE_BINOMIAL, float(self.theta)) if self.link == "log" else None
 
     def log_likelihood(
         self, y: np.ndarray, mean: np.ndarray, weight: Any = 1.0, dispersion: float = 1.0

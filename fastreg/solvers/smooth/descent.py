@@ -119,6 +119,9 @@ class Descent:
         logs = self._model().first_logs()
         for _ in range(_SAMPLE_STEPS):
             self._aim(model := self._model(), model.at(logs))
+            if self.gap * sums.n_observations < len(self.point):  # within the sample's own noise
+                self.point = self.point + self.step.change
+                break
             self._advance(1.0)
         return np.insert(self.point, self._dropped - np.arange(len(self._dropped)), 0.0)
 

@@ -16,6 +16,7 @@ from fastreg.solvers import choose
 from fastreg.solvers.glm.null import null_model
 from fastreg.solvers.glm.sample import draw_sample
 from fastreg.solvers.losses import Family, Logistic, Loss
+from fastreg.solvers.losses.fused import weighted_derivatives
 from fastreg.solvers.losses.rows import quiet, weighted, with_offset
 from fastreg.solvers.smooth.coordinates import largest_category
 from fastreg.solvers.statistics.column_stats import column_stats
@@ -55,13 +56,12 @@ def _without_y(lower: np.ndarray, p: int) -> tuple[float, np.ndarray, np.ndarray
 def _working(loss: Loss, model: Coefficients, block: Block) -> tuple[float, np.ndarray, np.ndarray]:
     """The summed loss, and the y and weights of the least squares that is its quadratic model."""
     margin = with_offset(block.storage.matvec(model), block)
-    value, slope, curvature = loss.derivatives(block.y[:, 0], margin)
+    value, slope, curvature = weighted_derivatives(loss, margin, block)
     if isinstance(loss, Family) and not loss.is_canonical:
-        curvature = loss.information(margin)
-    slope, curvature = weighted(slope, block), weighted(curvature, block)
+        curvature = weighted(loss.information(margin), block)
     curvature = np.maximum(curvature, 1e-100 * np.abs(slope))  # which may have underflowed
     residuals = np.where(slope != 0, slope / curvature, 0.0)
-    return weighted(value, block).sum(), frozen(residuals[:, None]), frozen(curvature)
+    return value, frozen(residuals[:, None]), frozen(curvature)
 
 
 @quiet
