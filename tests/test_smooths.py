@@ -1,5 +1,6 @@
 """s() and re() against REML by its definition, statsmodels' mixed models and mgcv."""
 
+import itertools
 import pickle
 
 import dask.dataframe as dd
@@ -231,6 +232,17 @@ def test_a_fit_is_converged_only_if_its_strengths_are(table, monkeypatch):
     monkeypatch.setattr(reml, "_MOST_STEPS", 0)
     with pytest.warns(ConvergenceWarning, match="have not settled"):
         assert not ols(f"y ~ {TERMS}", table).solution_.converged
+
+
+def test_strengths_that_cycle_are_held_and_the_fit_is_their_optimum(table, monkeypatch):
+    best, turns = reml.Reml.best, itertools.cycle([-3.0, 3.0])
+    monkeypatch.setattr(reml.Reml, "best", lambda own, *a: own.at(best(own, *a).logs + next(turns)))
+    with pytest.warns(ConvergenceWarning, match="have not settled"):
+        model = fr.PoissonRegressor(alpha=0, formula="n ~ s(x)").fit(table)
+    basis = model._fitted_.inputs.coding.products[0].spline.basis(table.x)
+    bends = np.diff(np.eye(len(model.coef_)), 2, axis=0)
+    pull = model.smoothing_["s(x)"] * bends.T @ bends @ model.coef_
+    assert_allclose((table.n - model.predict(table)) @ basis, pull, atol=0.01)
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,8 @@ _REMEDIES = {
         "dependent ones, or raise `tol`."
     ),
     Status.UNSETTLED: (
-        "The strengths of s() and re() have not settled. Drop a term that others nearly explain."
+        "The strengths of s() and re() have not settled. Lower k, take the log of a skewed x, "
+        "or drop a term that others nearly explain."
     ),
     Status.AVERAGED: "The mean of the folds' models is the optimum of nothing. Set refit=True.",
     Status.STOPPED_EARLY: "Its stopping rule does not look for the optimum.",

@@ -1,6 +1,7 @@
 """Newton's steps, each under the strengths that suit its own quadratic model."""
 
 from dataclasses import replace
+from operator import itemgetter
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from fastreg.solvers.solution import Status
 
 _PERFECT = 1e-13  # of the null model's loss. Less than that may be rounding
 _SHORT = 0.01  # a move of the margins that hardly changes a curvature
+_LEAST_CHOICES = 25  # of the strengths, before they are held
 _SAMPLE_STEPS = 3
 _SAMPLE_RIDGE = 30  # rows' worth. A level of which a sample has fewer is mostly noise
 
@@ -129,13 +131,17 @@ class Descent:
         """Why it stopped. Converged, its point is the optimum for the strengths, and they for it.
 
         A fixed gap would be ever more standard errors as rows are added, so the excess in
-        log-likelihood is held to `tol / 4` too.
+        log-likelihood is held to `tol / 4` too. Near separation the strengths may cycle or run
+        off. After half of `max_iter` they are held where they were calmest, and stay unsettled.
         """
         logs = first_logs = self._model().first_logs()
         last, size, n_drifts = None, 1.0, 0
         spares_a_pass = self.rows.is_canonical and self.rows.sampled is not None
+        calmest, held = (np.inf, self.point, logs), None
         while True:
-            slope = self._aim(model := self._model(), choice := model.best(logs, first_logs))
+            model = self._model()
+            choice = model.best(logs, first_logs) if held is None else model.at(held)
+            slope = self._aim(model, choice)
             dispersion, before = model.dispersion(choice), self.sums.value
             excess = max(self.step.excess - 1e-3 * self.floor, 0.0) / dispersion
             if self.gap <= tol and excess <= tol / 4:
@@ -145,6 +151,11 @@ class Descent:
                     return Status.SEPARATED
             if self.n_iter == max_iter:
                 return Status.OUT_OF_ITERATIONS
+            calmest = min(calmest, (excess, self.point, choice.logs), key=itemgetter(0))
+            if held is None and self.n_iter >= max(_LEAST_CHOICES, max_iter // 2):
+                (_, self.point, held), last = calmest, None
+                self.sums = self.rows.sums(self.coordinates.params(self.point))
+                continue
             is_near = spares_a_pass and self.gap <= tol and excess * _SHORT**2 <= tol
             if is_near and not self.moves_far().any():
                 self._advance_unread()
