@@ -100,8 +100,8 @@ def _use_categories() -> None:
 
 def _use_splines() -> None:
     X, y = np.random.default_rng(0).random((300, 2)), np.arange(300) % 3
-    for model in fr.PoissonRegressor, fr.SGDRegressor:
-        model(formula="bs(x0) + x1").fit(X, y)
+    fr.PoissonRegressor(formula="s(x0) + x1").fit(X, y)
+    fr.SGDRegressor(formula="bs(x0) + x1").fit(X, y)
 
 
 def _use_fixed_effects() -> None:
