@@ -25,6 +25,11 @@ def pytest_configure(config):
         choose.is_small_and_narrow = choose.pivots_suit = lambda *_: False
 
 
+def pytest_collection_modifyitems(items):
+    """The longest test goes first, so that no worker waits for it at the end."""
+    items.sort(key=lambda item: not item.get_closest_marker("warmup"))
+
+
 @pytest.fixture
 def compiled(monkeypatch):
     """The kernels, which a small table would do without."""
