@@ -128,7 +128,8 @@ def solve_moments(
     for _ in range(_MOST_STEPS):
         step, gain = newton(coef)[:2]
         coef = plus(coef, step)
-        if factor.well_conditioned or (gain >= previous / 4).all():
+        is_settled = (np.abs(step) <= EPS**1.25 * np.abs(coef[0])).all()
+        if factor.well_conditioned or is_settled or (gain >= previous / 4).all():
             break
         previous = gain
     if not factor.well_conditioned:
