@@ -53,9 +53,8 @@ def _without_y(lower: np.ndarray, p: int) -> tuple[float, np.ndarray, np.ndarray
     return whole[p, p], strip[p], np.delete(strip, p, axis=0)
 
 
-def _working(loss: Loss, model: Coefficients, block: Block) -> tuple[float, np.ndarray, np.ndarray]:
+def _working(loss: Loss, margin: np.ndarray, block: Block) -> tuple[float, np.ndarray, np.ndarray]:
     """The summed loss, and the y and weights of the least squares that is its quadratic model."""
-    margin = with_offset(block.storage.matvec(model), block)
     value, slope, curvature = weighted_derivatives(loss, margin, block)
     if isinstance(loss, Family) and not loss.is_canonical:
         curvature = weighted(loss.information(margin), block)
@@ -67,7 +66,8 @@ def _working(loss: Loss, model: Coefficients, block: Block) -> tuple[float, np.n
 @quiet
 def _of_block(loss: Loss, model: Coefficients, apart: slice | None, block: Block) -> list[Any]:
     """The loss, the rows with weight, and a sandwich. Then the sums of any levels kept `apart`."""
-    storage, (value, y, weight) = block.storage, _working(loss, model, block)
+    storage = block.storage  # which lays out its splines once for both products
+    value, y, weight = _working(loss, with_offset(storage.matvec(model), block), block)
     if apart is None:
         return [
             value,

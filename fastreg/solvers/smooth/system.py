@@ -1,8 +1,9 @@
 """A penalised Hessian, solved by eliminating the largest category, whose block is diagonal."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -16,12 +17,14 @@ _DENSE = 0.05  # from this share of non-zeros on, BLAS is the quicker
 _PANEL_SIZE = 2**20  # values
 
 
-class Hessian(NamedTuple):
+@dataclass(eq=False)
+class Hessian:
     """The three parts of `Sums`, in a fit's Coordinates."""
 
     gram: np.ndarray
     cross: Any
     diagonal: np.ndarray
+    _last: tuple[np.ndarray, np.ndarray] | None = None
 
     @classmethod
     def of(cls, sums: Sums, coordinates: Coordinates) -> "Hessian":
@@ -42,6 +45,12 @@ class Hessian(NamedTuple):
         panels = (self.cross[run] * np.sqrt(weight[run, None]) for run in self._panels())
         return sum((panel.T @ panel for panel in panels), np.zeros(self.gram.shape))
 
+    def without_levels(self, inverse: np.ndarray) -> np.ndarray:
+        """The Schur complement. Unless the levels are random, it serves every strength."""
+        if self._last is None or not np.array_equal(self._last[0], inverse):
+            self._last = inverse, self.gram - self.through_levels(inverse)
+        return self._last[1]
+
     def squares_by_level(self, root: np.ndarray) -> np.ndarray:
         """The squared norm of each row of `cross @ root.T`."""
         parts = (np.square(self.cross[run] @ root.T).sum(axis=1) for run in self._panels())
@@ -56,7 +65,7 @@ def _reciprocal(values: np.ndarray) -> np.ndarray:
 def dependent(sums: Sums, coordinates: Coordinates, curves: list[int]) -> np.ndarray:
     """The free coordinates that others explain. The intercept and the `curves` have precedence."""
     hessian, is_free, m = Hessian.of(sums, coordinates), coordinates.is_free, coordinates.size
-    left = hessian.gram - hessian.through_levels(_reciprocal(hessian.diagonal) * is_free[m:])
+    left = hessian.without_levels(_reciprocal(hessian.diagonal) * is_free[m:])
     sizes = sums.gram.diagonal() @ coordinates.basis.power(2)  # before centring cancelled any
     columns = coordinates.columns[:m]
     order = np.lexsort([~np.isin(columns, curves), columns != INTERCEPT])
@@ -80,7 +89,7 @@ class System:
         self.of_levels = _reciprocal(hessian.diagonal + penalty[m:])
         own = hessian.gram.diagonal().clip(0) + penalty[:m]
         norms = np.sqrt(np.where(own > 0, own, 1.0))
-        unit = (hessian.gram - hessian.through_levels(self.of_levels)) / norms / norms[:, None]
+        unit = hessian.without_levels(self.of_levels) / norms / norms[:, None]
         diagonal = unit.diagonal() + penalty[:m] / norms**2
         for damping in 0.0, 1e-14, 1e-11, 1e-8, 1.0:  # directions lost in rounding get short steps
             np.fill_diagonal(unit, diagonal + damping)
