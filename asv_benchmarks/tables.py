@@ -1,7 +1,6 @@
 """Seeded DataFrames: a table with categories, and a panel of workers and firms."""
 
 import numpy as np
-import pandas as pd
 
 from . import common
 
@@ -11,13 +10,25 @@ LEVELS = {
 }
 
 
+def _frame(X):
+    import pandas as pd  # which a peer of other cases may lack
+
+    return pd.DataFrame(X).add_prefix("x")
+
+
+def _category(codes, labels):
+    import pandas as pd
+
+    return pd.Categorical.from_codes(codes, labels)
+
+
 def table(n, levels):
     """Ten numeric columns, categories whose first levels are the commonest, and a target."""
     rng, (X, y) = np.random.default_rng(0), common.dense(n, 10)
-    frame = pd.DataFrame(X).add_prefix("x")
+    frame = _frame(X)
     for j, count in enumerate(map(common.rows, levels)):
         codes = (count * rng.random(len(y)) ** 2).astype(int)
-        frame[f"c{j}"] = pd.Categorical.from_codes(codes, [f"level {i}" for i in range(count)])
+        frame[f"c{j}"] = _category(codes, [f"level {i}" for i in range(count)])
         y += rng.normal(0, 0.3, count)[codes]
     return frame, y
 
@@ -30,10 +41,10 @@ def curves(n):
     """Six numbers and four categories, and the logarithm of each row's expected count."""
     rng = np.random.default_rng(0)
     X = rng.beta(2, 3, (common.rows(n), 6))
-    frame, margin = pd.DataFrame(X).add_prefix("x"), np.sin(X * np.arange(0, 12, 2)).sum(axis=1) / 4
+    frame, margin = _frame(X), np.sin(X * np.arange(0, 12, 2)).sum(axis=1) / 4
     for j, count in enumerate(CURVE_LEVELS):
         codes = (count * rng.random(len(X)) ** 2).astype(int)
-        frame[f"c{j}"] = pd.Categorical.from_codes(codes, [f"{i:03}" for i in range(count)])
+        frame[f"c{j}"] = _category(codes, [f"{i:03}" for i in range(count)])
         margin += rng.normal(-0.4, 0.15, count)[codes]
     return frame, margin
 
@@ -54,4 +65,4 @@ def panel(n, moves):
     effects = sum(rng.standard_normal(own.max() + 1)[own] for own in codes.values())
     X = rng.standard_normal((len(firm), 5)) + effects[:, None] / 2
     y, order = X.mean(axis=1) + effects + rng.standard_normal(len(X)), rng.permutation(len(X))
-    return pd.DataFrame(X).add_prefix("x").assign(**codes).iloc[order], y[order]
+    return _frame(X).assign(**codes).iloc[order], y[order]
