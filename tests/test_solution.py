@@ -21,6 +21,8 @@ def fields(**changes):
         ({"gap": 1e-5}, "out of iterations"),
         ({"gap": 1e-5, "shortfall": Status.STALLED}, "stalled"),
         ({"gap": np.nan}, "out of iterations"),
+        ({"gap": -1e-15}, "converged"),
+        ({"gap": -0.5}, "out of iterations"),
         ({"objectives": np.array([np.nan])}, "limited by rounding"),
         ({"shortfall": Status.SEPARATED}, "separated"),
     ],

@@ -215,6 +215,17 @@ def hessian_fits(size: int) -> bool:
     return size <= LARGEST_HESSIAN and fits_in_memory(96.0 * size**2)
 
 
+def row_gram_suits(source: Source, n_rows: int, n_live: int) -> bool:
+    """Whether a ridge's Hessian is better inverted through the products of the rows."""
+    is_at_hand = (source.seekable or isinstance(source, InMemory)) and not source.device
+    return is_at_hand and not source.is_sparse and 2 * n_rows <= n_live and hessian_fits(n_rows)
+
+
+def row_gram_passes(n_rows: int) -> float:
+    """The rough price of those products, and of the steps that they then take."""
+    return 15 + n_rows / 20
+
+
 def sums_information_by_cell(source: Source) -> bool:
     """Whether a summary's matrix gets a pass of its own, in which no block has a p x p matrix."""
     return bool(source.coding and source.n_rows) and source.n_features > MODEST_FEATURES

@@ -178,7 +178,8 @@ def certify(
     `gap` must be that of the coefficients given here. `shortfall` says why the solver stopped, in
     case that was too soon. A separated problem has no optimum to converge to.
     """
-    solution = Solution(gap=math.inf if math.isnan(gap) else float(gap), **fields)
+    is_sound = gap > -1e-6  # NaN, or a gap below 0 by more than rounding, proves nothing
+    solution = Solution(gap=float(gap) if is_sound else math.inf, **fields)
     if not (all_finite(solution.coef) and all_finite(solution.intercept)):
         raise ValueError(
             f"The {solution.solver} solver overflowed. Rescale X, y and the weights to moderate "

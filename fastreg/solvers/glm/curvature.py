@@ -7,6 +7,7 @@ import numpy as np
 
 from fastreg.solvers.glm.passes import SummedLoss
 from fastreg.solvers.glm.problem import GlmProblem
+from fastreg.solvers.glm.row_gram import Woodbury
 from fastreg.solvers.linalg.pivoting import pivot
 
 MEMORY = 12  # steps that L-BFGS remembers
@@ -101,10 +102,13 @@ class Diagonal:
         return self.pin(out)
 
 
+Inverse = Hessian | Diagonal | Woodbury
+
+
 class QuasiNewton:
     """L-BFGS (Nocedal, 1980): a base inverse, corrected by the gradients of the last steps."""
 
-    def __init__(self, base: Hessian | Diagonal) -> None:
+    def __init__(self, base: Inverse) -> None:
         self.base = base
         self._pairs: deque[tuple[np.ndarray, np.ndarray, Any, float]] = deque(maxlen=MEMORY)
         self._scale = 1.0

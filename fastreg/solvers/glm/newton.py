@@ -3,7 +3,8 @@
 A step costs one pass. An iteration measures some curvature, and then takes L-BFGS steps on top of
 it. The measures rise in price: the diagonal, the Hessian of a sample, the Hessian of all rows. One
 is kept until its slow steps have cost as much as the next would. So an easy problem never pays for
-a Hessian, and a hard one pays at most about twice what it had to.
+a Hessian, and a hard one pays at most about twice what it had to. A wide X under a ridge gets its
+Hessian's inverse from the products of its rows.
 
 Where L-BFGS on the diagonal gains no more and has no proof, Newton-CG checks it and carries on.
 """
@@ -21,21 +22,23 @@ from fastreg.solvers.glm.certificate import (
     judge,
     judge_free,
 )
-from fastreg.solvers.glm.curvature import MEMORY, Diagonal, Hessian, QuasiNewton
+from fastreg.solvers.glm.curvature import MEMORY, Diagonal, Hessian, Inverse, QuasiNewton
 from fastreg.solvers.glm.descent import HANDOVER, SLOW, Descent
 from fastreg.solvers.glm.passes import SummedLoss
+from fastreg.solvers.glm.row_gram import RowGram, Woodbury
 from fastreg.solvers.solution import Status
 
 _POLISHING_STEPS = 200
 _MOST_IDLE_STEPS = 2  # on a Hessian. Steps on its diagonal gain less evenly, and get MEMORY
 _MOST_DIAGONALS = 6  # some 400 slow steps, after which Newton-CG does better
+_MOST_WOODBURYS = 20  # more are a sign that rounding has spoiled them
 _MET = 1e-17  # of the scale: a fit that leaves no more loss has met every y to 13 digits
 
 
 class Newton:
     def __init__(self, descent: Descent) -> None:
         self.descent, self.problem = descent, descent.problem
-        self.base: Hessian | Diagonal  # the latest measure of curvature
+        self.base: Inverse  # the latest measure of curvature
         self.gap_ratio = 1.0  # how far the gap lay above its forecast
         self.plateau = False  # whether L-BFGS on the diagonal gains no more, but Newton-CG may
         self.goal = descent.tol  # Newton-CG solves its system in full only below this excess
@@ -54,6 +57,7 @@ class Newton:
         cheap = choose.CHEAP_HESSIAN_PASSES * (4 if loss.source.coding else 1)
         if budget > cheap and budget * loss.pass_seconds() > choose.FREE_HESSIAN_SECONDS:
             descent.solver = "lbfgs"
+            yield from self._wide_iterations()
             while budget > 0 and not self.plateau:
                 turn = descent.n_iter + 1
                 base = Diagonal(problem, descent.point.params if turn > 1 else None, problem.live)
@@ -79,6 +83,22 @@ class Newton:
             descent.null_space = None if hessian.full_rank else hessian.null_space
             yield self._iterate(hessian, price(loss) / 2)
 
+    def _wide_iterations(self) -> Iterator[bool]:
+        """As `_iterations`, if the products of the rows suit. The other measures can follow."""
+        problem, descent, loss = self.problem, self.descent, self.problem.loss
+        ridge = problem.penalty.diagonal[:-1][problem.live[:-1]]
+        suits = choose.row_gram_suits(loss.source, loss.n_rows, len(ridge))
+        if not (suits and loss.k == 1 and loss.stride is None and ridge.all()):
+            return
+        diagonal = Diagonal(problem, None, problem.live)
+        yield self._iterate(diagonal, choose.row_gram_passes(loss.n_rows))
+        gram, self.plateau, descent.idle = RowGram(problem), False, 0
+        for _ in range(min(_MOST_WOODBURYS, descent.max_iter // 2)):
+            if self.plateau or not (inverse := Woodbury(gram, descent.point.params)).is_usable:
+                break
+            yield self._iterate(inverse, 2)
+        self.plateau, descent.idle = False, 0
+
     def run(self, sample: SummedLoss | None) -> None:
         descent = self.descent
         for finished in self._iterations(sample):
@@ -91,7 +111,7 @@ class Newton:
                     self._judge(self.base, self._excess(self.base))
                 break
 
-    def _excess(self, inverse: Hessian | Diagonal | QuasiNewton) -> float:
+    def _excess(self, inverse: Inverse | QuasiNewton) -> float:
         gradient = self.problem.gradient(self.descent.point)
         return float(np.vdot(gradient, inverse.solve(gradient)) / 2)
 
@@ -134,7 +154,7 @@ class Newton:
             return True
         return self._separates()
 
-    def _iterate(self, base: Hessian | Diagonal, allowance: float) -> bool:
+    def _iterate(self, base: Inverse, allowance: float) -> bool:
         """Whether the descent is over, after steps on one measure of curvature."""
         problem, descent = self.problem, self.descent
         inverse, gradient = QuasiNewton(base), problem.gradient(descent.point)
@@ -183,7 +203,7 @@ class Newton:
         values = self.descent.values
         return max(0.0, values[max(0, len(values) - 11)] - values[-1])
 
-    def _forecast(self, base: Hessian | Diagonal, excess: float) -> float:
+    def _forecast(self, base: Inverse, excess: float) -> float:
         """What `_judge` would find, without its passes."""
         if isinstance(base, Hessian):
             excess *= 2 * (base.loss.stride or 1.0) if self.descent.needs_proof else 2
@@ -193,11 +213,12 @@ class Newton:
             excess += self._recent_gains()
         return excess * (self.gap_ratio if self.gap_ratio < np.inf else 1.0)
 
-    def _judge(self, base: Hessian | Diagonal, excess: float) -> bool:
+    def _judge(self, base: Inverse, excess: float) -> bool:
         """Whether the gap is small enough. It is recorded."""
         problem, descent, point = self.problem, self.descent, self.descent.point
         gap = forecast = self._forecast(base, excess)
-        if (left := abs(descent.values[-1]) + point.absolute_loss + excess) < _MET * descent.scale:
+        left = abs(descent.values[-1]) + point.absolute_loss + abs(excess)
+        if left < _MET * descent.scale:
             gap = left  # no dual point can be built from slopes that are mere rounding
         elif self.descent.needs_proof and isinstance(base, Hessian):
             step = -base.solve(problem.gradient(point))

@@ -56,17 +56,19 @@ class SummedLoss:
         coef = params[:, :-1]
         return Coefficients(coef, params[:, -1] - coef @ self.centre, reused=True)
 
+    def threads_for(self, size: int) -> int:
+        """As many as memory allows, if each makes results of `size` values."""
+        threads = count_threads(self.source.n_jobs)
+        while threads > 1 and not fits_in_memory(16.0 * (4 + 2 * threads) * size):
+            threads //= 2
+        return threads
+
     def _reduce(
         self, function: Callable[[Block], Any], merge: Any, least_rows: float, size: int
     ) -> Any:
-        """The merged results of blocks with enough rows to outweigh building and merging them.
-
-        Results of `size` values each run on no more threads than memory allows.
-        """
+        """The merged results of blocks with enough rows to outweigh building and merging them."""
         source = self.source
-        threads = count_threads(source.n_jobs)
-        while threads > 1 and not fits_in_memory(16.0 * (4 + 2 * threads) * size):
-            threads //= 2
+        if (threads := self.threads_for(size)) < count_threads(source.n_jobs):
             source = source.configured(threads, source.verbose)
         least_rows = max(least_rows, 16 * source.n_features / source.row_size)
         rows = max(source.block_rows, min(int(least_rows), -(-self.n_rows // 2)))
@@ -139,6 +141,16 @@ class SummedLoss:
         model, anchor, step = map(self.model, dual)
         of_block = partial(blocks.dual_variables, self.of_row, model, anchor, step)
         return self.source.collect(of_block, self.source.long_block_rows).T
+
+    def margins(self, params: np.ndarray) -> np.ndarray:
+        """Each row's only margin, without any offset."""
+        model, rows = self.model(params), self.source.long_block_rows
+        return self.source.collect(lambda block: block.storage.matvec(model)[0], rows)
+
+    def curvatures(self, params: np.ndarray) -> np.ndarray:
+        """Each row's weighted curvature in its only margin."""
+        weigh = partial(blocks.weighted_by_curvature, self.of_row, self.model(params))
+        return self.source.collect(lambda block: weigh(block).weight, self.source.long_block_rows)
 
     def pass_seconds(self) -> float:
         return choose.pass_seconds(self.source, self.n_rows, self.k)
