@@ -317,7 +317,7 @@ CASES = {
         absorbing("y ~ x0 + x1 + x2 + x3 + x4 | worker + firm + year"),
     ),
     "instruments": Case(
-        "An instrument, with the same effects",
+        "Fixed effects and an instrument, 1,000,000 rows",
         instrumented,
         lambda fit, X, y: fit.loss(),
         absorbing("y ~ x1 + x2 + x3 + x4 | worker + firm + year | x0 ~ z"),
