@@ -215,10 +215,14 @@ def hessian_fits(size: int) -> bool:
     return size <= LARGEST_HESSIAN and fits_in_memory(96.0 * size**2)
 
 
+def _is_at_hand(source: Source) -> bool:
+    return source.seekable or isinstance(source, InMemory)
+
+
 def row_gram_suits(source: Source, n_rows: int, n_live: int) -> bool:
     """Whether a ridge's Hessian is better inverted through the products of the rows."""
-    is_at_hand = (source.seekable or isinstance(source, InMemory)) and not source.device
-    return is_at_hand and not source.is_sparse and 2 * n_rows <= n_live and hessian_fits(n_rows)
+    is_dense_here = _is_at_hand(source) and not (source.is_sparse or source.device)
+    return is_dense_here and 2 * n_rows <= n_live and hessian_fits(n_rows)
 
 
 def row_gram_passes(n_rows: int) -> float:
@@ -241,8 +245,7 @@ def sample_size(source: Source, n_rows: int) -> int:
 
 
 def _is_sparse_at_hand(source: Source) -> bool:
-    is_at_hand = source.seekable or isinstance(source, InMemory)
-    return is_at_hand and source.is_sparse and not source.coding
+    return _is_at_hand(source) and source.is_sparse and not source.coding
 
 
 def steps_in_orthants(source: Source, n_moving: int, share: float) -> bool:
