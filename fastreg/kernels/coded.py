@@ -7,11 +7,25 @@ The cells of all groups are numbered in one run, which `starts` divides.
 import numpy as np
 from numba import uint64
 
-from fastreg.kernels.jit import kernel, strict_kernel
+from fastreg.kernels.jit import inline, kernel, strict_kernel
 from fastreg.kernels.rows import Csr
 
 _RUN = 2048  # rows of a vector that stay in the first-level cache
 _PATCH = 32  # the side of a square that is read by columns
+
+
+@inline
+def _is_product(given: np.ndarray, table: np.ndarray) -> bool:
+    """Whether each of the entries is its code times `table[1]`, as for labels in their order."""
+    misses, stride = 0, table[1]
+    for code in range(len(table) - 1):
+        misses += table[code] != code * stride
+    if misses:
+        return False
+    low = high = given[0]
+    for i in range(len(given)):
+        low, high = min(low, given[i]), max(high, given[i])
+    return low >= 0 and high < len(table) - 1
 
 
 @kernel
@@ -21,10 +35,17 @@ def add_looked_up(given: np.ndarray, table: np.ndarray, out: np.ndarray) -> int:
     Returns the largest value added.
     """
     last, largest = uint64(len(table) - 1), np.uint32(0)
-    for i in range(len(given)):
-        value = table[min(uint64(given[i]), last)]
-        out[i] += value
-        largest = max(largest, value)
+    if 2 <= last <= 8 * len(given) and _is_product(given, table):  # which vectorises
+        stride = table[1]
+        for i in range(len(given)):
+            product = np.uint32(np.uint32(given[i]) * stride)
+            out[i] += product
+            largest = max(largest, product)
+    else:
+        for i in range(len(given)):
+            value = table[min(uint64(given[i]), last)]
+            out[i] += value
+            largest = max(largest, value)
     return int(largest)
 
 

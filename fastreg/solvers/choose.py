@@ -215,6 +215,11 @@ def hessian_fits(size: int) -> bool:
     return size <= LARGEST_HESSIAN and fits_in_memory(96.0 * size**2)
 
 
+def eliminates_levels(n_levels: int, size: int) -> bool:
+    """Whether a Hessian of this size is better solved through a category with so many levels."""
+    return n_levels > max(128, size // 4)
+
+
 def _is_at_hand(source: Source) -> bool:
     return source.seekable or isinstance(source, InMemory)
 

@@ -11,7 +11,8 @@ import numpy as np
 from fastreg.data.block import Block
 from fastreg.data.scratch import Place, Scratch
 from fastreg.data.source import Loader
-from fastreg.data.storage.base import Codes, Curves, Run, codes_in, with_codes
+from fastreg.data.storage.base import Codes, Curves, Run, codes_in
+from fastreg.data.storage.column_major import ColumnMajor
 
 _ALIGNMENT = 64  # bytes
 
@@ -32,11 +33,10 @@ class _Pass:
     def keep(self, number: int, load: Loader) -> Block:
         block = own = load()
         shared: tuple[Any, ...] = (block.names,)
-        if codes := codes_in(block.X):  # its sums round alike whether it is kept or not
-            codes = codes._replace(dense=codes.numbers)
-            block = block._replace(X=with_codes(block.X, codes))
+        if codes := codes_in(block.X):  # its layout stays, so that its sums round alike
+            dense = codes.dense.chunks() if isinstance(codes.dense, ColumnMajor) else codes.dense
             runs = block.X.runs if isinstance(block.X, Curves) else ()
-            by_row: Any = [codes[:2], *(run[:3] for run in runs)]
+            by_row: Any = [(dense, codes.cells), *(run[:3] for run in runs)]
             own = block._replace(X=by_row)
             shared = block.names, codes[2:], *(run[3:] for run in runs)
         arrays: list[pickle.PickleBuffer] = []
@@ -63,7 +63,11 @@ class _Pass:
         if not common:
             return block._replace(names=names)
         fields, *runs = (own + shared for own, shared in zip(block.X, common, strict=True))
-        X = Curves(Codes(*fields), tuple(Run(*run) for run in runs)) if runs else Codes(*fields)
+        codes = Codes(*fields)
+        if isinstance(chunks := codes.dense, list):
+            dense = ColumnMajor.of_chunks(chunks, codes.shape[0], chunks[0][0].dtype)
+            codes = codes._replace(dense=dense)
+        X = Curves(codes, tuple(Run(*run) for run in runs)) if runs else codes
         return block._replace(X=X, names=names)
 
 

@@ -7,6 +7,7 @@ matrix. `sandwich` spreads it over the levels once, at the end.
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.sparse as sp
 
 from fastreg.data.storage.base import Codes
 from fastreg.data.storage.dense import sandwich_of_pieces
@@ -81,12 +82,13 @@ class CellSums:
         shift[self.dense_columns[:-1]] = self.shift
         return shift
 
-    def sandwich(self, shift: np.ndarray) -> np.ndarray:
-        """As `Storage.sandwich`, for a `shift` that agrees with its own."""
-        p, dense, of_levels = self.grouping.width, self.dense_columns, shift.copy()
-        of_levels[dense[:-1]] = 0.0
-        of_cell = self.grouping.shifted(of_levels[:p])
-        out = aligned_zeros(*[padded(len(shift) + 1)] * 2)
+    def _of_cell(self, shift: np.ndarray) -> sp.csr_array:
+        of_levels = shift.copy()
+        of_levels[self.dense_columns[:-1]] = 0.0
+        return self.grouping.shifted(of_levels[: self.grouping.width])
+
+    def _spread(self, of_cell: sp.csr_array, dense: np.ndarray) -> np.ndarray:
+        p, out = of_cell.shape[1], aligned_zeros(*[padded(dense[-1] + 1)] * 2)
         totals = self.by_cell[:, -1].copy()
         owners = np.arange(len(totals)).repeat(np.diff(of_cell.indptr))
         spread_pairs(self.pairs, self.grouping.starts, totals, from_scipy(of_cell), owners, out)
@@ -94,3 +96,24 @@ class CellSums:
         out[:p, dense], out[dense, :p] = by_level, by_level.T
         out[np.ix_(dense, dense)] = self.dense
         return out
+
+    def sandwich(self, shift: np.ndarray) -> np.ndarray:
+        """As `Storage.sandwich`, for a `shift` that agrees with its own."""
+        return self._spread(self._of_cell(shift), self.dense_columns)
+
+    def parted(self, shift: np.ndarray, rest: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The `sandwich` in parts: among the `lone_levels`, from the rest to them, and in the rest.
+
+        The first is a diagonal. Those levels have no shift, and `rest` lists all other columns.
+        """
+        starts, n = self.grouping.starts, len(shift) + 1 - len(rest)
+        of_cell = self._of_cell(shift)[:, rest[rest < self.grouping.width]]
+        sizes, dense = np.diff(starts), rest.searchsorted(self.dense_columns)
+        corners = np.cumsum(sizes * starts[:-1])  # of each later group's table with the first
+        with_first = np.empty((starts[-1] - sizes[0], sizes[0]))
+        for corner, start, size in zip(corners, starts[1:] - sizes[0], sizes[1:], strict=False):
+            with_first[start : start + size] = self.pairs[corner:][: size * sizes[0]].reshape(size, -1)
+        across = np.empty((len(rest), n))
+        across[: of_cell.shape[1]] = (of_cell[sizes[0] :].T @ with_first)[:, :n]
+        across[dense] = self.by_cell[:n].T
+        return self.by_cell[:n, -1], across, self._spread(of_cell, dense)[: len(rest), : len(rest)]

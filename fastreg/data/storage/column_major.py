@@ -4,6 +4,7 @@ So a run of its rows costs no call for each column, which would outweigh the wor
 """
 
 from collections.abc import Iterator, Sequence
+from ctypes import c_char
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NoReturn
@@ -92,6 +93,15 @@ class ColumnMajor:
         cut = other.addresses + self.edges[:-1, None] * self.dtype.itemsize
         owner = self.owner, other.owner
         return ColumnMajor(np.hstack([self.addresses, cut]), self.edges, self.dtype, owner)
+
+    def chunks(self) -> list[list[np.ndarray]]:
+        """As `of_chunks` takes it, in place. Keep `self` meanwhile."""
+        sizes = (np.diff(self.edges) * self.dtype.itemsize).tolist()
+
+        def view(address: int, size: int) -> np.ndarray:
+            return np.frombuffer((c_char * size).from_address(address), self.dtype)
+
+        return [list(map(view, column, sizes)) for column in self.addresses.T.tolist()]
 
     def pieces(self) -> Iterator[tuple[slice, Piece]]:
         """As kernels take it, with the rows that each piece covers. Keep `self` meanwhile."""

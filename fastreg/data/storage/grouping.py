@@ -34,6 +34,12 @@ class Grouping:
     def is_like(self, other: "Grouping") -> bool:
         return self is other or all(map(np.array_equal, self.features, other.features))
 
+    @property
+    def lone_levels(self) -> np.ndarray:
+        """The features of the first group's cells, if it holds one category: the largest."""
+        first, *others = (own for own, (group, _) in self.places.items() if not group)
+        return self.features[first][(self.features[first] < self.width) & (not others)]
+
     def first_cells(self, n_rows: int) -> np.ndarray:
         """The cells of rows that have each category's first level. Add `steps` to them."""
         cells = np.empty(

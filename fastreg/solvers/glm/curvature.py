@@ -5,10 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from fastreg.data.storage.cell_sums import CellSums
+from fastreg.solvers import choose
+from fastreg.solvers.glm.by_levels import ByLevels
 from fastreg.solvers.glm.passes import SummedLoss
 from fastreg.solvers.glm.problem import GlmProblem
 from fastreg.solvers.glm.row_gram import Woodbury
-from fastreg.solvers.linalg.pivoting import pivot
+from fastreg.solvers.linalg.pivoting import Cholesky, pivot
+from fastreg.solvers.penalties.elastic_net import ElasticNet
 
 MEMORY = 12  # steps that L-BFGS remembers
 
@@ -22,6 +26,14 @@ def pin_common_shift(matrix: np.ndarray, chosen: np.ndarray, columns: np.ndarray
         matrix[places[:, None], places] += matrix.diagonal()[places].min(axis=0) / len(chosen)
 
 
+def _by_levels(problem: GlmProblem, sums: CellSums, chosen: np.ndarray) -> ByLevels | None:
+    suits = chosen[-1] and isinstance(problem.penalty, ElasticNet)
+    if not (suits and choose.eliminates_levels(len(sums.grouping.lone_levels), int(chosen.sum()))):
+        return None
+    found = ByLevels(sums, problem.loss.centre[chosen[:-1]], problem.penalty.diagonal[chosen])
+    return found if found.is_regular else None
+
+
 class Hessian:
     """The Hessian of `loss` and the penalty's quadratic at `anchor`, in `chosen` coordinates."""
 
@@ -30,13 +42,18 @@ class Hessian:
     ) -> None:
         self.loss, self.anchor, self.shape = loss, anchor, anchor.shape
         self.chosen = chosen = np.broadcast_to(chosen, anchor.shape)
-        matrix = loss.hessian(anchor, chosen)
+        self._weak = np.zeros((0, chosen.size))  # directions of unit curvature
+        self.null_space = self._weak  # directions of none; each is flattened into a row
+        sums = loss.hessian_sums(anchor, chosen)
+        if isinstance(sums, CellSums) and (found := _by_levels(problem, sums, chosen[0])):
+            self._factor: ByLevels | Cholesky = found
+            self.full_rank = True
+            return
+        matrix = loss.as_matrix(sums, chosen)
         problem.penalty.add_to_hessian(matrix, chosen)
         pin_common_shift(matrix, chosen, chosen[0] & ~problem.penalty.kinked)
         pivoted = pivot(matrix, matrix.diagonal(), loss.source.n_jobs)
         self._factor, self.full_rank = pivoted.leading(pivoted.rank), pivoted.rank == len(matrix)
-        self._weak = np.zeros((0, chosen.size))  # directions of unit curvature
-        self.null_space = self._weak  # directions of none; each is flattened into a row
         if pivoted.rank < len(pivoted.order) and loss is problem.loss:
             nearly_null = np.zeros((len(pivoted.order) - pivoted.rank, *chosen.shape))
             nearly_null[:, chosen] = pivoted.null_directions(len(matrix))

@@ -1,12 +1,12 @@
 """The null model, which has an intercept and the offset but no features."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastreg.data.block import Block
-from fastreg.data.device import beside, doubted, stacked
+from fastreg.data.device import beside, doubted, on_device, stacked
 from fastreg.data.predictions import block_margins
 from fastreg.data.source import Source, Transformed
 from fastreg.data.storage import Coefficients
@@ -56,7 +56,17 @@ def _target_sums(loss: Loss, block: Block) -> np.ndarray:
     require_consistent(loss, y)
     sides = loss.escape_side(y)
     parts = 1.0, *loss.pooled(y, block.extras.get("offset", 0.0)), sides != 1, sides != -1
-    return stacked([weighted(np.broadcast_to(beside(y, p), y.shape), block).sum() for p in parts])
+    return stacked([_total(part, block) for part in parts])
+
+
+def _total(values: Any, block: Block) -> Any:
+    """The weighted sum of a value for each row, or of one for all."""
+    y = block.y[:, 0]
+    if len(block.weight) or on_device(y):
+        return weighted(np.broadcast_to(beside(y, values), y.shape), block).sum()
+    if not np.ndim(values):
+        return np.float64(values * len(y))
+    return np.float64(np.count_nonzero(values)) if values.dtype == bool else values.sum()
 
 
 @quiet

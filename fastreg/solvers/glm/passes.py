@@ -96,15 +96,22 @@ class SummedLoss:
 
     def hessian(self, params: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         """The Hessian in the `chosen` coordinates, a mask shaped like `params`."""
+        return self.as_matrix(self.hessian_sums(params, chosen), chosen)
+
+    def hessian_sums(self, params: np.ndarray, chosen: np.ndarray) -> np.ndarray | CellSums:
+        """The same, which categories leave summed by cell."""
         of_block = partial(blocks.hessian, self.of_row, self.model(params), self.centre, chosen)
         size = int(chosen.sum())
         rows = 8 * (size / self.source.row_size) ** 2 if self.source.is_sparse else 0
         rows *= 4 if self.source.coding else 1  # a row of cells costs less
-        found = self._reduce(of_block, iadd, max(rows, min(32 * size, 4096)), size**2)
-        if not isinstance(found, CellSums):
-            return found
-        matrix = blocks.about_centre(*spread_over_levels(found), self.centre[chosen[0, :-1]])
-        return matrix[:size, :size]
+        return self._reduce(of_block, iadd, max(rows, min(32 * size, 4096)), size**2)
+
+    def as_matrix(self, sums: np.ndarray | CellSums, chosen: np.ndarray) -> np.ndarray:
+        """The Hessian, from its `hessian_sums`. It takes no pass."""
+        if not isinstance(sums, CellSums):
+            return sums
+        matrix = blocks.about_centre(*spread_over_levels(sums), self.centre[chosen[0, :-1]])
+        return matrix[: chosen.sum(), : chosen.sum()]
 
     def hessian_times(self, params: np.ndarray, directions: np.ndarray) -> np.ndarray:
         """The Hessian times `directions`: an array shaped like `params`, or a stack of them."""
