@@ -17,7 +17,9 @@ _STEP = LINE // 8  # rows of a column in a cache line
 
 
 @inline
-def _add_terms(cells: np.ndarray, first: int, rows: int, terms: np.ndarray, out: np.ndarray) -> None:
+def _add_terms(
+    cells: np.ndarray, first: int, rows: int, terms: np.ndarray, out: np.ndarray
+) -> None:
     groups = len(cells)
     for a in range(0, groups - 1, 2):
         one, other = cells[a][first:], cells[a + 1][first:]
@@ -30,7 +32,9 @@ def _add_terms(cells: np.ndarray, first: int, rows: int, terms: np.ndarray, out:
 
 
 @inline
-def _add_slopes(X: Piece, cells: np.ndarray, first: int, slopes: np.ndarray, out: np.ndarray) -> None:
+def _add_slopes(
+    X: Piece, cells: np.ndarray, first: int, slopes: np.ndarray, out: np.ndarray
+) -> None:
     (rows, p), size = X.shape, X.like.itemsize
     for top in range(0, rows, _STEP):
         for j in range(p):

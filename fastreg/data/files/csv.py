@@ -33,8 +33,8 @@ from fastreg.messages import option, some
 _MOST_READERS = 8  # each has a few pieces in memory
 _SAMPLE = 2**18  # characters from which the layout and the types are judged
 _STAND_IN = "\x1f"  # for a delimiter that is longer than the one byte that parsers take
-_SPACES = re.compile(r'("[^"]*")|[ \t]+')
-_OUTER_SPACES = re.compile(rf"^{_STAND_IN}|{_STAND_IN}$", re.MULTILINE)
+_SPACES = re.compile(rb'("[^"]*")|[ \t]+')
+_OUTER_SPACES = re.compile(rf"^{_STAND_IN}|{_STAND_IN}$".encode(), re.MULTILINE)
 _LAYOUT = (
     "Check that every row has as many cells as the header, and state the "
     f"{option('delimiter')} and the number of lines above the header, {option('skip')}."
@@ -84,7 +84,7 @@ class CsvFile(ArrowFile):
         with self.explained():
             self._find_table(layout.records(self._first_lines(), self._delimiter), named)
             sample = self._tidied(self._first_piece(_SAMPLE))[0]
-            types = self._parsed(sample, None).schema.types[: self._width]
+            types = self._parsed(sample.encode(), None).schema.types[: self._width]
         self.kinds = [_kind(dtype) for dtype in types]
         for cells, _ in layout.records(io.StringIO(sample).readlines()[:200], self._delimiter):
             for j, cell in enumerate(cells):
@@ -97,17 +97,20 @@ class CsvFile(ArrowFile):
         return pieces(self.path, self._dialect.encoding, self._skip, size)
 
     def _pieces(self, size: int) -> Iterator[Piece]:
+        mark = _STAND_IN.encode()
         for piece in self._raw_pieces(size):
-            text = piece.text.replace(self._replaced, _STAND_IN) if self._replaced else piece.text
+            data = piece.data
+            if self._replaced:
+                data = data.replace(self._replaced.encode(), mark)
             if self._is_aligned:
-                text = _OUTER_SPACES.sub("", _SPACES.sub(lambda run: run[1] or _STAND_IN, text))
-            yield piece._replace(text=text)
+                data = _OUTER_SPACES.sub(b"", _SPACES.sub(lambda run: run[1] or mark, data))
+            yield piece._replace(data=data)
 
     def _first_piece(self, size: int) -> Piece:
         """With enough lines to judge by, however long they are."""
         with self.explained(), closing(self._pieces(size)) as found:  # type: ignore[type-var]
-            piece = next(found, Piece("", 1, 0, 1.0))
-        cut_short = piece.n_lines < 16 and size <= len(piece.text) and size < 64 * _SAMPLE
+            piece = next(found, Piece(b"", 1, 0, 1.0))
+        cut_short = piece.n_lines < 16 and size <= len(piece.data) and size < 64 * _SAMPLE
         return self._first_piece(8 * size) if cut_short else piece
 
     def _first_lines(self) -> list[str]:
@@ -205,31 +208,39 @@ class CsvFile(ArrowFile):
 
     def _all_pieces(self, size: int) -> Iterator[Piece]:
         """Without the empty rows at the very end, which spreadsheets leave."""
-        end, waiting = "", list[Piece]()
+        end, waiting = b"", list[Piece]()
         for piece in self._pieces(size):
-            text = piece.text
-            filled = text.rstrip(f" \t\n{self._delimiter}") if self._n_cells > 1 else text[:-1]
-            cut = text.index("\n", len(filled)) + 1 if filled else 0
-            n_empty = text.count("\n", cut)
+            data = piece.data
+            cut = data.index(b"\n", filled) + 1 if (filled := self._filled(data)) else 0
+            n_empty = data.count(b"\n", cut)
             if cut:
                 yield from waiting
-                yield piece._replace(text=text[:cut], n_lines=piece.n_lines - n_empty)
-                end, waiting = (end + text[max(0, cut - _SAMPLE) : cut])[-_SAMPLE:], []
+                yield piece._replace(data=data[:cut], n_lines=piece.n_lines - n_empty)
+                end, waiting = (end + data[max(0, cut - _SAMPLE) : cut])[-_SAMPLE:], []
             if n_empty:
                 line = piece.first_line + piece.n_lines - n_empty
-                waiting.append(Piece(text[cut:], line, n_empty, piece.progress))
-        if layout.ends_with_totals(end):
+                waiting.append(Piece(data[cut:], line, n_empty, piece.progress))
+        if layout.ends_with_totals(end.decode(errors="ignore")):
             raise ValueError(
                 f"The last row of {self.path} looks like totals, which would be fitted as data. "
                 "Delete it or, if it is data, move it up."
             )
+
+    def _filled(self, data: bytes) -> int:
+        """The length of these lines without the empty rows and cells that end them."""
+        if self._n_cells == 1:
+            return len(data) - 1
+        blank = f" \t\n{self._delimiter}".encode()
+        if last := data[-_SAMPLE:].rstrip(blank):  # which spares a copy of the rest
+            return max(0, len(data) - _SAMPLE) + len(last)
+        return len(data.rstrip(blank))
 
     def _table(self, types: Types, piece: Piece) -> pa.Table:
         table, is_empty = self._as_written(types, piece), None
         if table is None:
             text, lines, is_empty = self._tidied(piece)
             try:
-                table = self._parsed(text, types)
+                table = self._parsed(text.encode(), types)
             except pa.ArrowInvalid as error:
                 raise self._bad_cell(error, lines) from None
         fields, columns = [], []
@@ -245,26 +256,23 @@ class CsvFile(ArrowFile):
 
     def _as_written(self, types: Types, piece: Piece) -> pa.Table | None:
         """None if the piece has to be tidied."""
-        if (
-            '"' in piece.text
-            and " " in piece.text
-            and occurrences(f'{self._delimiter} "', piece.text)
-        ):
+        data = piece.data
+        if b'"' in data and b" " in data and occurrences(f'{self._delimiter} "'.encode(), data):
             return None  # Arrow would keep these quotes
         padding = dict.fromkeys(range(self._width, self._n_cells), pa.null())
         with suppress(pa.ArrowInvalid):
-            table = self._parsed(piece.text, types | padding)
+            table = self._parsed(data, types | padding)
             # Arrow lets a quote that is never closed swallow the rows below it.
-            long_cells = len(table) < piece.n_lines and '"' in piece.text
+            long_cells = len(table) < piece.n_lines and b'"' in data
             empty_row = partial(re.search, rf'(?m)^[ \t"{re.escape(self._delimiter)}]+$')
             blanks = all(map(_has_blanks, table.columns))
             if not long_cells and not (blanks and empty_row(piece.text)):
                 return table
         return None
 
-    def _parsed(self, text: str, types: Types | None) -> pa.Table:
+    def _parsed(self, data: bytes, types: Types | None) -> pa.Table:
         """The columns in `types`, or else all of them, with the types that they seem to have."""
-        data, names = text.encode(), list(map(str, range(self._n_cells)))
+        names = list(map(str, range(self._n_cells)))
         named = {str(j): dtype for j, dtype in (types or {}).items()}
         if not data:
             return pa.schema(named or dict.fromkeys(names, pa.null())).empty_table()

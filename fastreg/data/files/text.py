@@ -19,13 +19,18 @@ from fastreg.messages import option, some
 _ARROW_CODECS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2"}
 COMPRESSED = *_ARROW_CODECS, ".xz", ".zip"
 _LONGEST_CELL = 2**21  # characters; a quote that is open for longer is taken for a stray one
+_IN_CACHE = 2**17  # characters, which are decoded and counted together
 
 
 class Piece(NamedTuple):
-    text: str  # whole lines, each ended by \n
+    data: bytes  # whole lines in UTF-8, each ended by \n
     first_line: int  # counted from 1
     n_lines: int
     progress: float  # the share of the file that has been read
+
+    @property
+    def text(self) -> str:
+        return self.data.decode()
 
 
 def only_member(path: Path) -> str:
@@ -68,11 +73,13 @@ def first_bytes(path: Path) -> bytes:
     return b""
 
 
-def occurrences(marks: str, text: str) -> int:
-    """How often these ASCII characters occur in a row. `str.count` is ten times slower."""
-    data = np.frombuffer(text.encode(), np.uint8)
-    n = max(0, len(data) - len(marks) + 1)
-    matches = (data[i : i + n] == mark for i, mark in enumerate(marks.encode()))
+def occurrences(marks: bytes, data: bytes) -> int:
+    """How often these bytes occur in a row. On many, `bytes.count` is ten times slower."""
+    if len(data) < 2**12:
+        return data.count(marks)
+    values = np.frombuffer(data, np.uint8)
+    n = max(0, len(values) - len(marks) + 1)
+    matches = (values[i : i + n] == mark for i, mark in enumerate(marks))
     return int(np.count_nonzero(reduce(iand, matches)))
 
 
@@ -85,14 +92,9 @@ def pieces(path: Path, encoding: str, skip: int, size: int) -> Generator[Piece, 
             for _ in zip(range(skip), stream, strict=False):
                 pass
             line = skip + 1
-            while text := stream.read(size) + stream.readline():
-                text += _rest_of_quote(text, stream)
-                text = text.removeprefix("\ufeff") + ("" if text.endswith("\n") else "\n")
-                if "\0" in text:  # UTF-16 read as something else, or no text at all
-                    raise UnicodeError
-                n_lines = occurrences("\n", text)
-                yield Piece(text, line, n_lines, progress())
-                line += n_lines
+            while (found := _whole_lines(stream, size))[1]:
+                yield Piece(found[0], line, found[1], progress())
+                line += found[1]
         except UnicodeError:
             raise ValueError(
                 f"{path} is not text in the encoding {encoding}. Set {option('encoding')}, for "
@@ -100,11 +102,24 @@ def pieces(path: Path, encoding: str, skip: int, size: int) -> Generator[Piece, 
             ) from None
 
 
-def _rest_of_quote(text: str, stream: io.TextIOBase) -> str:
-    """The lines that close a quoted cell, if `text` ends within one."""
-    rest = io.StringIO()
-    quotes = occurrences('"', text) if '"' in text else 0
-    while quotes % 2 and rest.tell() < _LONGEST_CELL and (line := stream.readline()):
-        rest.write(line)
-        quotes += line.count('"')
-    return rest.getvalue()
+def _whole_lines(stream: io.TextIOBase, size: int) -> tuple[bytes, int]:
+    """The next characters, up to a line's end outside quotes, and the number of their lines."""
+    parts, n_lines, n_quotes = list[bytes](), 0, 0
+
+    def take(text: str) -> int:
+        nonlocal n_lines, n_quotes
+        if b"\0" in (part := text.encode()):  # UTF-16 read as something else, or no text at all
+            raise UnicodeError
+        n_lines += occurrences(b"\n", part)
+        n_quotes += b'"' in part and occurrences(b'"', part)
+        parts.extend([part] if part else [])
+        return len(text)
+
+    while size and (taken := take(stream.read(min(size, _IN_CACHE)))):
+        size -= taken
+    beyond = take(stream.readline())
+    while n_quotes % 2 and beyond < _LONGEST_CELL and (taken := take(stream.readline())):
+        beyond += taken
+    if parts and not parts[-1].endswith(b"\n"):
+        take("\n")
+    return b"".join(parts).removeprefix(codecs.BOM_UTF8), n_lines

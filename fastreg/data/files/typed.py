@@ -129,9 +129,8 @@ class JsonLinesFile(ArrowFile):
 
 
 def _parsed(piece: Piece) -> pa.Table:
-    data = piece.text.encode()
-    options = pyarrow.json.ReadOptions(use_threads=False, block_size=len(data))
-    return pyarrow.json.read_json(pa.BufferReader(data), options)
+    options = pyarrow.json.ReadOptions(use_threads=False, block_size=len(piece.data))
+    return pyarrow.json.read_json(pa.BufferReader(piece.data), options)
 
 
 READERS: dict[str, Callable[[Path], ArrowFile]] = {

@@ -37,7 +37,7 @@ class Workbook(CsvFile):
 
     def _raw_pieces(self, size: int) -> Iterator[Piece]:
         text = self._text.split("\n", self._skip)[-1]
-        yield Piece(text, self._skip + 1, text.count("\n"), 1.0)
+        yield Piece(text.encode(), self._skip + 1, text.count("\n"), 1.0)
 
 
 def _cells(book: fastexcel.ExcelReader, sheet: str | int | None, path: Path) -> pa.Table:

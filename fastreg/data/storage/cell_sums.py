@@ -112,7 +112,9 @@ class CellSums:
         corners = np.cumsum(sizes * starts[:-1])  # of each later group's table with the first
         with_first = np.empty((starts[-1] - sizes[0], sizes[0]))
         for corner, start, size in zip(corners, starts[1:] - sizes[0], sizes[1:], strict=False):
-            with_first[start : start + size] = self.pairs[corner:][: size * sizes[0]].reshape(size, -1)
+            with_first[start : start + size] = self.pairs[corner:][: size * sizes[0]].reshape(
+                size, -1
+            )
         across = np.empty((len(rest), n))
         across[: of_cell.shape[1]] = (of_cell[sizes[0] :].T @ with_first)[:, :n]
         across[dense] = self.by_cell[:n].T

@@ -144,8 +144,8 @@ def _of_one_sort(labels: np.ndarray, name: str) -> np.ndarray:
 
 def as_whole(values: np.ndarray) -> np.ndarray:
     """Integers for floats that are all exactly whole, so that the label 1 is not called 1.0."""
-    if values.dtype.kind == "f" and (np.abs(values) < 2**53).all() and not (values % 1).any():
-        return values.astype(np.int64)
+    if values.dtype.kind == "f" and (np.abs(values) < 2**53).all():
+        return whole if ((whole := values.astype(np.int64)) == values).all() else values
     return values
 
 

@@ -49,6 +49,7 @@ class Spool:
     def _keeping(self, key: object, columns: Wanted, pieces: Pieces, may_give_up: bool) -> Pieces:
         kept: list[_Piece] = []
         for table, progress in pieces:
+            table = table.combine_chunks()  # which its reader would do too
             with self._lock:
                 try:
                     if not self._is_full:
@@ -63,7 +64,7 @@ class Spool:
                 self._kept[key] = columns, kept
 
     def _write(self, table: pa.Table) -> Place:
-        self._file, table = self._file or Scratch(), table.combine_chunks()
+        self._file = self._file or Scratch()
         with pa.ipc.new_stream(buffers := _Buffers(), table.schema) as stream:
             stream.write_table(table)
         return self._file.append(buffers)
