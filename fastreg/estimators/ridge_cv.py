@@ -1,6 +1,6 @@
 """RidgeCV, and the search for alpha that it shares with RidgeClassifierCV."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import field, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -30,10 +30,11 @@ from fastreg.messages import IN_PYTHON, warn
 from fastreg.solvers.cross_validation.driver import Fits, cross_validate
 from fastreg.solvers.cross_validation.folds import Fold, SquaredErrorFolds
 from fastreg.solvers.cross_validation.squared_error import Errors, errors
-from fastreg.solvers.least_squares.fit import choose_method
+from fastreg.solvers.least_squares.fit import Fit, choose_method
 from fastreg.solvers.least_squares.leave_one_out import leave_one_out
 from fastreg.solvers.least_squares.spectrum import at_strength, ridge_path
 from fastreg.solvers.objective import Objective
+from fastreg.solvers.solution import Solution
 from fastreg.solvers.statistics.moments import Moments
 
 
@@ -42,6 +43,7 @@ class _Scored(NamedTuple):
     whole: Source | Moments  # what the final fit reads
     cv_results: np.ndarray | None = None
     by_row: np.ndarray | None = None  # leave-one-out errors, with rows for folds, under "1se"
+    refit: Callable[[np.ndarray], Solution | None] = lambda alphas: None  # without a new start
 
 
 @with_parameters
@@ -110,16 +112,20 @@ class RidgeSearch(LinearModel, RoutesMetadata):
         alpha, score = alphas[chosen], means[np.arange(len(means)), chosen]
         if len(chosen) == 1:
             alpha, score = alpha[0], score[0]
-        final = ridge_like(self, alpha, objective.factors).fit(scored.whole)
+        final = ridge_like(self, alpha, objective.factors)
+        if (solution := scored.refit(alphas[chosen])) is None:
+            fitted = vars(final.fit(scored.whole))
+        else:
+            fitted = final._attributes(Fit(solution), source.flat_target)
         if scored.cv_results is not None:
             attributes["cv_results_"] = scored.cv_results
         is_error = self.cv is None and self.scoring is None
         measure, sign = ("mean squared error", -1) if is_error else (SCORE, 1)
         return self._replace_fit(
             source,
-            coef_=final.coef_,
-            intercept_=final.intercept_,
-            solution_=replace(final.solution_, n_passes=source.n_passes),
+            coef_=fitted["coef_"],
+            intercept_=fitted["intercept_"],
+            solution_=replace(fitted["solution_"], n_passes=source.n_passes),
             alpha_=alpha,
             search=Search.of("alpha", measure, 0.0, alphas, sign * scored.scores.mean(axis=1)),
             best_score_=score,
@@ -185,7 +191,7 @@ class RidgeSearch(LinearModel, RoutesMetadata):
             assert results is not None
             scores = self._score_predictions(results, scorer)
         whole = source if found.moments is None else found.moments
-        return _Scored(np.array([scores]), whole, stored, by_row)
+        return _Scored(np.array([scores]), whole, stored, by_row, found.refit)
 
     def _quadratic(self, found: Errors) -> list[np.ndarray]:
         """The scores of each curve, from its squared errors."""

@@ -13,6 +13,7 @@ from fastreg.data.threads import serial_blas
 from fastreg.solvers import choose
 from fastreg.solvers.least_squares.conjugate_gradients import solve_conjugate
 from fastreg.solvers.least_squares.dual import dual_bytes, solve_dual
+from fastreg.solvers.least_squares.easy_dual import solve_easy_dual
 from fastreg.solvers.least_squares.normal_equations import (
     factorise,
     measure_and_factorise,
@@ -82,6 +83,8 @@ def _fit_wide(source: Source, objective: Objective, tol: float) -> Fit:
     if not source.resident:
         raise ValueError("solver='dual' reads X by columns. Pass an array, or use solver='cg'.")
     require_memory(dual_bytes(source), f"The dual of {source.n_rows:,} rows", "Use solver='cg'.")
+    if solution := solve_easy_dual(source, objective):
+        return Fit(solution)
     solution, root = solve_dual(source, objective, solve_least_squares)
     fits = [Fit(solution, root=root)]
     if not solution.converged:

@@ -6,7 +6,7 @@ serves every alpha. Where h is so near 1 that `1 - h` would cancel, the dual for
 such rows given all the others, or for all rows of wide data.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -26,15 +26,18 @@ from fastreg.kernels.vector.tiles import in_strips
 from fastreg.solvers import choose
 from fastreg.solvers.least_squares.bands import PANEL_ROWS, Bands
 from fastreg.solvers.least_squares.dual import ScaledColumns, dual_bytes
+from fastreg.solvers.least_squares.easy_dual import EasyDual, easy_dual
 from fastreg.solvers.least_squares.normal_equations import factorise, measure_and_factorise
 from fastreg.solvers.least_squares.spectrum import (
     Spectrum,
     at_strength,
     diagonalise,
+    plain_spectrum,
     ridge_spectrum,
 )
 from fastreg.solvers.least_squares.used_columns import without_empty_columns
 from fastreg.solvers.objective import Objective
+from fastreg.solvers.solution import Solution
 from fastreg.solvers.statistics.centring import far_from_zero
 from fastreg.solvers.statistics.column_stats import column_stats
 from fastreg.solvers.statistics.measuring import measure, moments_bytes
@@ -44,6 +47,7 @@ _PANEL_SIZE = 2**15  # values; a panel and its rotation stay in the second-level
 _LARGEST_PANEL = 2**21  # values, where many targets make the rotation wide
 _FUSED_ROWS = 32  # in a panel of the kernel
 _LEAST_SLACK = 1e-4  # of 1 - h
+_MOST_SHARE = 0.99  # of all the weight, in one row
 _MOST_RATIO = 1e4  # between alphas that share a set of negligibly penalised columns
 _USE_FOLDS = "Pass `cv=5` to use folds instead."
 
@@ -56,6 +60,7 @@ class LeaveOneOut(NamedTuple):
     n_rows: int
     moments: Moments | None  # if they were formed
     n_passes: int
+    refit: Callable[[np.ndarray], Solution | None] = lambda alphas: None  # for all or each target
 
 
 class _Rotation:
@@ -252,14 +257,54 @@ def _primal(source: Source, objective: Objective, ratios: np.ndarray, keep: bool
     )
 
 
-def _dual(source: Source, objective: Objective, ratios: np.ndarray) -> np.ndarray:
-    """The errors `A y / diag(A)`, where A is the inverse of the rows' penalised Gram matrix."""
-    n, p = source.n_rows or 0, source.n_features
+def _errors(
+    columns: ScaledColumns | EasyDual, spectrum: Spectrum, ratios: np.ndarray
+) -> np.ndarray:
+    """`A y / diag(A)`, where A is the inverse of the rows' penalised Gram matrix."""
+    spectrum, weight = (
+        spectrum._replace(directions=columns.projected(spectrum.directions)),
+        columns.weight,
+    )
+    diagonal = spectrum.gains(ratios).T @ spectrum.directions**2 * np.sqrt(weight)
+    residuals = spectrum.solve(columns.target, ratios) / np.where(weight > 0, diagonal, np.inf)
+    return np.ascontiguousarray(residuals.transpose(2, 0, 1))
+
+
+def _easy(
+    source: Source, objective: Objective, ratios: np.ndarray, least: float
+) -> LeaveOneOut | None:
+    """That of easy wide rows, whose Spectrum serves the last fit too. `least` is the first alpha."""
+    n, columns = source.n_rows or 0, easy_dual(source, objective)
+    if columns is None or columns.weight.max() > _MOST_SHARE * columns.centring.weight:
+        return None
+    if not (spectrum := plain_spectrum(columns.gram, np.ones(n), np.ones(n, bool))):
+        return None
+
+    def refit(alphas: np.ndarray) -> Solution | None:
+        return columns.solution(
+            partial(spectrum.solve_each, alphas / least), alphas[:, None] / least
+        )
+
+    residuals, y = _errors(columns, spectrum, ratios), columns.centring
+    squares = np.tensordot(columns.weight, residuals**2, 1)
+    variance = y.y_squares / y.weight
+    if not objective.fit_intercept:
+        variance = column_stats(source.targets()).variance
+    return LeaveOneOut(squares, residuals, variance, y.weight, n, None, source.n_passes, refit)
+
+
+def _require_wide_room(source: Source, ratios: np.ndarray) -> None:
+    n = source.n_rows or 0
     require_memory(dual_bytes(source), f"Leave-one-out on {n:,} wide rows", _USE_FOLDS)
     _require_room(n, source.n_targets, ratios)
+
+
+def _dual(source: Source, objective: Objective, ratios: np.ndarray) -> np.ndarray:
+    """The `_errors` of any wide rows."""
+    n, p = source.n_rows or 0, source.n_features
+    _require_wide_room(source, ratios)
     columns = ScaledColumns(source, objective)
-    weight = columns.weight
-    if np.count_nonzero(weight) < 2:
+    if np.count_nonzero(columns.weight) < 2:
         raise ValueError("Leave-one-out needs 2 rows with weight, and X has 1 sample. Add rows.")
     if not columns.penalised or np.sum(columns.basis**2, axis=0).max(initial=0) > 1 - 1e-12:
         raise ValueError(
@@ -269,10 +314,7 @@ def _dual(source: Source, objective: Objective, ratios: np.ndarray) -> np.ndarra
     moments, factor = measure_and_factorise(columns, columns.factorise)
     gram = columns.gram(moments)[0]
     spectrum = diagonalise(gram, np.ones(n), gram.diagonal() > 0, factor).completed(np.ones(n))
-    spectrum = spectrum._replace(directions=columns.projected(spectrum.directions))
-    diagonal = spectrum.gains(ratios).T @ spectrum.directions**2 * np.sqrt(weight)
-    residuals = spectrum.solve(columns.target, ratios) / np.where(weight > 0, diagonal, np.inf)
-    residuals = np.ascontiguousarray(residuals.transpose(2, 0, 1))
+    residuals = _errors(columns, spectrum, ratios)
     # Huge columns went unpenalised, which a much stronger penalty no longer allows.
     if (strong := ratios > _MOST_RATIO).any() and objective.factors_for(p)[columns.free].any():
         least = ratios[strong].min()
@@ -305,6 +347,9 @@ def leave_one_out(
     if n is None or n > p + 1:
         return _primal(source, weakest, ratios, keep)
     source.require_host("Leave-one-out on a wide X", "Pass `cv=5`")
+    _require_wide_room(source, ratios)
+    if found := _easy(source, weakest, ratios, alphas.min()):
+        return found
     held = source
     if not source.resident:
         require_memory(16.0 * n * source.row_size, f"Holding {n:,} wide rows", _USE_FOLDS)

@@ -78,14 +78,14 @@ def _in_doubles(
 ) -> CentredFit:
     """The fit of well-conditioned sums in plain doubles, where more digits would be only noise.
 
-    One step of refinement makes the solve as stable as those sums are (Skeel, 1980).
+    One step of refinement makes the solve as stable as those sums are (Skeel, 1980). The gap is
+    that from before the step.
     """
     coef = solve(products.xy[0])
-    coef -= solve(products.residuals_in_doubles(coef)[0] + ridge * coef)
     slope, squares = products.residuals_in_doubles(coef)
-    slope += ridge * coef
-    value = np.maximum(squares, 0.0) + (ridge * coef * coef).sum(axis=1)
-    return CentredFit(coef, value, np.abs((slope * solve(slope)).sum(axis=1)))
+    slope += (pull := ridge * coef)
+    value, step = np.maximum(squares, 0.0) + np.vecdot(pull, coef), solve(slope)
+    return CentredFit(coef - step, value, np.abs(np.vecdot(slope, step)))
 
 
 def solve_moments(

@@ -35,7 +35,13 @@ class Spectrum(NamedTuple):
 
     def solve(self, rows: np.ndarray, ratios: np.ndarray) -> np.ndarray:
         """Each of k rows times each inverse, as (k, ratios, p)."""
-        return ((rows @ self.directions.T)[:, None] * self.gains(ratios).T) @ self.directions
+        scaled = (rows @ self.directions.T)[:, None] * self.gains(ratios).T
+        flat = scaled.reshape(len(rows) * len(ratios), len(self.directions)) @ self.directions
+        return flat.reshape(len(rows), len(ratios), -1)
+
+    def solve_each(self, ratios: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Each row times the inverse at its own ratio, or at the one for all."""
+        return (rows @ self.directions.T * self.gains(ratios).T) @ self.directions
 
     def completed(self, ridge: np.ndarray) -> "Spectrum":
         """The Spectrum with the penalised columns too that were left out for being constant."""
@@ -48,17 +54,25 @@ class Spectrum(NamedTuple):
         )
 
 
-def diagonalise(gram: np.ndarray, ridge: np.ndarray, live: np.ndarray, factor: Factor) -> Spectrum:
-    """The Spectrum, from the `factor` of `gram + diag(ridge)` over the `live` columns."""
+def plain_spectrum(gram: np.ndarray, ridge: np.ndarray, live: np.ndarray) -> Spectrum | None:
+    """That of the `live` columns, if an eigendecomposition keeps enough digits."""
     with np.errstate(all="ignore"):
         diagonal = gram.diagonal()[live] / ridge[live]
     if live.any() and diagonal.max() / _MOST_SPREAD < diagonal.min() + 1:
         unit = ridge[live] ** -0.5
-        curvature, rotation = np.linalg.eigh(gram[np.ix_(live, live)] * unit * unit[:, None])
+        scaled = (gram if live.all() else gram[np.ix_(live, live)]) * unit
+        curvature, rotation = np.linalg.eigh(np.multiply(scaled, unit[:, None], out=scaled))
         if curvature[-1] / _MOST_SPREAD < curvature[0] + 1:
-            directions = np.zeros((len(unit), len(ridge)))
-            directions[:, live] = rotation.T * unit
-            return Spectrum(directions, curvature, np.ones(len(unit)))
+            directions = np.zeros((len(ridge), len(unit)))
+            directions[live] = np.multiply(rotation, unit[:, None], out=rotation)
+            return Spectrum(directions.T, curvature, np.ones(len(unit)))
+    return None
+
+
+def diagonalise(gram: np.ndarray, ridge: np.ndarray, live: np.ndarray, factor: Factor) -> Spectrum:
+    """The Spectrum, from the `factor` of `gram + diag(ridge)` over the `live` columns."""
+    if spectrum := plain_spectrum(gram, ridge, live):
+        return spectrum
     whitened = factor.pseudo_inverse_root()
     rotation, singular, _ = np.linalg.svd(whitened * np.sqrt(ridge), full_matrices=False)
     return Spectrum(rotation.T @ whitened, (1 - singular**2).clip(0), singular**2)

@@ -5,7 +5,8 @@ Rounding errors in the matrix grow by about the reciprocal of the smallest pivot
 """
 
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,18 +20,33 @@ from fastreg.solvers.linalg.twofold import EPS
 WEAK = 1e-5  # below this pivot, plain doubles would keep fewer than about 11 digits
 NOISE = 1e-13  # below this pivot, they cannot tell a column from a dependent one
 _TILE, _STRIP = 192, 32
+_MANY_ROWS = 64
 
 
-class Cholesky(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Cholesky:
     """The factor of some columns of a matrix, which were scaled to a unit diagonal."""
 
     columns: np.ndarray
     norms: np.ndarray
     upper: np.ndarray
 
+    @cached_property
+    def _inverse(self) -> np.ndarray:
+        """Products with it are several times quicker than LAPACK's triangular solves."""
+        return np.triu(dtrtri(self.upper)[0])
+
     def solve(self, rows: np.ndarray) -> np.ndarray:
         """The solution for a vector, or for each of some rows. It is 0 in the other columns."""
         out = np.zeros(rows.shape)
+        if (
+            rows.ndim == 2
+            and len(rows) >= max(_MANY_ROWS, len(self.columns) / 4)
+            and self.upper.size
+        ):
+            root = np.zeros((rows.shape[1], len(self.columns)))
+            root[self.columns] = self._inverse / self.norms[:, None]
+            return rows @ root @ root.T
         if len(self.columns):
             scaled = (rows[..., self.columns] / self.norms).T
             out[..., self.columns] = _solved(self.upper, scaled).T / self.norms

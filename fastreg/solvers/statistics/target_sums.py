@@ -9,6 +9,7 @@ from fastreg.solvers.statistics.centring import far_from_zero
 from fastreg.solvers.statistics.column_stats import require_in_range
 
 _TARGETS = 256  # at a time, so that their centred copy is small
+_ALIKE = 1e-12  # more than the relative rounding of a mean
 
 
 @np.errstate(all="ignore")
@@ -24,15 +25,16 @@ def fill_targets(block: Block, mean: np.ndarray, cross: np.ndarray) -> None:
     for first in range(0, block.y.shape[1], _TARGETS):
         y, own = block.y[:, first : first + _TARGETS], slice(p + first, p + first + _TARGETS)
         # This level is the mean but for rounding, and exactly the value of a constant target.
-        level = y[weight.argmax()] + weight / total @ (y - y[weight.argmax()])
+        level, one = weight / total @ y, y[weight.argmax()]
+        level = np.where(np.abs(level - one) < _ALIKE * np.abs(one), one, level)
         y = y - level
         weighted = y * weight[:, None] if len(block.weight) else y
-        sums = weighted.sum(axis=0)
+        sums = weight @ y
         mean[:, own] = two_sum(level, sums / total)
         products = cross[0, :p, own]
         if X.is_sparse:
             products[:] = X.transpose_matvec(weighted.T).T
-        products[far] = centred.T @ weighted
+        products[far if X.is_sparse else slice(None)] = centred.T @ weighted
         products -= np.outer(rest, sums)
         cross[0, p, own] = np.einsum("it,it->t", weighted, y) - sums * (sums / total)
     require_in_range(block, np.append(squares, cross[0, p, p:]), mean[0])
