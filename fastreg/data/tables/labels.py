@@ -80,8 +80,9 @@ def encode(column: Any, name: str = "The column") -> Encoded:
         return found._replace(labels=labels)
     found = found._replace(labels=labels, untyped=not isinstance(found.labels[0], str | bytes))
     texts = labels.tolist()
-    joined = "\n".join(stripped := list(map(str.strip, texts)))
-    if stripped == texts and all(texts) and unicodedata.is_normalized("NFC", joined):
+    joined = "\0".join(texts)
+    is_stripped = joined.split(None, 1) == [joined] or list(map(str.strip, texts)) == texts
+    if is_stripped and all(texts) and unicodedata.is_normalized("NFC", joined):
         return found  # so a category dtype's own codes are used in place
     merged = _from_objects(np.array(list(map(tidy, texts)), object))
     return found.through(found._replace(codes=merged.codes, labels=merged.labels))

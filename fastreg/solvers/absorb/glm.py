@@ -18,6 +18,7 @@ import numpy as np
 from fastreg.data.block import Block
 from fastreg.data.source import Source
 from fastreg.data.threads import serial_blas
+from fastreg.solvers.absorb.balancing import POISSON, balance
 from fastreg.solvers.absorb.effects import AbsorbedFit, Demeaning, Effects, centre, intercepts
 from fastreg.solvers.absorb.panel import Panel, Rows, marked
 from fastreg.solvers.absorb.samples import (
@@ -46,6 +47,7 @@ _STILL = 1e-6  # a move of a margin
 _NO_SLOPE = 1e-18  # of an average row's curvature: a leap leaves less to the rows that it moves far
 _MOST_RESPONSE = 1e8  # times the size of a margin; it bounds that of a row with no curvature
 _MOST_HALVINGS = 40
+_BALANCED_STEPS = 2
 _MOST_UNFINISHED = 2  # Newton steps whose effects ran out of steps of their own
 
 
@@ -201,7 +203,8 @@ def absorb_glm(
     panel = Panel(coding, columns)
     p, first, block_rows = len(panel.features), panel.spans[0], panel.block_rows(source)
     stats = source.reduce(lambda block: block_stats(panel.part(block).block), ColumnStats.merged)
-    total_weight, weight, separated, push, level_mean, level_offset = survey(source, panel, loss)
+    found = survey(source, panel, loss)
+    total_weight, weight, separated, push, y_sums, level_mean, level_offset = found
     null = null_model(loss, source, fit_intercept=True)
     finite, ridge = (weight > 0) & ~separated, alpha * total_weight
 
@@ -230,12 +233,22 @@ def absorb_glm(
 
     gap, escape, effects_escape, shortfall = np.inf, None, False, Status.OUT_OF_ITERATIONS
     leaps, n_unfinished, known = Parameters(np.zeros(p), np.zeros(len(weight))), 0, None
+    is_poisson = model.loss.kernel_form == POISSON.kernel_form
+    n_balanced, lowest = min(_BALANCED_STEPS, max_iter) * is_poisson, null.value
     for n_iter in range(max_iter + 2):  # the first finds a start, and the last only measures
         read = partial(model.newton_rows, point, level_mean if guesses and not n_iter else None)
         within = demean(source, panel, read, shift)
         step, rank = _newton_step(within, point.coef, ridge)
         if not n_iter:  # while all rows count
             sets, full_rank = within.sets, rank
+        if n_iter < n_balanced and within.finished:
+            ahead = point.moved(step, 1.0)
+            change, reached = balance(source, panel, partial(model.opened, point=ahead), y_sums)
+            reached += ridge * (ahead.coef @ ahead.coef) / 2
+            if least_value < reached < lowest:
+                point, lowest = Parameters(ahead.coef, ahead.effects + change), reached
+                continue
+        n_balanced = 0
         trial, length = attempt(step, 1.0, known), 1.0
         if not np.isfinite(trial.value):
             raise ValueError("The loss overflows. Rescale y, and give an exposure as a logarithm.")

@@ -26,6 +26,7 @@ class Survey(NamedTuple):
     weight: np.ndarray
     separated: np.ndarray  # whether it has weight, and none of its rows is left
     push: np.ndarray  # its effect in infinities, so that an earlier round outweighs the later ones
+    y_sums: np.ndarray
     y_mean: np.ndarray
     offset_mean: np.ndarray
 
@@ -64,4 +65,4 @@ def survey(source: Source, panel: Panel, loss: Loss) -> Survey:
         if not (sides.any() and total.squares[1:3].all()):
             break
     separated = (weight > 0) & ~finite
-    return Survey(total.weight, weight.copy(), separated, push, y / left, offsets / left)
+    return Survey(total.weight, weight.copy(), separated, push, y.copy(), y / left, offsets / left)

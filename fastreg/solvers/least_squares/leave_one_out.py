@@ -273,7 +273,7 @@ def _errors(
 def _easy(
     source: Source, objective: Objective, ratios: np.ndarray, least: float
 ) -> LeaveOneOut | None:
-    """That of easy wide rows, whose Spectrum serves the last fit too. `least` is the first alpha."""
+    """That of easy wide rows. Their Spectrum serves the refit. A ratio of 1 is `least`."""
     n, columns = source.n_rows or 0, easy_dual(source, objective)
     if columns is None or columns.weight.max() > _MOST_SHARE * columns.centring.weight:
         return None

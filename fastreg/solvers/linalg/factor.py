@@ -11,10 +11,10 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import svd
 
-from fastreg.kernels.twofold import add_product, add_scaled
+from fastreg.kernels.twofold import add_scaled
 from fastreg.solvers import choose
 from fastreg.solvers.linalg.pivoting import NOISE, Cholesky, pivot, to_least_norm
-from fastreg.solvers.linalg.twofold import EPS, few_dots, widened
+from fastreg.solvers.linalg.twofold import EPS, few_dots, product, widened
 
 
 def rounding_noise(squares: np.ndarray, offset: np.ndarray, refined: bool) -> np.ndarray:
@@ -43,7 +43,7 @@ class Factor:
         `v**2 @ noise`. `suspects` are columns that are likely to depend on the others.
         """
         self.size = p = len(ridge)
-        self._gram, self._ridge = gram, ridge
+        self._gram, self._ridge, self._n_jobs = gram, ridge, n_jobs
         self.live, self._noise = live, noise
         self._pivoted = pivot(
             gram[0, :p, :p], (gram[0].diagonal()[:p] + ridge) * live, n_jobs, suspects
@@ -54,11 +54,10 @@ class Factor:
 
     def times(self, rows: np.ndarray) -> np.ndarray:
         """`rows @ (gram + diag(ridge))`, summed in double-double and rounded once."""
-        wide, out, p = widened(rows), np.zeros((2, *rows.shape)), self.size
+        wide, p = widened(rows), self.size
         if rows.size * p <= choose.FEW_PRODUCTS:
             return few_dots(self._gram[:, :p, :p], wide[:, :, None], wide * self._ridge)[0]
-        add_product(wide, self._gram, out)
-        add_scaled(self._ridge, wide, out)
+        add_scaled(self._ridge, wide, out := product(wide, self._gram, self._n_jobs, p))
         return out[0]
 
     def _solve_with(self, whitened: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -99,6 +99,20 @@ def to_least_norm(rows: np.ndarray, null: np.ndarray, scale: np.ndarray) -> np.n
     return -np.linalg.lstsq((null * scale).T, (rows * scale).T, rcond=EPS)[0].T @ null
 
 
+def _lower_tiles(gram: np.ndarray, factors: np.ndarray, n_jobs: int | None) -> np.ndarray:
+    """The tiles up to the diagonal, which is 1, with each row and column times its factor."""
+    unit = np.zeros(gram.shape)
+
+    def fill(top: int) -> None:
+        rows, stop = slice(top, top + _TILE), top + _TILE
+        np.multiply(gram[rows, :stop], factors[:stop], out=unit[rows, :stop])
+        unit[rows, :stop] *= factors[rows, None]
+
+    list(map_in_order(fill, range(0, len(gram), _TILE), n_jobs))
+    np.fill_diagonal(unit, 1.0)
+    return unit
+
+
 def _eliminate(row: np.ndarray, inverse: np.ndarray, below: np.ndarray) -> None:
     done = row.shape[1]
     tile = below[:, done : done + len(row)]
@@ -155,16 +169,12 @@ def pivot(
     live, norms = diagonal > 0, np.sqrt(diagonal)
     shrink = np.divide(1.0, norms, out=np.zeros(len(norms)), where=live)
 
-    def scaled(factors: np.ndarray, own: Any) -> np.ndarray:
-        unit = gram * factors
-        unit *= factors[:, None]
-        np.fill_diagonal(unit, own)
-        return unit
-
     first, last = live.copy(), np.array([j for j in suspects if live[j]], np.intp)
     first[last] = False
     by_tiles = first.sum() > (2 if len(last) else 4) * _TILE
-    if by_tiles and _factorise_on_threads(unit := scaled(shrink * first, 1), n_jobs):
+    if by_tiles and _factorise_on_threads(
+        unit := _lower_tiles(gram, shrink * first, n_jobs), n_jobs
+    ):
         if len(last):
             rows = gram[last] * shrink * shrink[last, None]
             rows[np.arange(len(last)), last] = 1.0
@@ -173,7 +183,10 @@ def pivot(
             order = np.flatnonzero(live)
             lower = unit if live.all() else _copy_corner(unit, live, np.zeros((len(order),) * 2))
     else:
-        factor, order, rank, _ = dpstrf(scaled(shrink, live).T, tol=NOISE, lower=1, overwrite_a=1)
+        unit = gram * shrink
+        unit *= shrink[:, None]
+        np.fill_diagonal(unit, live)
+        factor, order, rank, _ = dpstrf(unit.T, tol=NOISE, lower=1, overwrite_a=1)
         order, lower = order - 1, factor[:, :rank]
         if not live.all():
             lower, order = lower[live[order]], order[live[order]]

@@ -2,10 +2,12 @@
 
 import numpy as np
 
+from fastreg.data.threads import count_threads, map_in_order
 from fastreg.kernels.twofold import add_doubles, add_product
 
 EPS = float(np.finfo(np.float64).eps)
 _LEADING_BITS = np.uint64(2**64 - 2**27)  # of a double: the product of two such parts is exact
+_LEAST_THREADED = 2**22  # products
 
 
 def two_sum(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -46,11 +48,20 @@ def widened(values: np.ndarray) -> np.ndarray:
     return out
 
 
-def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """`left @ right` of two double-double matrices."""
-    out = np.zeros((2, left.shape[1], right.shape[2]))
-    add_product(np.ascontiguousarray(left), np.ascontiguousarray(right), out)
-    return out
+def product(
+    left: np.ndarray, right: np.ndarray, n_jobs: int | None = 1, width: int | None = None
+) -> np.ndarray:
+    """`left @ right` of two double-double matrices, or its first `width` columns."""
+    right, width = np.ascontiguousarray(right), right.shape[2] if width is None else width
+
+    def of_rows(rows: np.ndarray) -> np.ndarray:
+        add_product(np.ascontiguousarray(rows), right, out := np.zeros((2, rows.shape[1], width)))
+        return out
+
+    if n_jobs == 1 or left[0].size * width < _LEAST_THREADED:
+        return of_rows(left)
+    parts = np.array_split(left, min(count_threads(n_jobs), left.shape[1]), axis=1)
+    return np.concatenate(list(map_in_order(of_rows, parts, n_jobs)), axis=1)
 
 
 def scaled(factor: float, values: np.ndarray) -> np.ndarray:

@@ -214,7 +214,7 @@ def _second_read(
         if (p <= choose.CHEAP_EXACT_FEATURES and nearly_dependent) or first.n_rows <= 3 * n_weak:
             exact = partial(first_moments, exact=True, between_targets=first.is_square)
             return reduce(exact, merged_into)
-        refine(weight, first.twofold_mean, first.twofold_cross, squares, pivoted, reduce)
+        refine(weight, first.twofold_mean, first.twofold_cross, squares, pivoted, reduce, n_jobs)
         derive()
     return replace(first, refined=True)
 

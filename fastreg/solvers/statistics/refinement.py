@@ -39,6 +39,7 @@ def refine(
     squares: np.ndarray,
     pivoted: Pivoted,
     sum_blocks: Summer,
+    n_jobs: int | None,
 ) -> None:
     """Correct the double-double `mean` and `cross` in place, with one more read of their rows.
 
@@ -61,11 +62,13 @@ def refine(
     with_itself = np.tril(sums[:, q + 1 :]) + np.tril(sums[:, q + 1 :], -1).T
     with_itself -= weight * np.outer(level, level)
 
-    believed = product(wide[:, :, :whole], cross)
+    believed = product(wide[:, :, :whole], cross, n_jobs)
     error = with_columns - believed[0]
     error[:, weak] = 0.0
     spill = error @ directions.T
-    own_error = with_itself - product(believed, wide.transpose(0, 2, 1))[0] - spill - spill.T
+    own_error = (
+        with_itself - product(believed, wide.transpose(0, 2, 1), n_jobs)[0] - spill - spill.T
+    )
 
     # Put the whole correction on the weak columns, by undoing the mixing among them.
     unmix = partial(solve_triangular, directions[:, weak], lower=True)
