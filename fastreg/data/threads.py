@@ -1,14 +1,14 @@
 """Threads for serial kernels: results come back in order, and BLAS is held to one thread.
 
-No pool outlives its pass, so there is nothing to go stale after `fork` or to share between fits.
+A pass has a pool to itself, and leaves it to the next. None outlives the fits that are under way.
 """
 
 import os
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ContextDecorator
+from contextlib import ContextDecorator, suppress
 from functools import cache
 from itertools import chain, islice
 from multiprocessing.dummy import DummyProcess
@@ -23,6 +23,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _worker = threading.local()
+_idle_pools: defaultdict[int, list[ThreadPoolExecutor]] = defaultdict(list)  # by their threads
 
 
 def count_threads(n_jobs: int | None) -> int:
@@ -52,7 +53,10 @@ def map_in_order(
     if alone:
         yield from map(function, items)
         return
-    pool = ThreadPoolExecutor(threads, "fastreg", setattr, (_worker, "busy", True))
+    try:
+        pool = _idle_pools[threads].pop()
+    except IndexError:
+        pool = ThreadPoolExecutor(threads, "fastreg", setattr, (_worker, "busy", True))
     pending: deque[Future[Result]] = deque()
     try:
         for item in items:
@@ -61,8 +65,19 @@ def map_in_order(
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
-    finally:
+    except BaseException:
         pool.shutdown(cancel_futures=True)
+        raise
+    _idle_pools[threads].append(pool)  # starting threads anew would take half a millisecond
+    if not serial_blas.is_held:
+        _close_idle_pools()
+
+
+def _close_idle_pools() -> None:
+    for pools in [*_idle_pools.values()]:
+        with suppress(IndexError):  # another thread may take one meanwhile
+            while True:
+                pools.pop().shutdown()
 
 
 @cache
@@ -103,6 +118,12 @@ class _SerialBlas(ContextDecorator):
             self._holders -= 1
             if not self._holders:
                 self._restore()
+        if _idle_pools and not self._holders:
+            _close_idle_pools()
+
+    @property
+    def is_held(self) -> bool:
+        return self._holders > 0
 
     def _restore(self) -> None:
         while self._before:
@@ -112,6 +133,7 @@ class _SerialBlas(ContextDecorator):
     def forget_holders(self) -> None:
         """A forked child inherits none of the threads that were fitting."""
         self._lock, self._holders = threading.Lock(), 0
+        _idle_pools.clear()
         self._restore()
 
 

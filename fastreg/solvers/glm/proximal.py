@@ -87,7 +87,8 @@ class ProximalNewton:
     def _measure(self, chosen: np.ndarray, sample: SummedLoss | None) -> OnHessian:
         problem, loss, params = self.problem, self.problem.loss, self.descent.point.params
         size = loss.k * int(problem.live.sum())
-        if size <= 2 * max(_FIRST_SET, chosen.sum()) and choose.hessian_fits(size):
+        is_cheap = size <= 2 * max(_FIRST_SET, chosen.sum()) or (loss.source.coding and loss.k == 1)
+        if is_cheap and choose.hessian_fits(size):
             chosen = chosen | self._likely()
         price = loss.hessian_seconds(chosen.sum()) / loss.pass_seconds()
         self.allowance = price / 8
@@ -126,7 +127,9 @@ class ProximalNewton:
                 )
                 self.sweeps = self.columns.sweeps if self.columns.sweeps < _MOST_SWEEPS else 1e300
                 return step
-        return self.hessian.step(descent.point, 1e-3 * descent.tol)
+        # A duality gap lies far above the excess, and a sample's optimum is only a start.
+        tol = 1e-3 * descent.tol if descent.needs_proof else min(10 * descent.tol, 1e-2)
+        return self.hessian.step(descent.point, tol)
 
     def _judge(self, step: np.ndarray) -> bool:
         """Whether the gap that the model's step gives, which is recorded, ends the descent."""
