@@ -14,7 +14,7 @@ settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--compiled", action="store_true", help="send small tables to the kernels too")
     parser.addoption(
-        "--general", action="store_true", help="skip the solvers for easy small tables"
+        "--general", action="store_true", help="skip the solvers for easy small or wide tables"
     )
 
 
@@ -22,7 +22,7 @@ def pytest_configure(config):
     if config.getoption("compiled"):
         choose.LARGEST_UNCOMPILED = 0
     if config.getoption("general"):
-        choose.is_small_and_narrow = choose.pivots_suit = lambda *_: False
+        choose.is_small_and_narrow = choose.pivots_suit = choose.easy_dual_suits = lambda *_: False
 
 
 def pytest_collection_modifyitems(items):

@@ -43,6 +43,16 @@ def test_it_equals_the_dummy_fit(counts, rng, n_factors, alpha):
     assert_allclose(model.solution_.objective, best, rtol=1e-10)
 
 
+def test_balancing_spares_a_step_and_changes_nothing_else(counts, rng, monkeypatch, small_blocks):
+    (frame, y), weight = counts, rng.integers(0, 3, len(counts[1])) + 0.5
+    balanced = absorbing().fit(frame, y, weight)
+    monkeypatch.setattr(glm, "_BALANCED_STEPS", 0)
+    plain = absorbing().fit(frame, y, weight)
+    assert balanced.n_iter_ < plain.n_iter_
+    assert_allclose(balanced.predict(frame), plain.predict(frame), rtol=1e-6)
+    assert_allclose(balanced.solution_.objective, plain.solution_.objective, rtol=1e-12)
+
+
 def test_a_stream_and_a_named_offset(counts, rng, small_blocks):
     frame, y = counts
     offset, runs = rng.normal(size=len(y)), [slice(i, i + 70) for i in range(0, len(y), 70)]

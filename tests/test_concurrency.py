@@ -61,6 +61,19 @@ def test_work_inside_a_worker_starts_no_further_threads():
     assert set(map_in_order(count_threads, [4] * 8, 2)) == {1}
 
 
+def test_passes_share_their_threads_until_the_fit_ends():
+    def workers():
+        return {*map_in_order(lambda _: threading.current_thread(), range(50), 2)}
+
+    with serial_blas:
+        threads = workers() | workers() | workers()
+        with pytest.raises(ZeroDivisionError):
+            list(map_in_order(lambda x: 1 / x, [1, 0, 2], 2))
+        assert len(threads) <= 2 and list(map_in_order(abs, [-1, -2], 2)) == [1, 2]
+        threads |= workers()
+    assert not any(thread.is_alive() for thread in threads | workers())
+
+
 def test_any_thread_holds_blas_to_one_thread_and_lets_it_go():
     def counts():
         return {own["num_threads"] for own in threadpool_info() if own["user_api"] == "blas"}

@@ -338,9 +338,13 @@ def test_one_pass_writes_nothing_and_an_error_leaves_nothing(frame, watched):
 
 
 @pytest.mark.parametrize("options", [{"drop": "shop"}, {"categorical": "auto", "missing": "drop"}])
-def test_later_passes_replay_the_blocks(options, frame, watched, monkeypatch, small_blocks):
+@pytest.mark.parametrize("by_rows", [0, 2**17])
+def test_later_passes_replay_the_blocks(
+    options, by_rows, frame, watched, monkeypatch, small_blocks
+):
     monkeypatch.setattr("fastreg.data.inputs.table_source._LEAST_REPLAYED", 0)
     monkeypatch.setattr("fastreg.solvers.choose.SMALL_GLM", 0)
+    monkeypatch.setattr("fastreg.data.tables.matrices.LARGEST_BY_NUMPY", by_rows)
     frame["y"], frame["w"], frame["o"] = (frame.y > -3) * 1, frame.index % 3, frame.index / 999
     source = fr.read(saved(frame, "parquet"), "y", weight="w", offset="o", **options)
     (_, made), read, widths = watched, ParquetFile.read, []

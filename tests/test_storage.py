@@ -224,6 +224,16 @@ def test_curves_multiply_as_their_basis_does(curves, rng, weight, shifted):
     assert_allclose(sums, [w @ C[:, :p], w @ C[:, :p] ** 2], atol=1e-8)
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_numbers_in_pieces_are_replayed_in_those_pieces(A, dtype):
+    block, replay = as_source(_with_labels(A)).categorised([2, 3]).read(slice(None)), Replay()
+    block = block._replace(X=block.X._replace(dense=_in_two_pieces(A[:, :2].astype(dtype))))
+    for read in (lambda: [lambda: block]), list:
+        (again,) = (load() for load in replay.loaders(0, read))
+        assert again.X.dense.edges.tolist() == [0, 11, N] and again.X.dense.dtype == dtype
+        assert_array_equal(dense(again.X), A)
+
+
 def test_curves_are_stacked_and_replayed(curves):
     (storage, B), p = curves, curves[1].shape[1]
     places = np.where(np.arange(p) % 5 == 4, p, np.arange(p))

@@ -92,6 +92,9 @@ def _use_categories() -> None:
     X, y = rng.integers(0, 9, (3000, 6)), rng.random(3000)
     fr.LinearRegression(categorical=[0, 1]).fit(X, y).predict(X)
     fr.PoissonRegressor(categorical=[0, 1]).fit(X, y)
+    for dtype in np.float64, np.float32:  # numbers that are read by columns
+        tall = np.asfortranarray(np.resize(X, (2**15 + 1, 6)), dtype)
+        fr.PoissonRegressor(categorical=[0, 1]).fit(tall, np.resize(y, len(tall)))
     fr.Ridge(categorical=[0, 1]).partial_fit(X[:9], y[:9])  # rows that wait are spelled out
     for dtype in np.int8, np.int16, np.int32:  # a DataFrame's codes are as narrow as they can be
         add_looked_up(frozen([0], dtype), frozen([0], np.uint32), np.empty(1, np.uint16))

@@ -116,6 +116,13 @@ def least_squares_method(
     return "cholesky" if p <= largest and fits_in_memory(moments_bytes) else "cg"
 
 
+def easy_dual_suits(source: Source, objective: Objective) -> bool:
+    """Whether a dense array has a ridge on every column, which is known before a pass."""
+    is_dense_here = source.resident and not (source.is_sparse or source.device)
+    covers_all = objective.l2 and (objective.factors is None or objective.factors.all())
+    return bool(is_dense_here and covers_all and not objective.standardize)
+
+
 def has_few_entries(source: Source) -> bool:
     """Whether a sparse array has many columns, and so few entries that many must be empty."""
     at_hand = source.is_sparse and source.resident and source.coding is None

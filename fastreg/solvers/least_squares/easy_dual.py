@@ -139,9 +139,8 @@ class EasyDual:
 
 
 def easy_dual(source: Source, objective: Objective) -> EasyDual | None:
-    """None unless a ridge covers every column of a dense array, and those are easy."""
-    suits = source.resident and not (source.is_sparse or source.device or objective.standardize)
-    if not (suits and objective.l2 and (objective.factors is None or objective.factors.all())):
+    """None unless it suits, and the columns are easy."""
+    if not choose.easy_dual_suits(source, objective):
         return None
     return found if (found := EasyDual(source, objective)).is_easy else None
 
