@@ -92,8 +92,8 @@ def _use_categories() -> None:
     X, y = rng.integers(0, 9, (3000, 6)), rng.random(3000)
     fr.LinearRegression(categorical=[0, 1]).fit(X, y).predict(X)
     fr.PoissonRegressor(categorical=[0, 1]).fit(X, y)
-    for dtype in np.float64, np.float32:  # numbers that are read by columns
-        tall = np.asfortranarray(np.resize(X, (2**15 + 1, 6)), dtype)
+    for floats in np.float64, np.float32:  # numbers that are read by columns
+        tall = np.asfortranarray(np.resize(X, (2**15 + 1, 6)), floats)
         fr.PoissonRegressor(categorical=[0, 1]).fit(tall, np.resize(y, len(tall)))
     fr.Ridge(categorical=[0, 1]).partial_fit(X[:9], y[:9])  # rows that wait are spelled out
     for dtype in np.int8, np.int16, np.int32:  # a DataFrame's codes are as narrow as they can be

@@ -23,7 +23,7 @@ PASS_NAMES = {
     "solvers.glm.passes.SummedLoss.correction": "Duality gap",
     "solvers.glm.passes.SummedLoss.at": "Gradient",
     "solvers.glm.passes.SummedLoss.diagonal": "Hessian",
-    "solvers.glm.passes.SummedLoss.hessian": "Hessian",
+    "solvers.glm.passes.SummedLoss.hessian_sums": "Hessian",
     "solvers.glm.passes.SummedLoss.hessian_times": "Hessian times a vector",
     "solvers.glm.sample": "Sample",
     "solvers.glm.theta": "Theta",

@@ -114,7 +114,7 @@ class RidgeSearch(LinearModel, RoutesMetadata):
             alpha, score = alpha[0], score[0]
         final = ridge_like(self, alpha, objective.factors)
         if (solution := scored.refit(alphas[chosen])) is None:
-            fitted = vars(final.fit(scored.whole))
+            fitted = dict(vars(final.fit(scored.whole)))
         else:
             fitted = final._attributes(Fit(solution), source.flat_target)
         if scored.cv_results is not None:

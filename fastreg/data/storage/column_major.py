@@ -99,7 +99,7 @@ class ColumnMajor:
         sizes = (np.diff(self.edges) * self.dtype.itemsize).tolist()
 
         def view(address: int, size: int) -> np.ndarray:
-            return np.frombuffer((c_char * size).from_address(address), self.dtype)
+            return np.frombuffer(memoryview((c_char * size).from_address(address)), self.dtype)
 
         return [list(map(view, column, sizes)) for column in self.addresses.T.tolist()]
 

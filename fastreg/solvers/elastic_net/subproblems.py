@@ -103,10 +103,11 @@ class GramSet:
 
     def _admit(self, wanted: np.ndarray) -> None:
         task, used = self._task, len(self.index)
-        new = np.setdiff1d(wanted, self.index, assume_unique=True)
-        if not len(new):
+        is_held, is_wanted = np.zeros((2, len(task.norms)), bool)
+        is_held[self.index] = is_wanted[wanted] = True
+        if not len(new := wanted[~is_held[wanted]]):
             return
-        idle = np.flatnonzero(~np.isin(self.index, wanted) & (self._state.diagonal[:used] == 0))
+        idle = np.flatnonzero(~is_wanted[self.index] & (self._state.diagonal[:used] == 0))
         reused = idle[: min(len(new), max(0, used + len(new) - int(_SLACK * len(wanted))))]
         size = used + len(new) - len(reused)
         slots = np.concatenate([reused, np.arange(used, size)])
