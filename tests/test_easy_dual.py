@@ -82,6 +82,12 @@ def test_a_bad_value_is_named_even_in_a_row_without_weight(model, value, rng):
         model.fit(X, y, (np.arange(30) != 4) | (value == 1e200))
 
 
+@pytest.mark.parametrize("model", [fr.Ridge(), fr.RidgeCV(), fr.ElasticNet(l1_ratio=0)])
+def test_rows_without_any_weight_are_refused(model, rng):
+    with pytest.raises(ValueError, match="weight"):
+        model.fit(*problem(rng), np.zeros(30))
+
+
 def test_many_rows_are_solved_as_one_is(rng):
     X = rng.normal(size=(99, 40)) * 10 ** rng.uniform(-4, 4, 40) * (np.arange(40) != 5)
     gram, rows = X.T @ X, rng.normal(size=(64, 99)) @ X

@@ -1,6 +1,6 @@
 """RidgeCV, and the search for alpha that it shares with RidgeClassifierCV."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import field, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -30,11 +30,11 @@ from fastreg.messages import IN_PYTHON, warn
 from fastreg.solvers.cross_validation.driver import Fits, cross_validate
 from fastreg.solvers.cross_validation.folds import Fold, SquaredErrorFolds
 from fastreg.solvers.cross_validation.squared_error import Errors, errors
+from fastreg.solvers.least_squares.dual_errors import Refit
 from fastreg.solvers.least_squares.fit import Fit, choose_method
 from fastreg.solvers.least_squares.leave_one_out import leave_one_out
 from fastreg.solvers.least_squares.spectrum import at_strength, ridge_path
 from fastreg.solvers.objective import Objective
-from fastreg.solvers.solution import Solution
 from fastreg.solvers.statistics.moments import Moments
 
 
@@ -43,7 +43,7 @@ class _Scored(NamedTuple):
     whole: Source | Moments  # what the final fit reads
     cv_results: np.ndarray | None = None
     by_row: np.ndarray | None = None  # leave-one-out errors, with rows for folds, under "1se"
-    refit: Callable[[np.ndarray], Solution | None] = lambda alphas: None  # without a new start
+    refit: Refit | None = None  # from what leave-one-out has worked out
 
 
 @with_parameters
@@ -113,10 +113,10 @@ class RidgeSearch(LinearModel, RoutesMetadata):
         if len(chosen) == 1:
             alpha, score = alpha[0], score[0]
         final = ridge_like(self, alpha, objective.factors)
-        if (solution := scored.refit(alphas[chosen])) is None:
-            fitted = dict(vars(final.fit(scored.whole)))
-        else:
+        if scored.refit and (solution := scored.refit(alphas[chosen] / alphas.min())):
             fitted = final._attributes(Fit(solution), source.flat_target)
+        else:
+            fitted = dict(vars(final.fit(scored.whole)))
         if scored.cv_results is not None:
             attributes["cv_results_"] = scored.cv_results
         is_error = self.cv is None and self.scoring is None

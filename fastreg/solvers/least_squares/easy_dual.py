@@ -7,16 +7,15 @@ zero, out of range or not finite, there is no answer, and the general route has 
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf
 
+from fastreg.data.memory import fits_in_memory
 from fastreg.data.source import Source
-from fastreg.data.threads import map_in_order
+from fastreg.data.threads import count_threads, map_in_order
 from fastreg.solvers import choose
 from fastreg.solvers.least_squares.certificate import CentredFit, conclude
-from fastreg.solvers.linalg.pivoting import Cholesky
+from fastreg.solvers.linalg.pivoting import pivot
 from fastreg.solvers.linalg.twofold import EPS
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.solution import Solution
@@ -37,7 +36,7 @@ class EasyDual:
     def __init__(self, source: Source, objective: Objective) -> None:
         self._source, self._objective = choose.serial_if_small_gram(source), objective
         rows, p = source.targets().read(slice(None)), source.n_features
-        self.weight, total = rows.full_weight(), rows.total_weight
+        self.weight, total = rows.full_weight(), np.float64(rows.total_weight)
         self._root, share = np.sqrt(self.weight), self.weight / total * objective.fit_intercept
         self._unit = self._root * objective.fit_intercept / np.sqrt(total)
         self._inverse = inverse = 1 / objective.strengths(np.ones(p), total).l2
@@ -74,7 +73,7 @@ class EasyDual:
         """One pass: the sum of `function` of each strip of columns."""
         (source := self._source).count_pass()
         n, p = len(self.weight), source.n_features
-        count = -(-p // max(_STRIP_SIZE // n, 2 * n))
+        count = -(-p // max(_STRIP_SIZE // n, min(2 * n, -(-p // 2))))
         count += count % 2 * (1 < count < p)  # equal shares for pairs of threads
 
         @np.errstate(all="ignore")
@@ -91,18 +90,12 @@ class EasyDual:
     def projected(self, rows: np.ndarray) -> np.ndarray:
         return rows - rows.dot(self._unit)[:, None] * self._unit
 
-    def cholesky(self) -> Callable[[np.ndarray], np.ndarray] | None:
-        """The solver for a ratio of 1. It uses `gram` up."""
-        n = len(self.gram)
-        self.gram.flat[:: n + 1] += 1
-        upper, failed = dpotrf(self.gram.T, overwrite_a=1)
-        return None if failed else Cholesky(np.arange(n), np.ones(n), upper).solve
-
     @np.errstate(all="ignore")
-    def solution(self, solve: Callable[[np.ndarray], np.ndarray], ratio: Any) -> Solution | None:
-        """`solve` inverts `gram + ratio I`. There is one ratio, or a column with each target's."""
+    def solution(
+        self, solve: Callable[[np.ndarray], np.ndarray], ratio: np.ndarray
+    ) -> Solution | None:
+        """`solve` inverts `gram + ratio I`. There is one ratio, or one for each target."""
         mean, inverse, unmet = self.centring.mean, self._inverse, self.target
-        penalty = np.ravel(ratio)
         dual, coef = np.zeros(unmet.shape), np.empty((len(unmet), len(mean)))
 
         def margins(strip: slice, values: np.ndarray) -> np.ndarray:
@@ -116,16 +109,14 @@ class EasyDual:
             dual += self.projected(solve(unmet))
             of_rows = dual * self._root
             residual = self.target - self.projected(self._summed(margins) * self._root)
-            unmet = residual - ratio * dual
+            unmet = residual - ratio[:, None] * dual
             excess = np.vecdot(unmet, unmet)
-            value = np.vecdot(residual, residual) + penalty * np.vecdot(
-                dual, self.target - residual
-            )
+            value = np.vecdot(residual, residual) + ratio * np.vecdot(dual, self.target - residual)
             if (excess <= _SOLVED * value).all():
                 break
         # The rounding of `B a` moves the coefficients off those of the dual point.
         sizes = self._trace + self.centring.weight * (mean**2).dot(inverse)
-        excess += EPS**2 * sizes * penalty * np.vecdot(dual, dual)
+        excess += EPS**2 * sizes * ratio * np.vecdot(dual, dual)
         if not (excess <= _LARGEST_GAP * value).all():
             return None
         return conclude(
@@ -140,12 +131,15 @@ class EasyDual:
 
 def easy_dual(source: Source, objective: Objective) -> EasyDual | None:
     """None unless it suits, and the columns are easy."""
-    if not choose.easy_dual_suits(source, objective):
+    n, threads = source.n_rows or 0, count_threads(source.n_jobs)
+    room = 32.0 * n * (2 * n + min(source.n_features, n * threads))  # for the strips in flight
+    if not (choose.easy_dual_suits(source, objective) and fits_in_memory(room)):
         return None
     return found if (found := EasyDual(source, objective)).is_easy else None
 
 
 def solve_easy_dual(source: Source, objective: Objective) -> Solution | None:
-    if (found := easy_dual(source, objective)) and (solve := found.cholesky()):
-        return found.solution(solve, 1.0)
-    return None
+    if (found := easy_dual(source, objective)) is None:
+        return None
+    pivoted = pivot(found.gram, found.gram.diagonal() + 1, source.n_jobs)
+    return found.solution(pivoted.leading(pivoted.rank).solve, np.ones(1))

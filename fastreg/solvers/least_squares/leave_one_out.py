@@ -6,7 +6,7 @@ serves every alpha. Where h is so near 1 that `1 - h` would cancel, the dual for
 such rows given all the others, or for all rows of wide data.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -25,21 +25,24 @@ from fastreg.kernels.vector.simd import LANES, aligned_zeros, padded
 from fastreg.kernels.vector.tiles import in_strips
 from fastreg.solvers import choose
 from fastreg.solvers.least_squares.bands import PANEL_ROWS, Bands
-from fastreg.solvers.least_squares.dual import ScaledColumns, dual_bytes
-from fastreg.solvers.least_squares.easy_dual import EasyDual, easy_dual
+from fastreg.solvers.least_squares.dual_errors import (
+    USE_FOLDS,
+    Refit,
+    dual_errors,
+    easy_errors,
+    require_room,
+    require_wide_room,
+)
 from fastreg.solvers.least_squares.normal_equations import factorise, measure_and_factorise
 from fastreg.solvers.least_squares.spectrum import (
     Spectrum,
     at_strength,
-    diagonalise,
-    plain_spectrum,
     ridge_spectrum,
 )
 from fastreg.solvers.least_squares.used_columns import without_empty_columns
 from fastreg.solvers.objective import Objective
-from fastreg.solvers.solution import Solution
 from fastreg.solvers.statistics.centring import far_from_zero
-from fastreg.solvers.statistics.column_stats import column_stats
+from fastreg.solvers.statistics.column_stats import block_stats, resolved_variance
 from fastreg.solvers.statistics.measuring import measure, moments_bytes
 from fastreg.solvers.statistics.moments import Moments
 
@@ -47,9 +50,6 @@ _PANEL_SIZE = 2**15  # values; a panel and its rotation stay in the second-level
 _LARGEST_PANEL = 2**21  # values, where many targets make the rotation wide
 _FUSED_ROWS = 32  # in a panel of the kernel
 _LEAST_SLACK = 1e-4  # of 1 - h
-_MOST_SHARE = 0.99  # of all the weight, in one row
-_MOST_RATIO = 1e4  # between alphas that share a set of negligibly penalised columns
-_USE_FOLDS = "Pass `cv=5` to use folds instead."
 
 
 class LeaveOneOut(NamedTuple):
@@ -60,7 +60,7 @@ class LeaveOneOut(NamedTuple):
     n_rows: int
     moments: Moments | None  # if they were formed
     n_passes: int
-    refit: Callable[[np.ndarray], Solution | None] = lambda alphas: None  # for all or each target
+    refit: Refit | None = None  # which takes alphas over the least of them
 
 
 class _Rotation:
@@ -216,7 +216,7 @@ def _residuals_of_few(
     """The fit to all other rows is a Gaussian prior for these, whose errors then covary."""
     others = measure(Transformed(source, partial(_without, np.asarray(few.origin))))
     if others.weight == 0:
-        return _dual(as_source(few), objective, ratios)
+        return dual_errors(as_source(few), objective, ratios)
     spectrum = ridge_spectrum(others, objective, factorise(others, objective))
     spectrum = spectrum.completed(objective.factors_for(source.n_features))
     rotation = _Rotation(others, spectrum, ratios, objective.fit_intercept)
@@ -233,10 +233,10 @@ def _residuals_of_few(
 
 def _primal(source: Source, objective: Objective, ratios: np.ndarray, keep: bool) -> LeaveOneOut:
     p, k = source.n_features, source.n_targets
-    require_memory(moments_bytes(source), f"Leave-one-out on {p:,} features", _USE_FOLDS)
+    require_memory(moments_bytes(source), f"Leave-one-out on {p:,} features", USE_FOLDS)
     moments, factor = measure_and_factorise(source, partial(factorise, objective=objective))
     if keep:
-        _require_room(moments.n_rows, k, ratios)
+        require_room(moments.n_rows, k, ratios)
     spectrum = ridge_spectrum(moments, objective, factor)
     banded = choose.bands_leave_one_out(source, moments.n_rows, len(ratios))
     rotation = _Rotation(moments, spectrum, ratios, objective.fit_intercept, banded)
@@ -257,78 +257,20 @@ def _primal(source: Source, objective: Objective, ratios: np.ndarray, keep: bool
     )
 
 
-def _errors(
-    columns: ScaledColumns | EasyDual, spectrum: Spectrum, ratios: np.ndarray
-) -> np.ndarray:
-    """`A y / diag(A)`, where A is the inverse of the rows' penalised Gram matrix."""
-    spectrum, weight = (
-        spectrum._replace(directions=columns.projected(spectrum.directions)),
-        columns.weight,
+def _wide(source: Source, objective: Objective, ratios: np.ndarray) -> LeaveOneOut:
+    require_wide_room(source, ratios)
+    held, n = source, source.n_rows or 0
+    if not source.resident:
+        require_memory(16.0 * n * source.row_size, f"Holding {n:,} wide rows", USE_FOLDS)
+        held = as_source(gathered(source)).configured(source.n_jobs, source.verbose)
+    residuals, refit = easy_errors(held, objective, ratios) or (
+        dual_errors(*without_empty_columns(held, objective)[:2], ratios),
+        None,
     )
-    diagonal = spectrum.gains(ratios).T @ spectrum.directions**2 * np.sqrt(weight)
-    residuals = spectrum.solve(columns.target, ratios) / np.where(weight > 0, diagonal, np.inf)
-    return np.ascontiguousarray(residuals.transpose(2, 0, 1))
-
-
-def _easy(
-    source: Source, objective: Objective, ratios: np.ndarray, least: float
-) -> LeaveOneOut | None:
-    """That of easy wide rows. Their Spectrum serves the refit. A ratio of 1 is `least`."""
-    n, columns = source.n_rows or 0, easy_dual(source, objective)
-    if columns is None or columns.weight.max() > _MOST_SHARE * columns.centring.weight:
-        return None
-    if not (spectrum := plain_spectrum(columns.gram, np.ones(n), np.ones(n, bool))):
-        return None
-
-    def refit(alphas: np.ndarray) -> Solution | None:
-        return columns.solution(
-            partial(spectrum.solve_each, alphas / least), alphas[:, None] / least
-        )
-
-    residuals, y = _errors(columns, spectrum, ratios), columns.centring
-    squares = np.tensordot(columns.weight, residuals**2, 1)
-    variance = y.y_squares / y.weight
-    if not objective.fit_intercept:
-        variance = column_stats(source.targets()).variance
+    rows = held.targets().read(slice(None))
+    squares, y = np.tensordot(rows.full_weight(), residuals**2, 1), block_stats(rows)
+    variance = resolved_variance(y.variance, y.mean)
     return LeaveOneOut(squares, residuals, variance, y.weight, n, None, source.n_passes, refit)
-
-
-def _require_wide_room(source: Source, ratios: np.ndarray) -> None:
-    n = source.n_rows or 0
-    require_memory(dual_bytes(source), f"Leave-one-out on {n:,} wide rows", _USE_FOLDS)
-    _require_room(n, source.n_targets, ratios)
-
-
-def _dual(source: Source, objective: Objective, ratios: np.ndarray) -> np.ndarray:
-    """The `_errors` of any wide rows."""
-    n, p = source.n_rows or 0, source.n_features
-    _require_wide_room(source, ratios)
-    columns = ScaledColumns(source, objective)
-    if np.count_nonzero(columns.weight) < 2:
-        raise ValueError("Leave-one-out needs 2 rows with weight, and X has 1 sample. Add rows.")
-    if not columns.penalised or np.sum(columns.basis**2, axis=0).max(initial=0) > 1 - 1e-12:
-        raise ValueError(
-            "Leave-one-out is undefined here: a single row decides a coefficient that is "
-            f"unpenalised, or whose column is huge. Penalise or rescale it. {_USE_FOLDS}"
-        )
-    moments, factor = measure_and_factorise(columns, columns.factorise)
-    gram = columns.gram(moments)[0]
-    spectrum = diagonalise(gram, np.ones(n), gram.diagonal() > 0, factor).completed(np.ones(n))
-    residuals = _errors(columns, spectrum, ratios)
-    # Huge columns went unpenalised, which a much stronger penalty no longer allows.
-    if (strong := ratios > _MOST_RATIO).any() and objective.factors_for(p)[columns.free].any():
-        least = ratios[strong].min()
-        stronger = at_strength(objective, least)
-        residuals[:, :, strong] = _dual(source, stronger, ratios[strong] / least)
-    return residuals
-
-
-def _require_room(n_rows: int, n_targets: int, ratios: np.ndarray) -> None:
-    require_memory(
-        24.0 * n_rows * n_targets * len(ratios),
-        f"The errors of {n_rows:,} rows at {len(ratios)} alphas",
-        "Leave store_cv_results False and `rule` at 'min', and score by squared error or R².",
-    )
 
 
 @serial_blas
@@ -347,14 +289,4 @@ def leave_one_out(
     if n is None or n > p + 1:
         return _primal(source, weakest, ratios, keep)
     source.require_host("Leave-one-out on a wide X", "Pass `cv=5`")
-    _require_wide_room(source, ratios)
-    if found := _easy(source, weakest, ratios, alphas.min()):
-        return found
-    held = source
-    if not source.resident:
-        require_memory(16.0 * n * source.row_size, f"Holding {n:,} wide rows", _USE_FOLDS)
-        held = as_source(gathered(source)).configured(source.n_jobs, source.verbose)
-    residuals = _dual(*without_empty_columns(held, weakest)[:2], ratios)
-    squares = np.tensordot(held.targets().read(slice(None)).full_weight(), residuals**2, 1)
-    y = column_stats(held.targets())
-    return LeaveOneOut(squares, residuals, y.variance, y.weight, n, None, source.n_passes)
+    return _wide(source, weakest, ratios)
