@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
+from functools import cached_property
 from inspect import signature
 from typing import Any
 
@@ -81,7 +82,9 @@ class Scorer:
             source.require_host(f"scoring={model.scoring!r}", f"Choose from {names}")
         self.source, self._routed = source, routed or {}
         self._reads_X = callable(model.scoring)  # a user's own scorer may
-        self._score = check_scoring(model, model.scoring)
+        self._model = model
+        if model.scoring is not None:  # which refuses an unknown name at once
+            self._score = check_scoring(model, model.scoring)
         self._weighted = routed is None or bool(
             get_routing_for_object(self._score).consumes("score", ["sample_weight"])
         )
@@ -89,6 +92,11 @@ class Scorer:
         numbered = {"labels", "pos_label"} <= options and len(classes) == 2
         self.classes = np.arange(2) if numbered else classes  # as the candidates must give them
         self._told = {"labels": self.classes} if "labels" in options else {}
+
+    @cached_property
+    def _score(self) -> Any:
+        """The model's own, which few searches call."""
+        return check_scoring(self._model)
 
     def on_fold(
         self,

@@ -37,7 +37,7 @@ class Outcome(NamedTuple):
 
 
 def _dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.einsum("ij,ij->i", a, b)[:, None]
+    return np.vecdot(a, b)[:, None]
 
 
 class System:

@@ -37,6 +37,15 @@ def relative_gaps(excess: np.ndarray, value: np.ndarray, centring: Centring) -> 
     return np.divide(excess, optimum, out=np.zeros(len(excess)), where=optimum != 0)
 
 
+def _plain_intercepts(
+    coef: np.ndarray, centring: Centring, enough: np.ndarray
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """The intercepts in doubles and their rounding, unless its square is more than `enough`."""
+    mean = centring.shift + centring.mean
+    miss = 4 * EPS * (np.abs(coef).dot(np.abs(mean)) + np.abs(centring.y_mean))
+    return (centring.y_mean - coef.dot(mean), miss) if (miss**2 <= enough).all() else None
+
+
 def conclude(
     fit: CentredFit,
     centring: Centring,
@@ -55,14 +64,16 @@ def conclude(
     """
     coef, value, excess = fit
     _, ridge, unit = objective.strengths(centring.variance, centring.weight)
+    weight = centring.weight
+    enough = _NEGLIGIBLE * _as_scale(value - excess, centring) / weight
     if not objective.fit_intercept:
         intercept = np.zeros(len(coef))
+    elif centre is None and (plain := _plain_intercepts(coef, centring, _NEGLIGIBLE * enough)):
+        intercept, excess = plain[0], excess + weight * plain[1] ** 2
     else:
         if centre is None:
             centre = widened(np.append(centring.shift, centring.y_mean))
             add_to(centre, np.append(centring.mean, np.zeros(len(coef))))
-        weight = centring.weight
-        enough = _NEGLIGIBLE * _as_scale(value - excess, centring) / weight
         variance = (centring.squares + ridge) / weight
         offset = 0.0 if rounded_off is None else -rounded_off @ centre[0, : len(ridge)]
         intercept, miss, moved = rounded_intercepts(coef, centre, variance, enough, offset)

@@ -48,10 +48,6 @@ _UNEVEN = 30  # a ratio of sums of squares that slows plain steps
 _RECOVERED = 1e-12  # a null direction leaves less of a random vector once in a million times
 
 
-def _dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    return np.einsum("tj,tj->t", left, right)
-
-
 def _light_passes(source: Source) -> Source | ByColumns:
     """What the steps read: columns where rows would have to be gathered, or else the rows."""
     if not (source.resident and source.is_sparse and source.coding is None):
@@ -132,14 +128,14 @@ class _System:
             parts = (
                 X.slopes(weighted, np.zeros(p)),
                 weighted.sum(axis=1),
-                _dots(weighted, residuals),
+                np.vecdot(weighted, residuals),
             )
             sums = np.column_stack(parts)
         else:
             sums = X.reduce(of_block, np.ndarray.__iadd__)
         shrinkage = self.ridge * coef
         gradient = sums[:, :p] - sums[:, p, None] * mean + shrinkage
-        return gradient, sums[:, p + 1] + _dots(coef, shrinkage)
+        return gradient, sums[:, p + 1] + np.vecdot(coef, shrinkage)
 
     def _precondition(self, gradient: np.ndarray) -> np.ndarray:
         if self.elimination:
@@ -150,15 +146,15 @@ class _System:
 
     def excess(self, gradient: np.ndarray) -> np.ndarray:
         if self.factor:  # rounding may have made its weakest curvature this much too large
-            return 100 * _dots(gradient, self.factor.preconditioner.solve(gradient))
+            return 100 * np.vecdot(gradient, self.factor.preconditioner.solve(gradient))
         with np.errstate(over="ignore"):
-            return _dots(gradient, self._flattest * gradient)
+            return np.vecdot(gradient, self._flattest * gradient)
 
     def run(self, gradient: np.ndarray, value: np.ndarray, tol: float, max_iter: int) -> _Run:
         """The run from a point with this gradient and value. `gradient` is changed."""
         cg = ConjugateGradients(
             self._precondition,
-            lambda a, b: _dots(a, b)[:, None],
+            lambda a, b: np.vecdot(a, b)[:, None],
             gradient,
             np.zeros(gradient.shape),
         )
@@ -168,9 +164,9 @@ class _System:
             gained, n_iter = cg.gain[:, 0], n_iter + 1
             goal = min(tol, _POLISHED) if n_iter < self._free_steps else tol
             active &= relative_gaps(self.excess(gradient), value - gained, self.centring) > goal
-            active &= _dots(gradient, self._jacobi * gradient) > self._noise * value
+            active &= np.vecdot(gradient, self._jacobi * gradient) > self._noise * value
             active &= gained < (1 + 1e-9) * value  # or else rounding has taken over
-        resolved = _dots(gradient, self._jacobi * gradient) / _RESOLUTION
+        resolved = np.vecdot(gradient, self._jacobi * gradient) / _RESOLUTION
         return _Run(-cg.solution, n_iter, gained + np.minimum(self.excess(gradient), resolved))
 
 
