@@ -30,3 +30,7 @@ def test_logistic_regression(seed, monkeypatch):
 @seeds(40)
 def test_generalized_linear_regressor(seed, monkeypatch):
     test_glm_sweep.test_generalized_linear_regressor(seed, monkeypatch, mix=True)
+
+
+def test_a_seed_that_penalised_columns_in_huge_units_nearly_separate(monkeypatch):
+    test_logistic_sweep.test_logistic_regression(42, monkeypatch, mix=True)

@@ -120,6 +120,12 @@ class Newton:
             self.descent.escape, self.descent.gap = self.descent.point.params, np.inf
         return self.descent.separated
 
+    def _by_free_columns(self, escape: np.ndarray) -> np.ndarray | None:
+        """The direction of separation, if there still is one while penalised columns stay put."""
+        if (self.problem.live & ~self.problem.free).any():
+            return judge_free(self.problem, self.descent.point).escape
+        return escape
+
     def _newton_cg(self, most_products: float) -> bool:
         """Whether the descent is over, once a Newton step has judged the point and been taken."""
         problem, descent, point = self.problem, self.descent, self.descent.point
@@ -134,9 +140,7 @@ class Newton:
         descent.gap = np.inf
         if step.solved or problem.may_separate(step.excess):
             gap, escape, _ = judge(problem, point, step)
-            if escape is not None and (problem.live & ~problem.free).any():
-                escape = judge_free(problem, point).escape  # the step moved penalised columns too
-            if descent.settle(gap, escape):
+            if descent.settle(gap, None if escape is None else self._by_free_columns(escape)):
                 return True
             if descent.gap == np.inf:  # some rows head for infinity; rough steps can follow them
                 self.goal = min(self.goal, problem.negligible / descent.scale)
@@ -226,7 +230,7 @@ class Newton:
             gap = problem.gap(point, correction)
             exact = base.anchor is point.params and base.loss is problem.loss
             if exact and correction.leaves_domain and problem.may_separate(excess):
-                descent.escape = step
+                descent.escape = self._by_free_columns(step)
         elif self.descent.needs_proof:
             gap = judge_free(problem, point).gap if problem.penalised else np.inf
         self.gap_ratio *= gap / forecast if 0 < forecast < np.inf else 1.0
