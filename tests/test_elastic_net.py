@@ -19,6 +19,8 @@ from sweep.verdict import margins
 
 import fastreg as fr
 from fastreg.data import columns
+from fastreg.data.tables.matrices import DenseMatrix
+from fastreg.solvers.elastic_net import subproblems
 from fastreg.solvers.elastic_net.quadratic import relative_gap
 
 
@@ -489,3 +491,26 @@ def test_a_path_on_tiles_is_scikit_learns(dtype, rng, monkeypatch):
     expected = linear_model.lasso_path(X.astype(float), y, alphas=alphas, tol=1e-14)[1]
     assert kernel.called
     np.testing.assert_allclose(coefs, expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_large_set_stays_on_its_gram_matrix_once_sweeps_have_crawled(dtype, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2101, 700)).cumsum(axis=1).astype(dtype)  # strips of rows, and a rest
+    y = X @ rng.normal(size=700) + rng.normal(size=len(X))
+    sizes, solve = [], subproblems.GramSet.solve
+
+    def recorded(self, wanted, *rest):
+        sizes.append(len(wanted))
+        return solve(self, wanted, *rest)
+
+    monkeypatch.setattr(subproblems.GramSet, "solve", recorded)
+    model = fr.Lasso(1e-3, tol=1e-9).fit(X, y)
+    assert max(sizes) > 500
+    assert Oracle(X.astype(float), y).violation(model) < 1e-9
+
+
+@pytest.mark.parametrize("index", [np.array([0, 3, 4]), np.array([], int), slice(1, 3)])
+def test_columns_of_many_rows_are_those_that_numpy_picks(index):
+    X = np.random.default_rng(0).normal(size=(2101, 5))
+    assert np.array_equal(DenseMatrix(X).columns(index), X[:, index])

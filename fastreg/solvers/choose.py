@@ -185,12 +185,12 @@ def gram_fits(size: int) -> bool:
     return size <= LARGEST_GRAM_OF_SET and fits_in_memory(64.0 * size**2)
 
 
-def set_has_gram(source: Source, n_rows: int, size: int, n_alphas: int) -> bool:
+def set_has_gram(source: Source, n_rows: int, size: int, is_long: bool) -> bool:
     """Whether to descend on a Gram matrix, where a step costs the set's size, and not the rows.
 
-    Along a path the Cholesky factor is reused, which pays for a larger matrix.
+    A long descent, along a path or where sweeps crawl, pays for a larger matrix.
     """
-    largest = 3 * n_rows + 500 if n_alphas > 1 else max(300, n_rows // 8)
+    largest = 3 * n_rows + 500 if is_long else max(300, n_rows // 8)
     return not source.is_sparse and size <= largest and gram_fits(size)
 
 

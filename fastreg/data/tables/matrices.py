@@ -18,6 +18,7 @@ from fastreg.kernels.rows import Rows
 
 READABLE = np.dtype(np.float64), np.dtype(np.float32)
 LARGEST_BY_NUMPY = 2**17  # values by columns; more are worth the kernels that read them in place
+_MANY_ROWS, _STRIP = 2048, 128
 
 
 class Matrix(ABC):
@@ -110,7 +111,14 @@ class DenseMatrix(Matrix):
         return columns.run(rows) if columns else self.rows(rows)
 
     def columns(self, index: Index) -> np.ndarray:
-        return as_numbers(np.asarray(self.values[:, index]), "X")
+        values = self.values
+        if not self.in_place or isinstance(index, slice) or len(values) <= _MANY_ROWS:
+            return as_numbers(np.asarray(values[:, index]), "X")
+        # NumPy walks down one column at a time, so a strip of rows must stay in the cache.
+        out = np.empty((len(values), len(index)), values.dtype, order="F")
+        for top in range(0, len(values), _STRIP):
+            out[top : top + _STRIP] = np.asarray(values[top : top + _STRIP])[:, index]
+        return out
 
 
 class SparseMatrix(Matrix):

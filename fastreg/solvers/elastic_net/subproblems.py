@@ -26,6 +26,7 @@ from fastreg.solvers.elastic_net.quadratic import (
 
 _FIRST_SWEEPS, _MOST_SWEEPS = 2, 8  # between two extrapolations; hard sets gain from more
 _SLACK = 1.1  # a Gram matrix keeps unwanted columns up to this size, as they often come back
+_BLAS_GAIN = 12  # multiplications of a dense Gram matrix that take the time of one in a sweep
 _PANEL = 256  # columns that one thread multiplies at a time
 
 
@@ -148,6 +149,7 @@ class SweptSet:
         self._task = task
         self.index = np.empty(0, np.intp)
         self._coef, self._residual = np.empty(0), task.y  # where the last set ended
+        self.has_crawled = False
 
     def solve(
         self, wanted: np.ndarray, alphas: np.ndarray, start: np.ndarray, tol: float
@@ -157,7 +159,8 @@ class SweptSet:
         goes_on &= np.count_nonzero(coef) == np.count_nonzero(self._coef)
         self.index, columns = wanted, task.X.gather(wanted)
         stored = len(storage_of(columns).values)
-        price = len(wanted) ** 3 / 6 + stored**2 / len(task.y)
+        products = stored**2 / len(task.y) / (1 if task.X.is_sparse else _BLAS_GAIN)
+        price = len(wanted) ** 3 / 6 + products
         n_jobs, positive = task.X.source.n_jobs, task.penalty.positive
         residual = self._residual if goes_on else task.y - combine(columns, coef, n_jobs)
         settings = task.fit_intercept, positive, n_jobs, task.spreads[:, wanted]
@@ -183,6 +186,7 @@ class SweptSet:
                 done >= min(patience, task.max_iter // 2) or len(free) == size
             ):
                 descent.finish(np.arange(size), l1, l2, tol, task.max_iter - done)
+                self.has_crawled = True
                 return
             sweeps = min(run := next(runs), _MOST_SWEEPS, task.max_iter - done)
             gain, done = descent.advance(l1, l2, sweeps), done + sweeps

@@ -77,7 +77,8 @@ class Search:
     def _round(self, batch: range) -> None:
         task, trace, alphas = self._task, self._trace, self._alphas[batch]
         wanted, tol = self._choose(alphas.min()), self._inner_tolerance()
-        on_gram = choose.set_has_gram(task.X.source, task.X.n_rows, len(wanted), len(self._alphas))
+        is_long = len(self._alphas) > 1 or self._swept.has_crawled
+        on_gram = choose.set_has_gram(task.X.source, task.X.n_rows, len(wanted), is_long)
         inner = self._on_gram if on_gram else self._swept
         coefs, residuals = inner.solve(wanted, alphas, self._coef, tol)
         slopes = task.X.slopes(residuals * task.root, task.mean)
