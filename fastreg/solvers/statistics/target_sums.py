@@ -9,7 +9,6 @@ from fastreg.solvers.statistics.centring import far_from_zero
 from fastreg.solvers.statistics.column_stats import require_in_range
 
 _TARGETS = 256  # at a time, so that their centred copy is small
-_ALIKE = 1e-12  # more than the relative rounding of a mean
 
 
 @np.errstate(all="ignore")
@@ -25,8 +24,7 @@ def fill_targets(block: Block, mean: np.ndarray, cross: np.ndarray) -> None:
     for first in range(0, block.y.shape[1], _TARGETS):
         y, own = block.y[:, first : first + _TARGETS], slice(p + first, p + first + _TARGETS)
         # This level is the mean but for rounding, and exactly the value of a constant target.
-        level, one = weight / total @ y, y[weight.argmax()]
-        level = np.where(np.abs(level - one) < _ALIKE * np.abs(one), one, level)
+        level = y[weight.argmax()] + weight / total @ (y - y[weight.argmax()])
         y = y - level
         weighted = y * weight[:, None] if len(block.weight) else y
         sums = weight @ y
