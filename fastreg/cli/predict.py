@@ -18,8 +18,8 @@ from fastreg.data.source import Source
 from fastreg.data.tables.labels import Encoded, plain
 from fastreg.data.tables.table import Request
 from fastreg.data.views.basic import InMemory
-from fastreg.estimators.inputs import UNUSED
 from fastreg.estimators.intervals import intervals_of
+from fastreg.estimators.new_rows import UNUSED
 from fastreg.inference.intervals import Intervals
 from fastreg.store.atomic import replacing
 

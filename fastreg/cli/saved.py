@@ -19,7 +19,8 @@ from fastreg.cli.reading import (
 from fastreg.data.files.read import options_of
 from fastreg.data.source import Source
 from fastreg.data.tables.columns import listed
-from fastreg.estimators.inputs import fitted_formula, inputs_of, new_source
+from fastreg.estimators.inputs import fitted_formula, inputs_of
+from fastreg.estimators.new_rows import new_source
 from fastreg.messages import some
 from fastreg.store import load
 

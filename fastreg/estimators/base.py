@@ -21,7 +21,7 @@ from fastreg.data.design.references import noting_absent
 from fastreg.data.predictions import Finish, predict, unchanged
 from fastreg.data.source import BLOCK_SIZE, Source
 from fastreg.data.tables.row import is_row
-from fastreg.estimators import absorbing, exposures, inputs, rating
+from fastreg.estimators import absorbing, exposures, inputs, new_rows, rating
 from fastreg.estimators import parameters as check
 from fastreg.estimators.declaring import with_parameters
 from fastreg.estimators.fitted import Fitted, parted
@@ -279,10 +279,10 @@ class LinearModel(Estimator):
         self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None
     ) -> Source:
         self._require_fitted()
-        return inputs.new_source(self, X, y, sample_weight, offset)
+        return new_rows.new_source(self, X, y, sample_weight, offset)
 
     def _margins(self, X: Any, finish: Finish = unchanged, offset: Any = None) -> Any:
-        plain = offset is None and inputs.takes_plainly(self, X)
+        plain = offset is None and new_rows.takes_plainly(self, X)
         if plain and type(self.__dict__.get("coef_")) is np.ndarray:
             coef, intercept = frozen(self.coef_, np.float64), frozen(self.intercept_, np.float64)
             coef, intercept = coef[None] if coef.ndim == 1 else coef, intercept.ravel()
@@ -292,7 +292,7 @@ class LinearModel(Estimator):
                     return finish(out)
         if is_row(X) and (found := row_margins(self, X, offset)) is not None:
             return finish(found)
-        source = self._test_source(X, inputs.UNUSED, offset=offset)
+        source = self._test_source(X, new_rows.UNUSED, offset=offset)
         return predict(source, *self._coefficients(), finish)
 
     predict_interval = predict_interval

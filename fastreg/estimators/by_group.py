@@ -28,15 +28,9 @@ from fastreg.estimators.group_predictions import (
     score_stats,
     with_known_levels,
 )
-from fastreg.estimators.inputs import (
-    UNUSED,
-    further_data,
-    inputs_of,
-    new_source,
-    offset_from,
-    training_source,
-)
+from fastreg.estimators.inputs import further_data, inputs_of, offset_from, training_source
 from fastreg.estimators.least_squares import LinearRegression, Ridge
+from fastreg.estimators.new_rows import UNUSED, new_source
 from fastreg.estimators.separate_fits import fit_separately
 from fastreg.estimators.smoothing import has_smooths
 from fastreg.messages import IN_PYTHON, warn

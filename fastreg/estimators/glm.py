@@ -17,7 +17,8 @@ from fastreg.estimators import absorbing, smoothing
 from fastreg.estimators import parameters as check
 from fastreg.estimators.base import LinearModel, regression_attributes
 from fastreg.estimators.declaring import with_parameters
-from fastreg.estimators.inputs import glancing, new_source, offset_from
+from fastreg.estimators.inputs import glancing, offset_from
+from fastreg.estimators.new_rows import new_source
 from fastreg.estimators.per_feature import require_norms, shared_terms
 from fastreg.estimators.summary import likelihood_state, likelihood_summary
 from fastreg.messages import warn

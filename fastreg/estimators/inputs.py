@@ -1,7 +1,7 @@
 """How a user's X, y, weights and offset become a Source, and what a fit remembers of them.
 
-Estimators reach data through these functions alone. Each takes the model, whose parameters say how
-to read: `n_jobs`, `verbose`, `categorical`, `missing` and `handle_unknown`.
+Estimators reach data through these functions and `new_rows` alone. Each takes the model, whose
+parameters say how to read: `n_jobs`, `verbose`, `categorical`, `missing` and `handle_unknown`.
 """
 
 from collections.abc import Callable
@@ -19,14 +19,11 @@ from fastreg.data.design.coding import Coding, require_same_categories
 from fastreg.data.design.design import checked_missing
 from fastreg.data.design.levels import UnknownLevel
 from fastreg.data.formula.formula import Formula
-from fastreg.data.inputs.arrays import is_plain, require_same_columns
-from fastreg.data.inputs.designed import Designed
+from fastreg.data.inputs.arrays import require_same_columns
 from fastreg.data.inputs.opening import require_same_order
 from fastreg.data.inputs.table_source import TableSource
 from fastreg.data.memory import require_room_to_fit
 from fastreg.data.source import Source
-from fastreg.data.tables.columns import Header
-from fastreg.data.tables.row import frame_of, is_row
 from fastreg.data.threads import count_threads
 from fastreg.data.views.relabelled import for_scores
 from fastreg.estimators import formulas
@@ -36,7 +33,6 @@ from fastreg.solvers.statistics.moments import Moments
 from fastreg.solvers.takes import require_taken
 
 Fit = TypeVar("Fit", bound=Callable[..., Any])
-UNUSED: Any = object()
 _UNKNOWN_LEVELS = "error", "ignore"
 
 
@@ -114,7 +110,7 @@ def _as_arguments(offset: Any) -> dict[str, Any]:
 
 def _with_blanks(model: Any, source: Source) -> Source:
     """Rows to fit, under the model's `missing`."""
-    missing = checked_missing(getattr(_reader(model), "missing", None))
+    missing = checked_missing(getattr(reader_of(model), "missing", None))
     if missing and source.missing not in (None, missing):
         raise ValueError(
             f"The estimator has {option('missing', missing)}, but its rows are read with "
@@ -139,12 +135,12 @@ def with_known_columns(model: Any, source: Source, predicting: bool = False) -> 
     if fitted.roles is not None and "feature_names_in_" in held:
         return source.with_features(held["feature_names_in_"])
     if source.first_index is not None and "n_features_in_" in held:
-        ignores = getattr(_reader(model), "handle_unknown", None) == "ignore"
+        ignores = getattr(reader_of(model), "handle_unknown", None) == "ignore"
         return source.with_width(held["n_features_in_"], fitted.first_index, cut=ignores)
     return source
 
 
-def _reader(model: Any) -> Any:
+def reader_of(model: Any) -> Any:
     """Whoever has the parameters for categories: a meta-estimator leaves them to its estimator."""
     return vars(model).get("estimator", model)
 
@@ -166,7 +162,7 @@ def training_source(
 
 def _categorical(model: Any, data: Source | Moments) -> Any:
     """The model's `categorical`, unless a formula has taken account of it."""
-    return None if formulas.formula_of(data) else getattr(_reader(model), "categorical", None)
+    return None if formulas.formula_of(data) else getattr(reader_of(model), "categorical", None)
 
 
 def glancing(fit: Fit) -> Fit:
@@ -186,12 +182,12 @@ def glancing(fit: Fit) -> Fit:
 
 
 def _surveyed(model: Any, source: Source) -> Source:
-    if hasattr(_reader(model), "formula"):
-        source = formulas.rows_to_fit(_reader(model), source)
+    if hasattr(reader_of(model), "formula"):
+        source = formulas.rows_to_fit(reader_of(model), source)
     _require_target(model, source)
     require_room_to_fit(source.n_features, source.n_targets)
     source = _with_blanks(model, source)
-    if hasattr(reader := _reader(model), "handle_unknown"):
+    if hasattr(reader := reader_of(model), "handle_unknown"):
         check.choice(reader, "handle_unknown", _UNKNOWN_LEVELS)
     if hasattr(reader, "categorical"):
         return source.categorised(_categorical(model, source))
@@ -266,7 +262,7 @@ def further_data(
         _require_target(model, data)
     if "n_features_in_" not in vars(model):
         return data
-    formulas.require_same(check.formula(_reader(model)), fitted_formula(model))
+    formulas.require_same(check.formula(reader_of(model)), fitted_formula(model))
     require_known_columns(model, data)
     if known is not None and isinstance(data, Source):
         data = data.categorised(known)
@@ -293,96 +289,19 @@ def validation_source(model: Any, training: Source, X: Any, y: Any, sample_weigh
             f"X_val has {source.n_columns} features, but X has {training.n_columns}. "
             "Pass the same columns."
         )
-    return _read_like(model, training.coding, source).with_fill_values(training.fill_values())
+    return read_like(model, training.coding, source).with_fill_values(training.fill_values())
 
 
-def as_table(model: Any, X: Any) -> Any:
-    """X, or if it is a dict, a frame of that row whose columns are in the order of the fit's."""
-    if not is_row(X):
-        return X
-    return frame_of(X, vars(model).get("feature_names_in_", [f"x{j}" for j in range(len(X))]))
-
-
-def new_source(
-    model: Any,
-    X: Any,
-    y: Any = None,
-    sample_weight: Any = None,
-    offset: Any = None,
-    group: Any = None,
-    *,
-    ignore_unknown: bool | None = None,
-) -> Source:
-    """Rows for a fitted model, with its levels, its values for blanks and its offset column.
-
-    `ignore_unknown` overrules `handle_unknown`, and keeps the fit's held levels: it is for the
-    rows of the fit itself. A table that is given without y has the fit's columns of y and the
-    weight. For predictions, y is `UNUSED`.
-    """
-    coding, fill_values = inputs_of(model)[:2]
-    X = as_table(model, X)
-    source = source_from(model, X, None if y is UNUSED else y, sample_weight, offset, group)
-    source = source.without_targets() if y is UNUSED and source.n_targets else source
-    if "n_features_in_" not in vars(model):  # `coef_` was assigned
-        return source
-    source = with_known_columns(model, _with_known_roles(model, source, y is UNUSED), y is UNUSED)
-    if inputs_of(model).offset and "offset" not in source.extra_names:
-        raise ValueError(
-            f"This {type(model).__name__} was fitted with an offset, so it needs that of "
-            "these rows too. Pass offset=... or exposure=...; offset=0 or exposure=1 gives rates."
-        )
-    require_known_columns(model, source)
-    missing = checked_missing(getattr(_reader(model), "missing", None))
-    is_table = isinstance(source, Designed) and source.design.table.has_columns
-    if missing and is_table and not source.missing:
-        source = source.with_missing(missing)
-    if coding is None or ignore_unknown is None:
-        source = _read_like(model, coding, source, y is UNUSED)
-    else:
-        source = source.with_coding(coding.changed(coding.held, ignore_unknown=ignore_unknown))
-    return source.with_fill_values(fill_values)
-
-
-def _with_known_roles(model: Any, source: Source, predicting: bool) -> Source:
-    """The rows with the fit's columns of the offset, y and weight, where none is given."""
-    fitted = inputs_of(model)
-    roles = fitted.roles or ({"offset": [fitted.offset]} if isinstance(fitted.offset, str) else {})
-    header = Header.of(source.column_names, source.n_columns)
-    wanted = [] if "offset" in source.extra_names else ["offset", "exposure"]
-    if not (predicting or source.n_targets):
-        wanted += ["y", "sample_weight"]
-    found = {
-        role: roles[role][0] if len(roles[role]) == 1 else roles[role]
-        for role in wanted
-        if role in roles and all(header.get(name) is not None for name in roles[role])
-    }
-    return source.with_roles(found) if found else source
-
-
-def _read_like(
+def read_like(
     model: Any, coding: Coding | None, source: Source, predicting: bool = False
 ) -> Source:
     if coding is None:
         require_same_categories(None, source.coding)
         return source
-    ignore = check.choice(_reader(model), "handle_unknown", _UNKNOWN_LEVELS) == "ignore"
+    ignore = check.choice(reader_of(model), "handle_unknown", _UNKNOWN_LEVELS) == "ignore"
     if coding.absent and not (ignore or predicting):
         return for_scores(source, coding)
     return source.with_coding(coding.for_predictions(ignore))
-
-
-def takes_plainly(model: Any, X: Any) -> bool:
-    """Whether X is a few rows of the fitted columns, with nothing to convert or warn about."""
-    held, inputs = model.__dict__, model._fitted_.inputs
-    p = held.get("n_features_in_", 0)
-    return (
-        p > 0
-        and is_plain(X, 2**14 // p, p)
-        and "feature_names_in_" not in held
-        and inputs.coding is None
-        and not inputs.offset
-        and (model.n_jobs is None or count_threads(model.n_jobs) > 0)
-    )
 
 
 def require_known_columns(model: Any, data: Source | Moments) -> None:

@@ -12,14 +12,8 @@ from fastreg.data.inputs.scenarios import Variable, sum_of_scenarios, variables_
 from fastreg.data.source import Source
 from fastreg.data.tables.columns import listed
 from fastreg.estimators.absorbing import effects_of, panel_of
-from fastreg.estimators.inputs import (
-    UNUSED,
-    as_table,
-    inputs_of,
-    new_source,
-    offset_from,
-    source_from,
-)
+from fastreg.estimators.inputs import inputs_of, offset_from, source_from
+from fastreg.estimators.new_rows import UNUSED, as_table, new_source
 from fastreg.estimators.summary import fit_of, naming_of, needs_rows
 from fastreg.estimators.summary_request import Request, with_own_features
 from fastreg.inference import INTERVALS, spelled

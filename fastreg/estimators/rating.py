@@ -11,7 +11,8 @@ from sklearn.base import is_classifier
 from fastreg.estimators.bands import bands_of
 from fastreg.estimators.exposures import has_exposure, kept_exposures, measured, points
 from fastreg.estimators.fitted_terms import FittedTerm, fitted_terms
-from fastreg.estimators.inputs import inputs_of, new_source, offset_from
+from fastreg.estimators.inputs import inputs_of, offset_from
+from fastreg.estimators.new_rows import new_source
 from fastreg.inference.summary import Summary
 
 Columns = dict[str, np.ndarray]

@@ -13,7 +13,7 @@ from fastreg.data.views.labels import ClassWeighted, encode_labels, with_class_n
 from fastreg.estimators.base import LinearRegressor
 from fastreg.estimators.classifier import LinearClassifier
 from fastreg.estimators.declaring import with_parameters
-from fastreg.estimators.inputs import takes_plainly
+from fastreg.estimators.new_rows import takes_plainly
 from fastreg.estimators.sgd_base import SGDModel
 from fastreg.solvers.losses.probabilities import log_softmax, softmax
 from fastreg.solvers.sgd.plan import LOSSES, REGRESSION_LOSSES

@@ -7,7 +7,8 @@ from fastreg.data.source import Source
 from fastreg.data.views import clusters
 from fastreg.data.views.labels import count_classes, with_class_numbers
 from fastreg.estimators.absorbing import effects_of
-from fastreg.estimators.inputs import fitted_formula, inputs_of, new_source
+from fastreg.estimators.inputs import fitted_formula, inputs_of
+from fastreg.estimators.new_rows import new_source
 from fastreg.inference import COVARIANCES, WEIGHTS
 from fastreg.inference.fit import with_counts
 from fastreg.solvers.statistics.moments import Moments

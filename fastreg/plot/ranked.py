@@ -16,7 +16,8 @@ from fastreg.data.views.basic import InMemory
 from fastreg.data.views.labels import comparable
 from fastreg.estimators.exposures import exposures_of, has_exposure
 from fastreg.estimators.fitted_terms import require_linear
-from fastreg.estimators.inputs import new_source, offset_from
+from fastreg.estimators.inputs import offset_from
+from fastreg.estimators.new_rows import new_source
 from fastreg.plot.style import dot_style, labelled_axes, last_step, line_style
 from fastreg.solvers.statistics.column_stats import NO_WEIGHT
 from fastreg.solvers.statistics.ranking import Ranking
