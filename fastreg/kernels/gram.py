@@ -102,20 +102,23 @@ def _project(panel: np.ndarray, rows: int, directions: np.ndarray, first: int) -
 def _add_by_cell(
     panel: np.ndarray, rows: int, ones: int, cells: np.ndarray, first: int, out: np.ndarray
 ) -> None:
-    """Add each packed row to `out[cell]`. One group is done at a time, whose sums stay in cache."""
+    """Add each packed row to `out[cell]`. Three strips of it stay in registers for all groups."""
     strips, depth = panel.shape[:2]
     roots = panel[ones // LANES, :, ones % LANES]
-    for group in range(len(cells)):
-        own = cells[group, first:]
-        for s in range(0, strips, 2):
-            for i in range(rows):
-                root, at = splat(roots[i]), (np.int64(own[i]) * strips + s) * LANES
-                store(
-                    out, at, multiply_add(root, load(panel, (s * depth + i) * LANES), load(out, at))
-                )
+    for s in range(0, strips, 3):
+        second, third = min(s + 1, strips - 1), min(s + 2, strips - 1)
+        for i in range(rows):
+            root = splat(roots[i])
+            a = root * load(panel, (s * depth + i) * LANES)
+            b = root * load(panel, (second * depth + i) * LANES)
+            c = root * load(panel, (third * depth + i) * LANES)
+            for group in range(len(cells)):
+                at = (np.int64(cells[group, uint64(first + i)]) * strips + s) * LANES
+                store(out, at, load(out, at) + a)
                 if s + 1 < strips:
-                    more = load(panel, ((s + 1) * depth + i) * LANES)
-                    store(out, at + LANES, multiply_add(root, more, load(out, at + LANES)))
+                    store(out, at + LANES, load(out, at + LANES) + b)
+                if s + 2 < strips:
+                    store(out, at + 2 * LANES, load(out, at + 2 * LANES) + c)
 
 
 @kernel
