@@ -72,11 +72,11 @@ class Newton:
                 budget -= 2 * (loss.source.n_passes - before)
         descent.solver = "newton"
         if sample:
-            for share in 0.25, 1.0:
+            for allowance in min(price(sample), price(loss) / 4), price(loss):
                 hessian = Hessian(problem, sample, descent.point.params, problem.live)
                 if not hessian.full_rank:  # the sample may have missed a rare column
                     break
-                yield self._iterate(hessian, share * price(loss))
+                yield self._iterate(hessian, allowance)
         descent.idle = 0
         while True:
             hessian = Hessian(problem, loss, descent.point.params, problem.live)
