@@ -20,7 +20,7 @@ from sweep.verdict import margins
 import fastreg as fr
 from fastreg.data import columns
 from fastreg.data.tables.matrices import DenseMatrix
-from fastreg.solvers.elastic_net import subproblems
+from fastreg.solvers.elastic_net import subproblems, wide
 from fastreg.solvers.elastic_net.quadratic import relative_gap
 
 
@@ -505,9 +505,38 @@ def test_a_large_set_stays_on_its_gram_matrix_once_sweeps_have_crawled(dtype, mo
         return solve(self, wanted, *rest)
 
     monkeypatch.setattr(subproblems.GramSet, "solve", recorded)
-    model = fr.Lasso(1e-3, tol=1e-9).fit(X, y)
+    model = fr.Lasso(1e-3, tol=1e-9, solver="working_set").fit(X, y)
     assert max(sizes) > 500
     assert Oracle(X.astype(float), y).violation(model) < 1e-9
+
+
+@pytest.mark.parametrize(("alpha", "solver"), [(1.5, "working_set"), (0.01, "gram")])
+def test_a_tall_lasso_turns_to_moments_if_it_keeps_many_columns(alpha, solver, rng, monkeypatch):
+    monkeypatch.setattr("fastreg.solvers.choose.LARGEST_GRAM_OF_ALL", 4096)
+    X = rng.normal(size=(1300, 600))
+    y = X @ rng.normal(size=600) + rng.normal(size=len(X))
+    model = fr.Lasso(alpha, tol=1e-9).fit(X, y)
+    assert model.solution_.solver == solver
+    assert Oracle(X, y).violation(model) < 1e-9
+
+
+def test_a_lasso_that_nearly_interpolates_is_reached_along_a_path(rng, monkeypatch):
+    monkeypatch.setattr(wide, "Search", search := mock.Mock(wraps=wide.Search))
+    X = rng.normal(size=(100, 1000))
+    y = X @ rng.normal(size=1000)
+    model = fr.Lasso(1e-3, tol=1e-9).fit(X, y)
+    assert len(search.call_args.args[1]) > 20
+    assert Oracle(X, y).violation(model) < 1e-9
+
+
+def test_a_long_path_on_a_square_table_takes_one_pass(rng, monkeypatch):
+    monkeypatch.setattr("fastreg.solvers.choose.LARGEST_GRAM_OF_ALL", 4096)
+    X = rng.normal(size=(700, 600))
+    y = X[:, :30] @ rng.normal(size=30) + rng.normal(size=len(X))
+    model = fr.LassoCV(alphas=10, eps=0.05, cv=2).fit(X, y)
+    peer = linear_model.LassoCV(alphas=model.alphas_, cv=2, tol=1e-12).fit(X, y)
+    assert model.solution_.n_passes == 1
+    np.testing.assert_allclose(model.mse_path_, peer.mse_path_, rtol=1e-5)
 
 
 @pytest.mark.parametrize("index", [np.array([0, 3, 4]), np.array([], int), slice(1, 3)])

@@ -118,7 +118,8 @@ class ElasticNetCV(LinearRegressor, RoutesMetadata):
         alphas, eps = self._alphas(objectives), check.number(self, "eps", above=True)
         objectives[0].factors_for(source.n_features)
         splits = split_rows(source, plain_cv(self.cv, source.n_rows), groups)
-        settings["method"] = choose_method(source, settings["method"])
+        n_alphas = alphas if isinstance(alphas, int) else len(alphas)
+        settings["method"] = choose_method(source, settings["method"], n_alphas)
         folds = SquaredErrorFolds(source, splits, tall=settings["method"] == "gram")
         grids = [
             alpha_grid(folds.whole, objective, alphas, eps) if isinstance(alphas, int) else alphas

@@ -162,18 +162,31 @@ def cg_steps_before_cholesky(source: Source, objective: Objective, method: str) 
 MODEST_FEATURES = 512  # up to here, moments cost a few passes
 LARGEST_GRAM_OF_ALL = 4096  # features
 LARGEST_GRAM_OF_SET = 4096  # columns of a working set
+OVERFULL_SET = 1.25  # columns for each row
+LONG_PATH = 10  # alphas
 LEAST_NEW_COLUMNS = 100  # that a working set may gain in a round
 SMALL_LASSO = 1e6  # values; on so few, a fit goes on until no column breaks the conditions
 
 
-def elastic_net_method(source: Source, moments_bytes: float) -> str:
-    """Either "gram" or "working_set", given the memory that the first would take."""
+def elastic_net_method(source: Source, moments_bytes: float, is_dense_fit: bool = False) -> str:
+    """Either "gram" or "working_set", given the memory that the first would take.
+
+    `is_dense_fit` says that much of X will be in the model, as at the end of a long path.
+    """
     p, n = source.n_features, float("inf") if source.n_rows is None else source.n_rows
     if p <= MODEST_FEATURES:
         tall = p <= FEW_FEATURES or n >= p
     else:  # the rows must outweigh their Gram matrix
-        tall = p <= LARGEST_GRAM_OF_ALL and n * source.row_size >= 10 * p * p
+        least = 1 if is_dense_fit and not source.is_sparse else 10
+        tall = p <= LARGEST_GRAM_OF_ALL and n * source.row_size >= least * p * p
     return "gram" if tall and fits_in_memory(moments_bytes) else "working_set"
+
+
+def largest_working_set(source: Source, moments_bytes: float) -> float:
+    """The size beyond which a fit is better begun anew, from the Moments of all columns."""
+    p, is_tall = source.n_features, (source.n_rows or 0) >= 2 * source.n_features
+    suits = is_tall and elastic_net_method(source, moments_bytes, is_dense_fit=True) == "gram"
+    return 0.35 * p if suits else float("inf")
 
 
 def pivots_suit(size: int, n_alphas: int) -> bool:
@@ -190,8 +203,14 @@ def set_has_gram(source: Source, n_rows: int, size: int, is_long: bool) -> bool:
 
     A long descent, along a path or where sweeps crawl, pays for a larger matrix.
     """
-    largest = 3 * n_rows + 500 if is_long else max(300, n_rows // 8)
+    largest = 3 * n_rows + 500 if is_long else max(300, n_rows // 6)
     return not source.is_sparse and size <= largest and gram_fits(size)
+
+
+def leads_in(source: Source, n_rows: int, alpha: float, largest_alpha: float) -> bool:
+    """Whether a lasso may fill its rank, and is reached sooner along a path of Gram matrices."""
+    is_wide = not source.is_sparse and FEW_FEATURES < n_rows < source.n_features / OVERFULL_SET
+    return is_wide and 0 < alpha < largest_alpha / 150 and gram_fits(2 * n_rows)
 
 
 def most_new_columns(source: Source, n_rows: int, size: int) -> int:

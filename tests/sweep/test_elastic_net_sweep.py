@@ -133,6 +133,26 @@ def test_elastic_net(seed, monkeypatch):
     assert model.solution_.solver == solver
 
 
+@seeds(40)
+def test_a_set_that_outgrows_its_limit(seed, monkeypatch):
+    rng, design, y, options, _ = draw_problem(seed, monkeypatch)
+    monkeypatch.setattr("fastreg.solvers.choose.elastic_net_method", lambda *_: "working_set")
+    monkeypatch.setattr("fastreg.solvers.choose.largest_working_set", lambda *_: -1)
+    model = fr.Lasso(alpha := y.std() * 10 ** rng.uniform(-6, 0), **options)
+    check(model, design, oracle_for(design, y, options, alpha, 0.0))
+    assert model.solution_.solver == "gram"
+    assert model.solution_.n_passes > 1
+
+
+@seeds(60)
+def test_a_lasso_that_is_led_in(seed, monkeypatch):
+    rng, design, y, options, _ = draw_problem(seed, monkeypatch)
+    monkeypatch.setattr("fastreg.solvers.choose.leads_in", lambda *_: True)
+    monkeypatch.setattr("fastreg.solvers.choose.OVERFULL_SET", -1)
+    model = fr.Lasso(alpha := y.std() * 10 ** rng.uniform(-6, 0), solver="working_set", **options)
+    check(model, design, oracle_for(design, y, options, alpha, 0.0))
+
+
 @seeds(100)
 def test_positive_least_squares(seed, monkeypatch):
     rng, design, y, options, solver = draw_problem(seed, monkeypatch)

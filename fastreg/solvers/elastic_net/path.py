@@ -29,6 +29,7 @@ from fastreg.solvers.elastic_net.quadratic import (
 from fastreg.solvers.elastic_net.rounding import at_start, intercepts, refine
 from fastreg.solvers.elastic_net.tall import Tall
 from fastreg.solvers.elastic_net.wide import Wide
+from fastreg.solvers.elastic_net.working_set import Outgrown
 from fastreg.solvers.least_squares.fit import fit_least_squares
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.penalties.group import GroupNorms
@@ -87,7 +88,7 @@ class Path:
         return [self.solution(a) for a in np.flatnonzero(~self.converged.all(axis=0)).tolist()]
 
 
-def choose_method(data: Source | Moments, method: str = "auto") -> str:
+def choose_method(data: Source | Moments, method: str = "auto", n_alphas: int = 1) -> str:
     """Either "gram", which works from Moments, or "working_set"."""
     if method not in METHODS:
         raise ValueError(f"The method must be one of {METHODS}, not {method!r}.")
@@ -95,7 +96,8 @@ def choose_method(data: Source | Moments, method: str = "auto") -> str:
         if method == "working_set":
             raise ValueError("solver='working_set' needs the rows, not Moments. Use solver='auto'.")
         return "gram"
-    method = choose.elastic_net_method(data, moments_bytes(data)) if method == "auto" else method
+    if method == "auto":
+        method = choose.elastic_net_method(data, moments_bytes(data), n_alphas >= choose.LONG_PATH)
     if method == "working_set":
         data.require_host(
             "Descent on working sets, which a wide X or solver='working_set' calls for,",
@@ -223,7 +225,7 @@ def solve_path(
     `start` is (targets, features). `tol` bounds each relative duality gap.
     """
     _check(data, objective)
-    method, k, p = choose_method(data, method), data.n_targets, data.n_features
+    k, p = data.n_targets, data.n_features
     start = np.zeros((k, p)) if start is None else np.asarray(start, np.float64)
     if start.shape != (k, p) or not np.isfinite(start).all():
         raise ValueError(
@@ -238,13 +240,21 @@ def solve_path(
             raise ValueError("alphas must be one or more finite numbers of at least 0.")
     require_memory(16.0 * k * p * n_alphas, f"A path of {n_alphas:,} alphas", "Use fewer alphas.")
 
-    problem, penalty, unit = _prepare(data, objective, method)
+    problem, penalty, unit = _prepare(data, objective, choose_method(data, method, n_alphas))
+    if isinstance(problem, Wide) and method == "auto":
+        source = problem.X.source
+        problem.largest_set = choose.largest_working_set(source, moments_bytes(source))
     if automatic:
         alphas = _grid(problem, penalty, objective.groups, n_alphas, eps)
     if float(alphas.max()) * float(max(penalty.l1.max(), penalty.l2.max())) == np.inf:
         raise ValueError("The penalty overflows. Lower `alpha`, or rescale X and the weights.")
     if objective.groups is None:
-        found = _each_target(problem, penalty, alphas, start, tol, max_iter)
+        try:
+            found = _each_target(problem, penalty, alphas, start, tol, max_iter)
+        except Outgrown:
+            settings: Any = {"method": "gram", "tol": tol, "max_iter": max_iter, "start": start}
+            path = solve_path(data, objective, alphas, **settings)
+            return replace(path, n_passes=problem.n_passes + path.n_passes)
     else:
         norms = GroupNorms(penalty.l1, penalty.l2, objective.groups)
         found = follow_groups(problem, norms, alphas, start, tol, max_iter)
@@ -317,14 +327,14 @@ def fit_elastic_net(
 ) -> Path:
     """The path of one point. Least squares takes over where it does better."""
     _check(data, objective)
-    method = choose_method(data, method)
+    chosen = choose_method(data, method)
     penalised = objective.factors is None or bool(objective.factors.any())
     if not (objective.positive or (penalised and objective.l1)):
         objective = replace(objective, groups=None, group_weights=None)
         # Without a penalty it breaks ties by least norm. Under a ridge no column would stay out.
-        dense_and_wide = method == "working_set" and isinstance(data, Source) and not data.is_sparse
+        dense_and_wide = chosen == "working_set" and isinstance(data, Source) and not data.is_sparse
         if dense_and_wide or not (penalised and objective.l2):
-            return _as_least_squares(data, replace(objective, l1=0.0), method, tol)
+            return _as_least_squares(data, replace(objective, l1=0.0), chosen, tol)
     return solve_path(
         data, objective, [1.0], method=method, tol=tol, max_iter=max_iter, start=start
     )

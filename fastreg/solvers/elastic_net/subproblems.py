@@ -3,13 +3,15 @@
 Each returns, for every alpha, the coefficients and the centred residual times the weights' roots.
 """
 
-from itertools import count
+from functools import reduce
+from itertools import count, islice, pairwise
+from operator import iadd
 from typing import NamedTuple
 
 import numpy as np
 
 from fastreg.data.block import frozen
-from fastreg.data.columns import ByColumns, products_with
+from fastreg.data.columns import ByColumns
 from fastreg.data.storage import storage_of
 from fastreg.data.threads import map_in_order
 from fastreg.kernels.lasso.gram_descent import FREE_WORK
@@ -27,7 +29,8 @@ from fastreg.solvers.elastic_net.quadratic import (
 _FIRST_SWEEPS, _MOST_SWEEPS = 2, 8  # between two extrapolations; hard sets gain from more
 _SLACK = 1.1  # a Gram matrix keeps unwanted columns up to this size, as they often come back
 _BLAS_GAIN = 12  # multiplications of a dense Gram matrix that take the time of one in a sweep
-_PANEL = 256  # columns that one thread multiplies at a time
+_TASK = 2**23  # multiplications that are worth a thread
+_LEAST_PANEL, _MOST_CUTS = 128, 2
 
 
 class Task(NamedTuple):
@@ -44,6 +47,7 @@ class Task(NamedTuple):
     penalty: PenaltyWeights
     fit_intercept: bool
     max_iter: int
+    largest_set: float
 
     def penalty_of(self, index: np.ndarray, alpha: float = 1.0) -> PenaltyWeights:
         l1, l2, positive = self.penalty
@@ -112,23 +116,33 @@ class GramSet:
         reused = idle[: min(len(new), max(0, used + len(new) - int(_SLACK * len(wanted))))]
         size = used + len(new) - len(reused)
         slots = np.concatenate([reused, np.arange(used, size)])
-        columns = np.asarray(task.X.gather(new)) - task.mean[new, None]
-        if len(task.X.weight):
-            columns *= task.root
         self._reserve(size)
         self.index, self._linear = np.resize(self.index, size), np.resize(self._linear, size)
+        self.index[slots] = new
+        gathered = np.asarray(task.X.gather(new))
+        columns = np.empty(gathered.shape) if len(reused) else self._columns[used:size]
+        np.subtract(gathered, task.mean[new, None], out=columns)
+        if len(task.X.weight):
+            columns *= task.root
         self._linear[slots] = columns @ self._target
-        self.index[slots], self._columns[slots] = new, columns
+        self._multiply(columns, slots, used)
+        if len(reused):
+            self._columns[slots] = columns
 
-        def fill(first: int) -> None:
-            part = slice(first, min(first + _PANEL, size))
-            products = with_new(frozen(self._columns[part]))
-            self._gram[part, slots], transposed[:, part] = products.T, products
-
-        with_new = products_with(columns, task.X.n_dense_values)
-        transposed = np.empty((len(new), size))
-        list(map_in_order(fill, range(0, size, _PANEL), task.X.source.n_jobs))
-        self._gram[slots, :size] = transposed
+    def _multiply(self, columns: np.ndarray, slots: np.ndarray, used: int) -> None:
+        """Write the products of new columns with those in the first slots, and with each other."""
+        (m, n), gram = columns.shape, self._gram
+        step = max(_LEAST_PANEL, _TASK // (m * n) + 1)
+        olds = [slice(first, min(first + step, used)) for first in range(0, used, step)]
+        # Their own square is cut across the rows, since BLAS then still skips half of it.
+        cuts = np.linspace(0, n, min(-(-m * m * n // _TASK), _MOST_CUTS) + 1).astype(int)
+        pairs = [(part := columns[:, a:b], part) for a, b in pairwise(cuts)]
+        pairs += [(columns, self._columns[old]) for old in olds]
+        found = map_in_order(lambda pair: pair[0] @ pair[1].T, pairs, self._task.X.source.n_jobs)
+        among = reduce(iadd, islice(found, len(cuts) - 1))
+        for old, products in zip(olds, found, strict=True):
+            gram[slots, old], gram[old, slots] = products, products.T
+        gram[np.ix_(slots, slots)] = among
 
     def solve(
         self, wanted: np.ndarray, alphas: np.ndarray, start: np.ndarray, tol: float

@@ -1,5 +1,6 @@
 """The elastic net on wide or sparse data: X stays in its Source, read by `working_set`."""
 
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +13,7 @@ from fastreg.solvers import choose
 from fastreg.solvers.elastic_net.column_descent import ColumnDescent, combine
 from fastreg.solvers.elastic_net.quadratic import MAX_ITER, TOLERANCE, feasible
 from fastreg.solvers.elastic_net.subproblems import SweptSet, Task
-from fastreg.solvers.elastic_net.working_set import Search
+from fastreg.solvers.elastic_net.working_set import Outgrown, Search
 from fastreg.solvers.linalg.twofold import add_to, widened
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.statistics.centring import Centring
@@ -25,6 +26,8 @@ from fastreg.solvers.statistics.column_stats import (
     resolved_variance,
     without_offsets,
 )
+
+_LEAD_IN = 0.75 ** np.arange(1, 33)  # of the least alpha that leaves the model empty
 
 
 def _stats(X: ByColumns, fit_intercept: bool) -> tuple[ColumnStats, np.ndarray | None]:
@@ -50,6 +53,7 @@ class Wide:
     """The problem as the rows of a Source give it."""
 
     name, moments, gram_error = "working_set", None, 0.0
+    largest_set = np.inf  # beyond it, `follow` raises Outgrown
 
     def __init__(self, source: Source, objective: Objective) -> None:
         self.X = X = ByColumns(choose.serial_if_light(source))
@@ -102,7 +106,7 @@ class Wide:
             self.sizes,
         )
         at_zero = float(self.centring.y_squares[target]) / 2
-        return Task(*data, at_zero, penalty, self.fit_intercept, max_iter)
+        return Task(*data, at_zero, penalty, self.fit_intercept, max_iter, self.largest_set)
 
     def slope_when_empty(self, target: int, penalty: PenaltyWeights) -> np.ndarray:
         """`X.T @ residual` of the fit that uses the unpenalised columns alone."""
@@ -149,4 +153,24 @@ class Wide:
         task = self._task(target, penalty, max_iter)
         coef = feasible(start, self.norms, penalty.positive)
         slope = None if coef.any() else self.slopes_at_zero[target]
-        return Search(task, alphas, tol, coef, slope).run()
+        lead = np.empty(0) if slope is None else self._lead_in(slope, penalty, alphas[0])
+        if not len(lead):
+            return Search(task, alphas, tol, coef, slope).run()
+        with suppress(Outgrown):
+            modest = task._replace(largest_set=choose.OVERFULL_SET * self.X.n_rows)
+            return Search(modest, alphas, tol, coef, slope).run()
+        trace = Search(task, np.append(lead, alphas), tol, coef, slope).run()
+        return Trace(*(part[len(lead) :] for part in trace))
+
+    def _lead_in(self, slope: np.ndarray, penalty: PenaltyWeights, alpha: float) -> np.ndarray:
+        """The alphas to pass through, if a set gets overfull.
+
+        Straight from zero, a lasso that nearly interpolates admits more columns than there are
+        rows, and must shed them one at a time.
+        """
+        if penalty.l2.any() or not (kinked := penalty.l1 > 0).any():
+            return np.empty(0)
+        largest = float(np.max(np.abs(slope[kinked]) / penalty.l1[kinked]))
+        if not choose.leads_in(self.X.source, self.X.n_rows, alpha, largest):
+            return np.empty(0)
+        return _LEAD_IN[largest * _LEAD_IN > alpha] * largest

@@ -19,7 +19,12 @@ _SMALL_SUPPORT = 0.025  # of the rows
 _MARGIN = 0.1  # a column is a candidate once its slope is within this share of its penalty
 _FORCING = 0.3  # a set is solved to this share of the last gap
 _NEARLY = 0.05  # a gap below which the next set is likely to be the last
+_FULL = 0.9  # of a set; if so much of it stays in the model, many more columns are to come
 _STALLS = 3  # rounds that had every column they needed, and still did not lower the gap
+
+
+class Outgrown(Exception):
+    """A set would be larger than its Task allows."""
 
 
 class Search:
@@ -34,7 +39,7 @@ class Search:
         self._trace = new_trace(len(alphas), len(coef))
         self._polish = task.X.n_rows * task.X.source.row_size <= choose.SMALL_LASSO
         self._done, self._stalls, self._gap, self._excess = 0, 0, 1.0, np.inf
-        self._coef, self._support = coef, coef != 0
+        self._coef, self._support, self._size = coef, coef != 0, np.inf  # of the last set
         self._seen = alphas[0]  # the alpha at which `_slack` was measured
         self._slack = np.full(len(coef), np.inf) if slope is None else self._slack_at(0, slope)
 
@@ -59,9 +64,11 @@ class Search:
         margin = max(2 * (self._seen - least_alpha), _MARGIN * self._seen)
         near = np.flatnonzero((self._slack <= margin * l1) & ~kept & (norms > 0))
         X = self._task.X
-        most = choose.most_new_columns(X.source, X.n_rows, int(np.count_nonzero(kept)))
+        most = choose.most_new_columns(X.source, X.n_rows, size := int(np.count_nonzero(kept)))
         if len(self._alphas) > 1 and not X.is_sparse:  # each costs a row of the Gram matrix
             most = max(most // 2, choose.LEAST_NEW_COLUMNS)
+        elif size >= _FULL * self._size:
+            most = max(most, min(3 * size, X.n_rows - size))
         if len(near) > most:
             near = near[np.argpartition(self._slack[near] / norms[near], most)[:most]]
         kept[near] = True
@@ -77,8 +84,10 @@ class Search:
     def _round(self, batch: range) -> None:
         task, trace, alphas = self._task, self._trace, self._alphas[batch]
         wanted, tol = self._choose(alphas.min()), self._inner_tolerance()
-        is_long = len(self._alphas) > 1 or self._swept.has_crawled
-        on_gram = choose.set_has_gram(task.X.source, task.X.n_rows, len(wanted), is_long)
+        if (size := len(wanted)) > task.largest_set:
+            raise Outgrown
+        self._size, is_long = size, len(self._alphas) > 1 or self._swept.has_crawled
+        on_gram = choose.set_has_gram(task.X.source, task.X.n_rows, size, is_long)
         inner = self._on_gram if on_gram else self._swept
         coefs, residuals = inner.solve(wanted, alphas, self._coef, tol)
         slopes = task.X.slopes(residuals * task.root, task.mean)
