@@ -1,6 +1,7 @@
 """LinearRegression(absorb=...) against the fit on dummy variables."""
 
 import pickle
+from unittest import mock
 
 import dask.dataframe as dd
 import numpy as np
@@ -15,6 +16,7 @@ from sklearn.exceptions import ConvergenceWarning
 import fastreg as fr
 from fastreg.data.block import frozen
 from fastreg.solvers.absorb import pairs, schur, within
+from fastreg.solvers.absorb.system import System
 
 
 @pytest.fixture
@@ -199,6 +201,21 @@ def test_two_smaller_factors_that_barely_meet(rng, factorised):
     model = fr.LinearRegression(absorb=FACTORS).fit(frame, y)
     assert (1000, 501) in factorised and model.n_iter_ < 100
     assert_effects_are_optimal(model, frame, y, FACTORS)
+
+
+@pytest.mark.parametrize("hard_by", ["a chain", "few rows"])
+def test_bundles_of_columns_share_each_preconditioner(hard_by, rng, monkeypatch):
+    monkeypatch.setattr(schur, "_WORTH_A_THREAD", 0)
+    frame, y = draw_panel(rng, workers=500, firms=200, periods=3, reach=1)
+    if hard_by == "few rows":
+        frame["firm"], frame["year"] = rng.integers(500, size=(2, len(y)))
+    frame = frame.assign(**{f"x{j}": rng.normal(size=len(y)) for j in range(2, 18)})
+    name = "_factorise" if hard_by == "a chain" else "_factorise_densely"
+    with mock.patch.object(System, name, autospec=True, side_effect=getattr(System, name)) as spy:
+        one, two = (fr.LinearRegression(absorb=FACTORS, n_jobs=n).fit(frame, y) for n in (1, 2))
+    assert spy.call_count == 2
+    assert_array_equal(one.coef_, two.coef_)
+    assert_dummy_fit(two, frame, y)
 
 
 def test_too_few_steps_are_reported(panel):

@@ -7,7 +7,7 @@ import pytest
 from scipy.special import xlogy
 
 import fastreg as fr
-from fastreg.solvers.absorb import pairs, system
+from fastreg.solvers.absorb import pairs, schur, system
 from sweep import pick, seeds
 from sweep.designs import draw_design
 from sweep.verdict import fit_and_listen, judge, margins
@@ -34,6 +34,8 @@ def draw(seed, monkeypatch):
     for module, name in (pairs, "_LEAST_BATCH"), (pairs, "_PART"), (system, "_FEW_LEVELS"):
         if rng.random() < 0.7:
             monkeypatch.setattr(module, name, 1)
+    if seed % 2:
+        monkeypatch.setattr(schur.Schur, "suits_bundles", True)
     d = draw_design(rng, shapes=("tall",), storages=("C", "F", "frame", "stream"))
     X, levels = d.X, draw_levels(rng, len(d.X))
     dummies = np.hstack([own[:, None] == np.unique(own) for own in levels.T]) * 1.0

@@ -19,6 +19,7 @@ from fastreg.solvers.absorb.pairs import Pairs, Table
 _MOST_DENSE = 64  # levels
 _MOST_FILL = 0.5  # of the table's entries: the most in the dense columns, and in the listed pairs
 _AMPLE = 2**21  # entries; beyond these the share falls to a sixteenth, to spare memory
+_WORTH_A_THREAD = 2**16  # entries
 _NONE = np.empty((0, 0))
 
 
@@ -43,6 +44,12 @@ class Schur:
             formed.insert(out.pairs[:count], out.values[:count])
             self._columns, self._listed = out.columns[:, :few].copy(), formed.table
             self._columns[n - few :] = np.triu(self._columns[n - few :], 1)
+
+    @property
+    def suits_bundles(self) -> bool:
+        """Whether threads had best take a few vectors each: a product is worth one, but not two."""
+        table, n = self._listed or self._table, len(self._weight)
+        return len(table.data) + 8 * n >= _WORTH_A_THREAD and len(table.parts(8 * n)) == 1
 
     def _spread(
         self, table: Table, n_first: int, sums: np.ndarray, first: np.ndarray, by_level: np.ndarray

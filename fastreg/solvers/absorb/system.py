@@ -10,16 +10,18 @@ too, and then get a dense Cholesky factor if they are small enough.
 from contextlib import suppress
 from functools import partial
 from itertools import combinations
+from operator import methodcaller
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from fastreg.kernels.vector.simd import aligned_zeros, padded
+from fastreg.data.threads import map_in_order
+from fastreg.kernels.vector.simd import LANES, aligned_zeros, padded
 from fastreg.solvers.absorb.laplacian import Laplacian, TwoFactors, reciprocal
 from fastreg.solvers.absorb.pairs import Pairs
 from fastreg.solvers.absorb.schur import Schur
-from fastreg.solvers.linalg.conjugate_gradients import ConjugateGradients
+from fastreg.solvers.linalg.conjugate_gradients import ConjugateGradients, Operator
 from fastreg.solvers.linalg.twofold import EPS
 
 MOST_STEPS = 10_000
@@ -40,10 +42,32 @@ def _dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.vecdot(a, b)[:, None]
 
 
+class _Bundle(ConjugateGradients):
+    """Columns that take their steps together. Each is done when about `enough` is left to gain."""
+
+    def __init__(
+        self, precondition: Operator, residual: np.ndarray, solution: np.ndarray, enough: np.ndarray
+    ) -> None:
+        super().__init__(precondition, _dots, residual, solution)
+        self._enough, self._first_norm = enough, self.norm
+        self.active, self.step = self.norm > enough, 0
+
+    def run(self, times: Operator, stop: float, is_impatient: bool) -> bool:
+        """Whether it has left off, before step `stop`, because the steps are too slow."""
+        while self.active.any() and self.step < stop:
+            self.step += 1
+            slow = self.norm > self._first_norm * 10.0 ** (2 - self.step / 2)
+            self.active = self.advance(times, self.active)
+            if is_impatient and slow[self.active].any():
+                return True
+            self.active &= self.norm > self._enough
+        return False
+
+
 class System:
     def __init__(self, pairs: Pairs, weight: np.ndarray, n_rows: int, n_jobs: int | None) -> None:
         """`weight` is that of each level."""
-        self._pairs, self._n_first = pairs, (first := pairs.spans[0].stop)
+        self._pairs, self._n_first, self._n_jobs = pairs, (first := pairs.spans[0].stop), n_jobs
 
         # The equations are singular. A ridge the size of the rounding in each level's sums keeps
         # that rounding from making them indefinite.
@@ -102,19 +126,25 @@ class System:
         q, n_first, enough = len(enough), self._n_first, enough[:, None]
         effects, later = aligned_zeros(len(sums), padded(q)), sums[n_first:-1, :q].T.copy()
         collected, rest = partial(self._schur.collected, sums, effects), np.zeros(later.shape)
-        cg = ConjugateGradients(self._precondition, _dots, later - collected(rest), rest)
-        first_norm, active, step = cg.norm, cg.norm > enough, 0
-        while active.any() and step < most_steps:
-            step += 1
-            slow = cg.norm > first_norm * 10.0 ** (2 - step / 2)
-            active = cg.advance(self._schur.times, active)
-            if slow[active].any() and not self.factorised:
+        residual, size = later - collected(rest), LANES if self._schur.suits_bundles else q
+        bundles = [
+            _Bundle(self._precondition, residual[own], rest[own], enough[own])
+            for own in (slice(first, first + size) for first in range(0, q, size))
+        ]
+        dense_step = 100 + len(self._weight) // 8 if len(self._weight) <= _MOST_DENSE else np.inf
+        while going := [own for own in bundles if own.active.any() and own.step < most_steps]:
+            stop = min(most_steps, dense_step)
+            advance = methodcaller("run", self._schur.times, stop, not self.factorised)
+            if any([*map_in_order(advance, going, self._n_jobs)]):
                 self._factorise()
-                cg.restart()
-            if step == 100 + len(self._weight) // 8 and len(self._weight) <= _MOST_DENSE:
+            elif any(own.step == dense_step for own in going):
                 self._factorise_densely()  # which costs about as much as the steps so far
-                cg.restart()
-            active &= cg.norm > enough
+                dense_step = np.inf
+            else:
+                break
+            for own in going:
+                own.restart()
         effects[n_first:-1, :q], missed = rest.T, later - collected(rest) + self._ridge * rest
         left = np.abs(_dots(missed, self._precondition(missed)))[:, 0]
-        return Outcome(effects, missed, left, step, not active.any())
+        finished = not any(own.active.any() for own in bundles)
+        return Outcome(effects, missed, left, max(own.step for own in bundles), finished)
