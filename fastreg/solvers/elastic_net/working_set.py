@@ -18,7 +18,7 @@ _BATCH = 8  # alphas that one pass over dense data checks
 _SMALL_SUPPORT = 0.025  # of the rows
 _MARGIN = 0.1  # a column is a candidate once its slope is within this share of its penalty
 _FORCING = 0.3  # a set is solved to this share of the last gap
-_NEARLY = 0.05  # a gap below which the next set is likely to be the last
+_NEARLY = 0.15  # a gap below which the next set is likely to be the last
 _FULL = 0.9  # of a set; if so much of it stays in the model, many more columns are to come
 _STALLS = 3  # rounds that had every column they needed, and still did not lower the gap
 

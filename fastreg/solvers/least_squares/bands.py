@@ -14,7 +14,7 @@ from fastreg.kernels.vector.simd import LANES, aligned_zeros, padded
 from fastreg.kernels.vector.tiles import STRIPS, in_strips
 
 PANEL_ROWS = 64
-_BAND = 128  # directions; narrower bands have a lower rank, but more products to mix
+_BAND = 96  # directions; narrower bands have a lower rank, but more products to mix
 _TARGETS = 240  # at a time, in whole tiles, so that their slopes and residuals stay in cache
 _ROUNDING = 1e-14  # a smaller singular value is lost in the rounding of the sums
 
