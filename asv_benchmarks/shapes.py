@@ -76,9 +76,9 @@ class Model(NamedTuple):
     target: Callable = lambda y: y
 
 
-def l1_alpha(X, y):
-    """A twentieth of the least alpha that leaves the model empty."""
-    return {"alpha": float(np.abs(X.T @ (y - y.mean(axis=0))).max()) / len(y) / 20}
+def l1_alpha(X, y, share=0.05):
+    """A share of the least alpha that leaves the model empty."""
+    return {"alpha": float(np.abs(X.T @ (y - y.mean(axis=0))).max()) / len(y) * share}
 
 
 def ridge(fit, X, y):
@@ -117,6 +117,7 @@ MODELS = {
     "ridge-folds": Model("RidgeCV", given(alphas=ALPHAS[::3], cv=3)),
     "ridge-each": Model("RidgeCV", given(alphas=ALPHAS, alpha_per_target=True)),
     "lasso": Model("Lasso", l1_alpha, elastic_net),
+    "lasso-weak": Model("Lasso", partial(l1_alpha, share=1e-3), elastic_net),
     "lasso-cv": Model("LassoCV", SHORT_PATH),
     "net": Model("ElasticNet", l1_alpha, elastic_net),
     "net-cv": Model("ElasticNetCV", SHORT_PATH),
@@ -153,22 +154,22 @@ PARTS = {
         (dense, (300_000, 10), None, f"{SQUARES} logistic sgd"),
         (dense, (30_000, 100), None, f"{SQUARES} softmax poisson"),
         (dense, (3000, 200), None, f"{SQUARES} ridge-cv logistic"),
-        (dense, (5000, 600), None, f"{SQUARES} ridge-cv logistic"),
+        (dense, (5000, 600), None, f"{SQUARES} lasso-weak lasso-cv ridge-cv logistic"),
     ],
     "square": [
         (dense, (100, 100), None, f"{SQUARES} ridge-cv"),
         (dense, (300, 300), None, f"{SQUARES} ridge-cv lasso-cv"),
         (dense, (1000, 1000), None, f"{SQUARES} ridge-cv net logistic sgd"),
-        (dense, (1200, 800), None, "ridge ridge-cv ridge-folds lasso"),
+        (dense, (1200, 800), None, "ridge ridge-cv ridge-folds lasso lasso-weak"),
         (dense, (800, 1200), None, f"{SQUARES} ridge-cv"),
         (dense, (2000, 2000), None, "ridge lasso"),
     ],
     "wide": [
         (dense, (50, 500), None, f"{SQUARES} ridge-cv"),
-        (dense, (100, 5000), None, f"{SQUARES} ridge-cv lasso-cv logistic"),
+        (dense, (100, 5000), None, f"{SQUARES} lasso-weak ridge-cv lasso-cv logistic"),
         (dense, (50, 50_000), None, f"{SQUARES} ridge-cv"),
         (dense, (500, 5000), None, f"{SQUARES} ridge-cv ridge-folds net logistic poisson sgd"),
-        (dense, (500, 5000), fortran, "ridge lasso"),
+        (dense, (500, 5000), fortran, "ridge lasso lasso-weak"),
     ],
     "words": [
         (text, (2000, 500), None, f"{SQUARES} ridge-cv logistic"),

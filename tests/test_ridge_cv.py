@@ -98,6 +98,26 @@ def test_bands_give_scikit_learns_errors_for_many_targets(twist, rng, monkeypatc
     assert_like(fr.RidgeCV(**params).fit(X, y, weight), expected, rtol=1e-11)
 
 
+@pytest.mark.kernels
+@pytest.mark.parametrize("n_alphas", [1, 4, 25])
+def test_bands_keep_their_digits_at_scales_beyond_float32(n_alphas, rng):
+    gains = 1 / (np.geomspace(1e6, 1, 250)[:, None] + np.geomspace(1, 1e5, n_alphas))
+    coordinates = rng.normal(size=(13, 250)) * 10.0 ** rng.integers(-60, 60, (13, 1))
+    slopes = rng.normal(size=(250, 251)) * 10.0 ** rng.integers(-60, 60, 251)
+    coordinates[0] = slopes[:, 0] = 0.0
+    found = np.hstack([*bands.Bands(gains, slopes).residuals(coordinates, np.zeros((13, 251)))])
+    expected = -np.einsum("id,dt,da->ita", coordinates, slopes, gains)
+    size = np.abs(coordinates) * gains.max(axis=1) @ np.abs(slopes)
+    assert (np.abs(found - expected) <= 1e-13 * size[..., None]).all()
+
+
+def test_bands_cope_with_constant_columns_alone(rng, monkeypatch):
+    monkeypatch.setattr(choose, "LEAST_BANDED_PRODUCTS", 0)
+    y = rng.normal(size=(50, 70))
+    model = fr.RidgeCV([1.0], store_cv_results=True).fit(np.ones((50, 2)), y)
+    np.testing.assert_allclose(model.cv_results_[..., 0], ((y - y.mean(axis=0)) * 50 / 49) ** 2)
+
+
 def test_the_kernel_copes_with_constant_columns_alone(fused, rng):
     y = rng.normal(size=50)
     model = fr.RidgeCV([1.0], store_cv_results=True).fit(np.ones((50, 2)), y)

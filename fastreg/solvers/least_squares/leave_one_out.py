@@ -239,6 +239,7 @@ def _primal(source: Source, objective: Objective, ratios: np.ndarray, keep: bool
         require_room(moments.n_rows, k, ratios)
     spectrum = ridge_spectrum(moments, objective, factor)
     banded = choose.bands_leave_one_out(source, moments.n_rows, len(ratios))
+    banded &= len(spectrum.directions) > 0
     rotation = _Rotation(moments, spectrum, ratios, objective.fit_intercept, banded)
     tally = _tally(source, rotation, keep)
     squares = tally.squares.reshape(k, -1)
