@@ -184,9 +184,9 @@ def elastic_net_method(source: Source, moments_bytes: float, is_dense_fit: bool 
 
 def largest_working_set(source: Source, moments_bytes: float) -> float:
     """The size beyond which a fit is better begun anew, from the Moments of all columns."""
-    p, is_tall = source.n_features, (source.n_rows or 0) >= 2 * source.n_features
-    suits = is_tall and elastic_net_method(source, moments_bytes, is_dense_fit=True) == "gram"
-    return 0.35 * p if suits else float("inf")
+    if elastic_net_method(source, moments_bytes, is_dense_fit=True) != "gram":
+        return float("inf")
+    return source.n_features * (0.35 if (source.n_rows or 0) >= 2 * source.n_features else 0.7)
 
 
 def pivots_suit(size: int, n_alphas: int) -> bool:

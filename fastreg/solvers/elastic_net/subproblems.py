@@ -166,8 +166,14 @@ class SweptSet:
         self.has_crawled = False
 
     def solve(
-        self, wanted: np.ndarray, alphas: np.ndarray, start: np.ndarray, tol: float
+        self,
+        wanted: np.ndarray,
+        alphas: np.ndarray,
+        start: np.ndarray,
+        tol: float,
+        finishes: bool = True,
     ) -> tuple[np.ndarray, np.ndarray]:
+        """Where sweeps crawl it `finishes` directly, or else leaves that to a GramSet."""
         task, coef = self._task, start[wanted]
         goes_on = np.array_equal(start[self.index], self._coef)
         goes_on &= np.count_nonzero(coef) == np.count_nonzero(self._coef)
@@ -182,15 +188,18 @@ class SweptSet:
         coefs = np.empty((len(alphas), len(wanted)))
         residuals = np.empty((len(alphas), len(task.y)))
         for t, alpha in enumerate(alphas):
-            self._converge(descent, alpha, tol, (price - FREE_WORK) / (4 * stored + 1e5))
+            if self._crawls(descent, alpha, tol, (price - FREE_WORK) / (4 * stored + 1e5)):
+                self.has_crawled, (l1, l2, _) = True, task.penalty_of(wanted, alpha)
+                if finishes:
+                    descent.finish(np.arange(len(wanted)), l1, l2, tol, task.max_iter)
             coefs[t], residuals[t] = descent.coef, task.y - combine(columns, descent.coef, n_jobs)
         self._coef, self._residual = coefs[-1], residuals[-1].copy()
         if task.fit_intercept:
             residuals -= np.average(residuals, axis=1, weights=task.root**2, keepdims=True)
         return coefs, residuals * task.root
 
-    def _converge(self, descent: ColumnDescent, alpha: float, tol: float, patience: float) -> None:
-        """Sweep until the gap is within `tol`, or for `patience` sweeps and then solve directly."""
+    def _crawls(self, descent: ColumnDescent, alpha: float, tol: float, patience: float) -> bool:
+        """Whether `patience` sweeps leave a gap above `tol`, on a set that can be solved directly."""
         task, size = self._task, len(self.index)
         l1, l2, _ = task.penalty_of(self.index, alpha)
         free, promising = np.flatnonzero(l1 + l2 == 0), np.inf
@@ -199,9 +208,7 @@ class SweptSet:
             if choose.gram_fits(size) and (
                 done >= min(patience, task.max_iter // 2) or len(free) == size
             ):
-                descent.finish(np.arange(size), l1, l2, tol, task.max_iter - done)
-                self.has_crawled = True
-                return
+                return True
             sweeps = min(run := next(runs), _MOST_SWEEPS, task.max_iter - done)
             gain, done = descent.advance(l1, l2, sweeps), done + sweeps
             if choose.gram_fits(len(used := free[descent.coef[free] != 0])):
@@ -212,7 +219,8 @@ class SweptSet:
                 self.index, descent.coef, descent.slope(), descent.loss, alpha
             )
             if relative_gap(gap, value) <= tol or (gap <= noise and not choose.gram_fits(size)):
-                return
+                return False
             if gap <= noise:  # it can no longer show the sweeps' progress
                 patience = 0
             promising = gain * min(1.0, tol * value / gap) ** 1.5  # the gap falls more slowly
+        return False

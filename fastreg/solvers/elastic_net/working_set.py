@@ -6,6 +6,8 @@ that break the optimality conditions or come closest to it. Along a path the seq
 (Tibshirani et al. 2012) screens the columns, and one pass checks several alphas at once.
 """
 
+from functools import partial
+
 import numpy as np
 
 from fastreg.kernels.lasso.gram_descent import POLISHING_ROUNDS, Trace
@@ -81,24 +83,36 @@ class Search:
             return final
         return max(final, self._gap * _FORCING)
 
+    def _solve(
+        self, wanted: np.ndarray, alphas: np.ndarray, tol: float
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The columns that were solved for, their coefficients, and the residuals."""
+        X, swept, start = self._task.X, self._swept, self._coef.copy()
+        has_gram = partial(choose.set_has_gram, X.source, X.n_rows, len(wanted))
+        if not has_gram(len(self._alphas) > 1 or swept.has_crawled):
+            coefs, residuals = swept.solve(wanted, alphas, start, tol, finishes=not has_gram(True))
+            if not (swept.has_crawled and has_gram(True)):
+                return wanted, coefs, residuals
+            start[wanted] = coefs[0]
+        coefs, residuals = self._on_gram.solve(wanted, alphas, start, tol)
+        return self._on_gram.index, coefs, residuals
+
     def _round(self, batch: range) -> None:
         task, trace, alphas = self._task, self._trace, self._alphas[batch]
         wanted, tol = self._choose(alphas.min()), self._inner_tolerance()
         if (size := len(wanted)) > task.largest_set:
             raise Outgrown
-        self._size, is_long = size, len(self._alphas) > 1 or self._swept.has_crawled
-        on_gram = choose.set_has_gram(task.X.source, task.X.n_rows, size, is_long)
-        inner = self._on_gram if on_gram else self._swept
-        coefs, residuals = inner.solve(wanted, alphas, self._coef, tol)
+        index, coefs, residuals = self._solve(wanted, alphas, tol)
+        self._size = size
         slopes = task.X.slopes(residuals * task.root, task.mean)
         slopes[:, task.norms == 0] = 0.0
 
         solved = trace.coef[batch.start : batch.stop]
         solved[:] = 0.0
-        solved[:, inner.index] = coefs
+        solved[:, index] = coefs
         slacks = [self._slack_at(t, slope) for t, slope in zip(batch, slopes, strict=True)]
         for t, slope, residual, slack in zip(batch, slopes, residuals, slacks, strict=True):
-            if not self._settle(t, slope, float(residual @ residual) / 2, slack, inner.index):
+            if not self._settle(t, slope, float(residual @ residual) / 2, slack, index):
                 break
             self._done, self._stalls, self._gap, self._excess = t + 1, 0, 1.0, np.inf
 
