@@ -10,8 +10,9 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 import textbook
-from scipy.optimize import nnls
+from scipy.optimize import linprog, minimize, nnls
 from sklearn import linear_model
+from sklearn.base import clone
 from sklearn.datasets import load_diabetes
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import StandardScaler
@@ -527,6 +528,39 @@ def test_a_lasso_that_nearly_interpolates_is_reached_along_a_path(rng, monkeypat
     model = fr.Lasso(1e-3, tol=1e-9).fit(X, y)
     assert len(search.call_args.args[1]) > 20
     assert Oracle(X, y).violation(model) < 1e-9
+
+
+@pytest.mark.parametrize("alpha", [1e-12, 1e-14, 1e-100])
+@pytest.mark.parametrize("hold", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("shape", [(20, 60), (70, 80), (70, 300)])
+def test_a_vanishing_penalty_picks_the_exact_fit_that_it_charges_least(alpha, hold, shape, rng):
+    X, y = rng.normal(size=shape), rng.normal(size=shape[0])
+    least = linprog(np.ones(2 * shape[1]), A_eq=np.hstack([X, -X]), b_eq=y).fun
+    lasso = fr.Lasso(alpha, fit_intercept=False).fit(hold(X), y)
+    assert np.abs(lasso.coef_).sum() == pytest.approx(least, rel=1e-6)
+
+    def shrunk(dual):  # of all exact fits, the least in `abs(w) + w**2 / 2` has this form
+        return dual @ X - (dual @ X).clip(-1, 1)
+
+    def value_and_slope(dual):
+        return shrunk(dual) @ shrunk(dual) / 2 - y @ dual, X @ shrunk(dual) - y
+
+    best = shrunk(minimize(value_and_slope, 0 * y, jac=True, tol=1e-12).x)
+    net = fr.ElasticNet(alpha, fit_intercept=False).fit(hold(X), y)
+    assert np.abs(net.coef_ - best).max() < 1e-4 * np.abs(best).max()
+
+
+@pytest.mark.parametrize("shape", [(20, 60), (30, 200)])
+@pytest.mark.parametrize(
+    "model",
+    [fr.GroupLasso(groups=4), fr.MultiTaskLasso(), fr.PoissonRegressor(l1_ratio=1)],
+    ids=["groups", "targets", "poisson"],
+)
+def test_a_vanishing_penalty_is_the_limit_of_small_ones(model, shape, rng):
+    X, y = rng.normal(size=shape), rng.uniform(1, 2, (shape[0], 2))
+    y = y if isinstance(model, fr.MultiTaskLasso) else y[:, 0]
+    small, vanishing = (clone(model).set_params(alpha=a).fit(X, y).coef_ for a in (1e-7, 1e-20))
+    assert np.abs(vanishing - small).max() < 1e-3 * np.abs(small).max()
 
 
 def test_a_long_path_on_a_square_table_takes_one_pass(rng, monkeypatch):

@@ -163,6 +163,7 @@ MODEST_FEATURES = 512  # up to here, moments cost a few passes
 LARGEST_GRAM_OF_ALL = 4096  # features
 LARGEST_GRAM_OF_SET = 4096  # columns of a working set
 OVERFULL_SET = 1.25  # columns for each row
+FAR_ALPHA = 150  # times less than the largest that matters: a wide fit may then interpolate
 LONG_PATH = 10  # alphas
 LEAST_NEW_COLUMNS = 100  # that a working set may gain in a round
 SMALL_LASSO = 1e6  # values; on so few, a fit goes on until no column breaks the conditions
@@ -210,7 +211,9 @@ def set_has_gram(source: Source, n_rows: int, size: int, is_long: bool) -> bool:
 def leads_in(source: Source, n_rows: int, alpha: float, largest_alpha: float) -> bool:
     """Whether a lasso may fill its rank, and is reached sooner along a path of Gram matrices."""
     is_wide = not source.is_sparse and FEW_FEATURES < n_rows < source.n_features / OVERFULL_SET
-    return is_wide and 0 < alpha < largest_alpha / 150 and gram_fits(2 * n_rows)
+    return (
+        is_wide and 0 < FAR_ALPHA * alpha < largest_alpha < float("inf") and gram_fits(2 * n_rows)
+    )
 
 
 def most_new_columns(source: Source, n_rows: int, size: int) -> int:

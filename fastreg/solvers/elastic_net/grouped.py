@@ -28,13 +28,19 @@ _STALLS = 3  # rounds that had every group they needed, and still did not lower 
 
 
 def _on_gram(
-    problem: Tall, penalty: GroupNorms, alphas: np.ndarray, coef: np.ndarray, tol: float, most: int
+    problem: Tall,
+    penalty: GroupNorms,
+    alphas: np.ndarray,
+    coef: np.ndarray,
+    tol: float,
+    most: int,
+    polish: bool,
 ) -> Iterator[Fit]:
     gram, xy, yy = (part[0] for part in problem.products)
     descent = GramBlocks(gram[: xy.shape[1], : xy.shape[1]], penalty, problem.centring.live)
     descent.linear, descent.constant = xy * (problem.centring.y_squares > 0)[:, None], yy.sum() / 2
     for alpha in alphas.tolist():
-        coef, gap, rounds = descent.minimise(alpha, coef, tol, most, polish=len(alphas) == 1)
+        coef, gap, rounds = descent.minimise(alpha, coef, tol, most, polish)
         yield coef, gap, rounds
 
 
@@ -138,6 +144,7 @@ def follow_groups(
     start: np.ndarray,
     tol: float,
     max_iter: int,
+    polish: bool,
 ) -> tuple[np.ndarray, ...]:
     """The coefficients, objectives and gaps, whether the gaps are mere rounding, and the rounds.
 
@@ -148,9 +155,9 @@ def follow_groups(
             "`max_iter` must be at least 1 for groups, or for several targets at once."
         )
     if isinstance(problem, Tall):
-        fits = _on_gram(problem, penalty, alphas, start, tol, max_iter)
+        fits = _on_gram(problem, penalty, alphas, start, tol, max_iter, polish)
     else:
-        sets = _WorkingSets(problem, penalty, start, polish=len(alphas) == 1)
+        sets = _WorkingSets(problem, penalty, start, polish)
         fits = (sets.fit(alpha, tol, max_iter) for alpha in alphas.tolist())
     coefs, gaps, rounds = zip(*fits, strict=True)
     excess, values, noise = np.transpose(gaps)[:, None]

@@ -7,6 +7,7 @@ take the place of `abs`, and all the targets make one problem.
 """
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -26,7 +27,13 @@ from fastreg.solvers.elastic_net.quadratic import (
     make_penalty,
     relative_gap,
 )
-from fastreg.solvers.elastic_net.rounding import at_start, intercepts, refine
+from fastreg.solvers.elastic_net.rounding import (
+    alpha_in_sight,
+    at_start,
+    follow_in_sight,
+    intercepts,
+    refine,
+)
 from fastreg.solvers.elastic_net.tall import Tall
 from fastreg.solvers.elastic_net.wide import Wide
 from fastreg.solvers.elastic_net.working_set import Outgrown
@@ -197,7 +204,10 @@ def _each_target(
 ) -> tuple[np.ndarray, ...]:
     """The coefficients, objectives and gaps, whether the gaps are mere rounding, and the rounds."""
     if max_iter:
-        traces = [problem.follow(t, penalty, alphas, w, tol, max_iter) for t, w in enumerate(start)]
+        traces = [
+            follow_in_sight(problem, t, penalty, alphas, w, tol, max_iter)
+            for t, w in enumerate(start)
+        ]
     else:
         traces = [at_start(problem, t, penalty, alphas, w) for t, w in enumerate(start)]
     coef, values, excess, noise, rounds, _ = map(np.array, zip(*traces, strict=True))
@@ -205,6 +215,29 @@ def _each_target(
     if max_iter:
         refine(problem, penalty, alphas, coef, values, excess, noise)
     return coef, values, excess, stationary, rounds
+
+
+def _in_groups(
+    problem: Wide | Tall,
+    penalty: PenaltyWeights,
+    groups: Any,
+    alphas: np.ndarray,
+    start: np.ndarray,
+    tol: float,
+    max_iter: int,
+) -> tuple[np.ndarray, ...]:
+    """As `_each_target`. A fit that may interpolate would crawl, unless stronger ones lead in."""
+    follow = partial(follow_groups, problem, GroupNorms(penalty.l1, penalty.l2, groups))
+    lead = seen = alpha_in_sight(problem, penalty.l1, alphas[0], problem.centring.y_squares.sum())
+    is_wide = isinstance(problem, Wide) and problem.X.n_rows < len(problem.norms)
+    if is_wide and (least := seen.max(initial=alphas[0])) and not start.any():
+        ladder = _grid(problem, penalty, groups, 1, 1.0) * 0.3 ** np.arange(32)
+        if least < ladder[0] / choose.FAR_ALPHA:
+            lead = np.append(ladder[ladder > least][1:], seen)
+    if len(lead):
+        start = follow(lead, start, tol, max_iter, polish=len(lead) == 1)[0][:, -1]
+    # Under a hidden penalty, polishing would only drift.
+    return follow(alphas, start, tol, max_iter, polish=len(alphas) == 1 and not len(seen))
 
 
 @serial_blas
@@ -256,8 +289,7 @@ def solve_path(
             path = solve_path(data, objective, alphas, **settings)
             return replace(path, n_passes=problem.n_passes + path.n_passes)
     else:
-        norms = GroupNorms(penalty.l1, penalty.l2, objective.groups)
-        found = follow_groups(problem, norms, alphas, start, tol, max_iter)
+        found = _in_groups(problem, penalty, objective.groups, alphas, start, tol, max_iter)
     coef, values, excess, stationary, rounds = found
     intercept, miss = intercepts(problem, coef, values)
     y_squares = problem.centring.y_squares[:, None]

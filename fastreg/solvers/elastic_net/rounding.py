@@ -19,7 +19,7 @@ from fastreg.solvers.elastic_net.wide import Wide
 from fastreg.solvers.linalg.intercept import rounded_intercepts
 from fastreg.solvers.linalg.pivoting import NOISE, pivot
 from fastreg.solvers.linalg.twofold import widened
-from fastreg.solvers.penalties.elastic_net import penalty_value
+from fastreg.solvers.penalties.elastic_net import gain_to_be_seen, penalty_value
 from fastreg.solvers.solution import PERFECT_LASSO
 
 _NEGLIGIBLE = 1e-8  # a share of the objective that is not worth more work
@@ -44,6 +44,36 @@ def at_start(
         found = duality_gap(coef, coef, slope, loss, sizes, penalty, alpha)
         trace.gap[t], trace.objective[t], trace.noise[t] = found
     return trace
+
+
+def alpha_in_sight(
+    problem: Wide | Tall, l1: np.ndarray, alpha: float, y_squares: float
+) -> np.ndarray:
+    """An alpha to solve for first, if rounding would hide the penalty of this one; or else none."""
+    gain = gain_to_be_seen(alpha * l1, problem.norms * y_squares**0.5)
+    return np.array([gain * alpha] if gain else [])
+
+
+def follow_in_sight(
+    problem: Wide | Tall,
+    target: int,
+    penalty: PenaltyWeights,
+    alphas: np.ndarray,
+    start: np.ndarray,
+    tol: float,
+    max_iter: int,
+) -> Trace:
+    """What `follow` returns, by way of any `alpha_in_sight`."""
+    if len(
+        seen := alpha_in_sight(problem, penalty.l1, alphas[0], problem.centring.y_squares[target])
+    ):
+        first = problem.follow(target, penalty, seen, start, tol, max_iter)
+        support = np.flatnonzero(start := first.coef[0])
+        if not (problem.resolves(len(support)) and independent(problem.gram(support))):
+            trace = at_start(problem, target, penalty, alphas, start)  # steps would only drift
+            if (trace.gap <= trace.noise).all():
+                return trace._replace(rounds=trace.rounds + first.rounds)
+    return problem.follow(target, penalty, alphas, start, tol, max_iter)
 
 
 def _newton_step(

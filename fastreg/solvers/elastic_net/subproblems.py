@@ -199,7 +199,7 @@ class SweptSet:
         return coefs, residuals * task.root
 
     def _crawls(self, descent: ColumnDescent, alpha: float, tol: float, patience: float) -> bool:
-        """Whether `patience` sweeps leave a gap above `tol`, on a set that can be solved directly."""
+        """Whether `patience` sweeps leave a gap above `tol`, where a direct solve can follow."""
         task, size = self._task, len(self.index)
         l1, l2, _ = task.penalty_of(self.index, alpha)
         free, promising = np.flatnonzero(l1 + l2 == 0), np.inf

@@ -170,7 +170,8 @@ class Wide:
         """
         if penalty.l2.any() or not (kinked := penalty.l1 > 0).any():
             return np.empty(0)
-        largest = float(np.max(np.abs(slope[kinked]) / penalty.l1[kinked]))
+        with np.errstate(over="ignore"):
+            largest = float(np.max(np.abs(slope[kinked]) / penalty.l1[kinked]))
         if not choose.leads_in(self.X.source, self.X.n_rows, alpha, largest):
             return np.empty(0)
         return _LEAD_IN[largest * _LEAD_IN > alpha] * largest

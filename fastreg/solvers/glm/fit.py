@@ -31,6 +31,7 @@ from fastreg.solvers.linalg.twofold import two_sum
 from fastreg.solvers.losses.families import FAMILIES
 from fastreg.solvers.losses.rows import quiet
 from fastreg.solvers.objective import Objective
+from fastreg.solvers.penalties.elastic_net import gain_to_be_seen
 from fastreg.solvers.solution import Solution, Start, Status, certify, start_from
 from fastreg.solvers.statistics.centring import far_from_zero
 from fastreg.solvers.takes import PENALTIES, require_taken
@@ -235,11 +236,27 @@ class GlmRows:
         far = far_from_zero(centring.mean, centring.variance, _FEW_DIGITS)
         return bool((far & centring.live).any())
 
+    def _start_in_sight(self, objective: Objective, tol: float, max_iter: int) -> Start | None:
+        """The fit under a stronger penalty, if rounding would hide this one."""
+        null, centring = self.rows.null, self.rows.centring
+        l1 = objective.strengths(centring.variance, null.weight).l1
+        size = np.sqrt(2 * abs(null.value) * null.curvature.sum() / null.weight)
+        if not (gain := gain_to_be_seen(l1, np.sqrt(centring.squares) * size)):
+            return None
+        stronger = replace(objective, l1=gain * objective.l1, l2=gain * objective.l2)
+        return self._as_start(self.descend(stronger, tol, max_iter, None))
+
+    def _as_start(self, descent: Descent) -> Start:
+        coef, level = descent.point.params[:, :-1], descent.point.params[:, -1]
+        return coef, level - coef @ (self.rows.centring.shift + self.rows.centring.mean)
+
     @serial_blas
     @quiet
     def fit(
         self, objective: Objective, tol: float, max_iter: int, start: Start | None = None
     ) -> Solution:
+        if start is None and max_iter and objective.l1:
+            start = self._start_in_sight(objective, tol, max_iter)
         is_plain = objective.is_elastic_net and not (objective.is_bounded or self._is_shifted)
         if max_iter and is_plain and (part := self._occupied):
             descent = part.descend(objective, tol, max_iter, start)
@@ -248,8 +265,7 @@ class GlmRows:
         descent = self.descend(objective, tol, max_iter, start)
         if self.needs_shift(descent):
             if descent.gap < 1e-3 and not descent.separated:  # or rounding may have led it astray
-                coef, level = descent.point.params[:, :-1], descent.point.params[:, -1]
-                start = coef, level - coef @ (self.rows.centring.shift + self.rows.centring.mean)
+                start = self._as_start(descent)
             self.rows, self._is_shifted, n_iter = self._prepare_shifted(), True, descent.n_iter
             descent = self.descend(objective, tol, max_iter, start)
             descent.n_iter = max(descent.n_iter, n_iter)

@@ -10,10 +10,23 @@ import numpy as np
 from fastreg.solvers.penalties.base import Penalty
 from fastreg.solvers.penalties.box import Box, Face
 
+_SEEN = 1e-10
+
 
 def penalty_value(coef: np.ndarray, l1: np.ndarray, l2: np.ndarray) -> float:
     """The elastic-net penalty of one or several rows of coefficients."""
     return float((np.abs(coef) @ l1).sum() + np.vdot(coef * l2, coef) / 2)
+
+
+@np.errstate(all="ignore")
+def gain_to_be_seen(l1: np.ndarray, steepest: np.ndarray) -> float:
+    """The factor that lifts a penalty out of the rounding of slopes this steep, or 0 if it is out.
+
+    Within it, any of many exact fits would pass for the optimum, and not only the least penalised.
+    So a fit starts from that of the lifted penalty. The column in the middle decides.
+    """
+    gains = np.sort((_SEEN * steepest / l1)[(l1 > 0) & (steepest > 0)])
+    return float(gain) if len(gains) and 10 < (gain := gains[len(gains) // 2]) < np.inf else 0.0
 
 
 class ElasticNet(Penalty):
