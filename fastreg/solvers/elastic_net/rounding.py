@@ -64,9 +64,8 @@ def follow_in_sight(
     max_iter: int,
 ) -> Trace:
     """What `follow` returns, by way of any `alpha_in_sight`."""
-    if len(
-        seen := alpha_in_sight(problem, penalty.l1, alphas[0], problem.centring.y_squares[target])
-    ):
+    seen = alpha_in_sight(problem, penalty.l1, alphas[0], problem.centring.y_squares[target])
+    if len(seen):
         first = problem.follow(target, penalty, seen, start, tol, max_iter)
         support = np.flatnonzero(start := first.coef[0])
         if not (problem.resolves(len(support)) and independent(problem.gram(support))):
