@@ -1,6 +1,6 @@
 """Objective: what a fit minimises, apart from the data and the algorithm."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ from fastreg.data.memory import require_room_to_fit
 from fastreg.solvers.losses import NAMED, Loss
 from fastreg.solvers.penalties.base import Penalty
 from fastreg.solvers.penalties.box import Box
-from fastreg.solvers.penalties.elastic_net import BoundedElasticNet, ElasticNet
+from fastreg.solvers.penalties.elastic_net import BoundedElasticNet, ElasticNet, strength_in_sight
 from fastreg.solvers.penalties.group import GroupNorms
 from fastreg.solvers.penalties.own import OwnPenalty, require_sound
 
@@ -204,6 +204,20 @@ class Objective:
         per_unit = self.factors_for(len(variance)) * scale / unit
         l1 = self.l1 if self.group_weights is None else self.l1 * self.group_weights[self.groups]
         return Strengths(l1 * per_unit, self.l2 * per_unit * scale, unit)
+
+    def in_sight(
+        self, variance: np.ndarray, total_weight: float, steepest: np.ndarray, coef: Any = 0.0
+    ) -> "Objective | None":
+        """This one with a stronger penalty, if the rounding of slopes this steep would hide it.
+
+        `coef` is the size of coefficients at which a ridge counts.
+        """
+        if not (strength := self.l1 + self.l2):
+            return None
+        mix = replace(self, l1=self.l1 / strength, l2=self.l2 / strength)
+        l1, l2, _ = mix.strengths(variance, total_weight)
+        seen = strength_in_sight(strength, l1 + l2 * coef, steepest)
+        return replace(self, l1=seen * mix.l1, l2=seen * mix.l2) if seen else None
 
     def penalty(self, variance: np.ndarray, total_weight: float) -> Penalty:
         """The Penalty of the coefficients and a last, free intercept, bounds included."""

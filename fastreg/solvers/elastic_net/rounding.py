@@ -19,7 +19,7 @@ from fastreg.solvers.elastic_net.wide import Wide
 from fastreg.solvers.linalg.intercept import rounded_intercepts
 from fastreg.solvers.linalg.pivoting import NOISE, pivot
 from fastreg.solvers.linalg.twofold import widened
-from fastreg.solvers.penalties.elastic_net import gain_to_be_seen, penalty_value
+from fastreg.solvers.penalties.elastic_net import penalty_value, strength_in_sight
 from fastreg.solvers.solution import PERFECT_LASSO
 
 _NEGLIGIBLE = 1e-8  # a share of the objective that is not worth more work
@@ -50,8 +50,8 @@ def alpha_in_sight(
     problem: Wide | Tall, l1: np.ndarray, alpha: float, y_squares: float
 ) -> np.ndarray:
     """An alpha to solve for first, if rounding would hide the penalty of this one; or else none."""
-    gain = gain_to_be_seen(alpha * l1, problem.norms * y_squares**0.5)
-    return np.array([gain * alpha] if gain else [])
+    seen = strength_in_sight(alpha, l1, problem.norms * y_squares**0.5)
+    return np.array([seen] if seen else [])
 
 
 def follow_in_sight(

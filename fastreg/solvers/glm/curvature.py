@@ -47,13 +47,14 @@ class Hessian:
         sums = loss.hessian_sums(anchor, chosen)
         if isinstance(sums, CellSums) and (found := _by_levels(problem, sums, chosen[0])):
             self._factor: ByLevels | Cholesky = found
-            self.full_rank = True
+            self.full_rank = self.is_regular = True
             return
         matrix = loss.as_matrix(sums, chosen)
         problem.penalty.add_to_hessian(matrix, chosen)
         pin_common_shift(matrix, chosen, chosen[0] & ~problem.penalty.kinked)
         pivoted = pivot(matrix, matrix.diagonal(), loss.source.n_jobs)
         self._factor, self.full_rank = pivoted.leading(pivoted.rank), pivoted.rank == len(matrix)
+        self.is_regular = pivoted.is_clear
         if pivoted.rank < len(pivoted.order) and loss is problem.loss:
             nearly_null = np.zeros((len(pivoted.order) - pivoted.rank, *chosen.shape))
             nearly_null[:, chosen] = pivoted.null_directions(len(matrix))

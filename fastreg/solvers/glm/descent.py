@@ -28,6 +28,7 @@ class Descent:
         self.estimated = False  # whether the gap is no bound, though the problem allows one
         self.escape: np.ndarray | None = None  # a direction in which the loss never rises
         self.null_space: np.ndarray | None = None
+        self.is_regular = False  # whether a Hessian has shown that every direction has curvature
         self.idle = 0  # steps in a row that have gained nothing
         self._least_fall = np.inf  # since the last visible gain
         self.values: list[float] = []

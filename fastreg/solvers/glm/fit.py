@@ -25,13 +25,12 @@ from fastreg.solvers.glm.problem import GlmProblem
 from fastreg.solvers.glm.proximal import ProximalNewton
 from fastreg.solvers.glm.sample import Sample
 from fastreg.solvers.glm.small import fit_small
+from fastreg.solvers.glm.ties import break_ties
 from fastreg.solvers.linalg.intercept import rounded_intercepts
-from fastreg.solvers.linalg.pivoting import to_least_norm
 from fastreg.solvers.linalg.twofold import two_sum
 from fastreg.solvers.losses.families import FAMILIES
 from fastreg.solvers.losses.rows import quiet
 from fastreg.solvers.objective import Objective
-from fastreg.solvers.penalties.elastic_net import gain_to_be_seen
 from fastreg.solvers.solution import Solution, Start, Status, certify, start_from
 from fastreg.solvers.statistics.centring import far_from_zero
 from fastreg.solvers.takes import PENALTIES, require_taken
@@ -91,17 +90,6 @@ def _first_point(problem: GlmProblem, sample: Sample | None, guess: np.ndarray |
         if problem.value(point) < problem.rows.null.value + problem.penalty.value(null):
             return point
     return problem.at(null)
-
-
-def _least_norm(descent: Descent, scale: np.ndarray) -> GlmPoint:
-    """The point, among equal optima, whose `scale * coef` has the least norm."""
-    problem, point, null = descent.problem, descent.point, descent.null_space
-    if null is None or not len(null):
-        return point
-    metric = problem.for_each_margin(np.append(scale, 0.0)).ravel()
-    change = to_least_norm(point.params.ravel(), null, metric)
-    moved = problem.loss.at(point.params + change.reshape(point.params.shape))
-    return moved if problem.value(moved) <= descent.values[-1] + 1e-10 * descent.scale else point
 
 
 def _rounded_intercept(descent: Descent, point: GlmPoint) -> tuple[np.ndarray, GlmPoint]:
@@ -236,15 +224,11 @@ class GlmRows:
         far = far_from_zero(centring.mean, centring.variance, _FEW_DIGITS)
         return bool((far & centring.live).any())
 
-    def _start_in_sight(self, objective: Objective, tol: float, max_iter: int) -> Start | None:
-        """The fit under a stronger penalty, if rounding would hide this one."""
+    def in_sight(self, objective: Objective) -> Objective | None:
+        """An objective to fit first, if rounding would hide the l1 penalty of this one."""
         null, centring = self.rows.null, self.rows.centring
-        l1 = objective.strengths(centring.variance, null.weight).l1
         size = np.sqrt(2 * abs(null.value) * null.curvature.sum() / null.weight)
-        if not (gain := gain_to_be_seen(l1, np.sqrt(centring.squares) * size)):
-            return None
-        stronger = replace(objective, l1=gain * objective.l1, l2=gain * objective.l2)
-        return self._as_start(self.descend(stronger, tol, max_iter, None))
+        return objective.in_sight(centring.variance, null.weight, np.sqrt(centring.squares) * size)
 
     def _as_start(self, descent: Descent) -> Start:
         coef, level = descent.point.params[:, :-1], descent.point.params[:, -1]
@@ -255,8 +239,8 @@ class GlmRows:
     def fit(
         self, objective: Objective, tol: float, max_iter: int, start: Start | None = None
     ) -> Solution:
-        if start is None and max_iter and objective.l1:
-            start = self._start_in_sight(objective, tol, max_iter)
+        if max_iter and objective.l1 and (stronger := self.in_sight(objective)):
+            start = self._as_start(self.descend(stronger, tol, max_iter, start))
         is_plain = objective.is_elastic_net and not (objective.is_bounded or self._is_shifted)
         if max_iter and is_plain and (part := self._occupied):
             descent = part.descend(objective, tol, max_iter, start)
@@ -272,9 +256,9 @@ class GlmRows:
         return self.solution(descent, objective, tol)
 
     def solution(self, descent: Descent, objective: Objective, tol: float) -> Solution:
-        rows, problem, variance = self.rows, descent.problem, self.rows.centring.variance
+        rows, problem = self.rows, descent.problem
         unit = objective.unit(rows.null.weight)
-        point = _least_norm(descent, objective.scale(variance))
+        point = break_ties(descent, self._own(objective))
         intercept, point = _rounded_intercept(descent, point)
         value, shortfall = problem.value(point), descent.shortfall
         gap = descent.gap + max(0.0, value - descent.values[-1]) / descent.scale

@@ -164,6 +164,7 @@ class Newton:
         inverse, gradient = QuasiNewton(base), problem.gradient(descent.point)
         exact = isinstance(base, Hessian) and base.loss is problem.loss
         self.base, self.gap_ratio, previous = base, 1.0, np.inf
+        descent.is_regular = isinstance(base, Hessian) and base.is_regular
         for step in count():
             if self._separates():
                 return True

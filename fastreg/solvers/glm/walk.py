@@ -73,7 +73,10 @@ class Walk:
         rows, objective, max_iter = self._whole.rows, self._objectives[t], self._settings[1]
         is_plain = rows.null.loss.bounds_gap and not (objective.is_bounded or rows.sample)
         pays = len(self._objectives) > 1 and self._failures < _MOST_TRIES
-        return bool(objective.is_elastic_net and objective.l1 and max_iter and is_plain and pays)
+        is_sparse = objective.is_elastic_net and objective.l1 > 0
+        return bool(
+            is_sparse and max_iter and is_plain and pays and not self._whole.in_sight(objective)
+        )
 
     def _batch(self, t: int) -> Sequence[Objective]:
         """The objectives from t on whose penalty is so little weaker that one copy may serve."""

@@ -3,9 +3,9 @@
 By conjugate gradients. Each step is one pass, which multiplies by the centred `X'X` without forming
 it. The targets advance side by side. Under a ridge the diagonal is the preconditioner. Without one,
 iterates that start from zero stay in the row space and so reach the minimum norm, which a
-preconditioner would spoil, unless the columns prove to be independent. Where one category has most
-of the columns, eliminating it gives a preconditioner that is nearly exact, and keeps the minimum
-norm.
+preconditioner would spoil, unless the columns prove to be independent. A faint ridge on a wide X
+counts as none in this. Where one category has most of the columns, eliminating it gives a
+preconditioner that is nearly exact, and keeps the minimum norm.
 
 Small steps prove nothing, as a weak direction may yet show. So the gap comes from the gradient g,
 recomputed from the rows: `sum(g**2 / ridge)` is a duality gap. An unpenalised column is given the
@@ -41,6 +41,7 @@ from fastreg.solvers.solution import Solution, Status
 from fastreg.solvers.statistics.column_stats import centred_view
 
 _RESOLUTION = 1e-14  # the least curvature, as a share of a column's sum of squares
+_FAINT = 1e-6  # a ridge, likewise, that is too slow to undo steps out of the row space
 _POLISHED = 1e-22  # the gap at which the coefficients have all their digits
 _MOST_POLISHING = 1000  # steps
 _MOST_ELIMINATED_STEPS = 20
@@ -76,6 +77,9 @@ class _System:
         self.ridge = ridge = objective.strengths(variance, self.centring.weight).l2
         self._jacobi = ratio(live, squares + ridge)
         self._diagonal = self._jacobi if ridge.any() else live / objective.scale(variance) ** 2
+        is_wide = (source.n_rows or np.inf) < live.sum()
+        if is_wide and ridge.all() and 2 * np.sum(ridge < _FAINT * squares) > live.sum():
+            self._diagonal = live * (ridge.min() / ridge)
         penalised = ridge > EPS**2 * squares
         self._flattest = ratio(live, np.where(penalised, ridge, _RESOLUTION * squares))
         self.has_duality_gap = factor is None and bool(penalised[self.centring.live].all())

@@ -67,7 +67,9 @@ class ScaledColumns(Source):
         self.y, self.weight, self._weighted = rows.y, rows.full_weight(), len(rows.weight) > 0
         self._root_weight = np.sqrt(self.weight)
 
-        self.ridge = objective.strengths(centring.variance, centring.weight).l2
+        # A fainter ridge than this acts no differently, and B would overflow.
+        seen = objective.in_sight(centring.variance, centring.weight, 1e-50 * centring.squares, 1.0)
+        self.ridge = (seen or objective).strengths(centring.variance, centring.weight).l2
         self.penalised = bool(self.ridge.any())
         cost = self.ridge if self.penalised else objective.scale(centring.variance) ** 2
         with np.errstate(divide="ignore", over="ignore"):
@@ -197,9 +199,14 @@ def solve_dual(
     """
     columns = ScaledColumns(source, objective)
     centring, penalised, free = columns.centring, columns.penalised, columns.free
-    factor = measure_and_factorise(columns, columns.factorise)[1]
+    moments, factor = measure_and_factorise(columns, columns.factorise)
     residual = target = columns.projected(columns.target)
-    dual, scaled = np.zeros(target.shape), np.zeros((len(target), source.n_features))
+    # What no column can fit, as where equal rows differ in y, would add only rounding to `B a`.
+    squares = moments.gram(centred=False)[0].diagonal()
+    plain = factor.without_faint_ridge(rounding_noise(squares, 0 * squares, moments.refined))
+    null = np.linalg.qr(plain.null.T)[0] if plain else np.empty((len(squares), 0))
+    unfitted = target @ null @ null.T
+    dual, scaled = unfitted.copy(), np.zeros((len(target), source.n_features))
 
     def unmet() -> np.ndarray:
         """The residual of the dual equations. Under a ridge its squares are the duality gap."""
@@ -215,6 +222,7 @@ def solve_dual(
     previous = np.full(len(target), np.inf)
     for n_iter in range(1, _MOST_STEPS + 1):  # noqa: B007
         step = columns.projected(factor.solve(unmet()))
+        step -= step @ null @ null.T
         dual += step
         residual = target - columns.projected(columns.over_runs(advance, np.add))
         excess = np.sum(unmet() ** 2, axis=1)
@@ -238,7 +246,7 @@ def solve_dual(
     # The dual point takes the free columns as unpenalised, so their penalty is part of the gap.
     excess = np.sum(unmet() ** 2, axis=1) + penalty[:, free].sum(axis=1)
     if penalised:  # so is the rounding of `B a`
-        excess += EPS**2 * columns.squares.sum() * np.sum(dual**2, axis=1)
+        excess += EPS**2 * columns.squares.sum() * np.sum((dual - unfitted) ** 2, axis=1)
     elif factor.rank < factor.size:  # a direction taken as null may belong to small columns
         excess += 1e6 * columns.best_single_gain(columns.projected(residual - unmet()))
     solution = conclude(
@@ -251,5 +259,5 @@ def solve_dual(
         n_passes=source.n_passes,
         rank=None if penalised else rank,
     )
-    plain = not (penalised or len(free) or objective.standardize)
-    return solution, columns.projected(factor.root()) if plain else None
+    is_plain = not (penalised or len(free) or objective.standardize)
+    return solution, columns.projected(factor.root()) if is_plain else None

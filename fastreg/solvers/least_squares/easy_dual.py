@@ -26,6 +26,7 @@ _STRIP_SIZE = 2**16  # values, which stay in the second-level cache
 _FEW_TARGETS = 32  # for which centring by algebra is the cheaper
 _MOST_STEPS = 3
 _SOLVED, _LARGEST_GAP = 1e-22, 1e-18
+_LARGEST_BLUR = 1e-16  # of the squared coefficients, by rounding
 _MOST_TRACE = 1e12  # of `B'B`; beyond it the ridge is lost in the rounding
 
 
@@ -116,8 +117,10 @@ class EasyDual:
                 break
         # The rounding of `B a` moves the coefficients off those of the dual point.
         sizes = self._trace + self.centring.weight * (mean**2).dot(inverse)
-        excess += EPS**2 * sizes * ratio * np.vecdot(dual, dual)
-        if not (excess <= _LARGEST_GAP * value).all():
+        rounding = EPS**2 * sizes * np.vecdot(dual, dual)
+        excess += ratio * rounding
+        is_sharp = rounding <= _LARGEST_BLUR * np.vecdot(dual, self.target - residual)
+        if not (is_sharp & (excess <= _LARGEST_GAP * value)).all():
             return None
         return conclude(
             CentredFit(coef, value, excess),

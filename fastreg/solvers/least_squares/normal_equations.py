@@ -96,6 +96,7 @@ def solve_moments(
     products = moments.products(objective.fit_intercept)
     whitened = factor.pseudo_inverse_root() if method == "svd" else None
 
+    @factor.steadied
     def solve(rows: np.ndarray) -> np.ndarray:
         return factor.solve(rows) if whitened is None else rows @ whitened.T @ whitened
 

@@ -5,7 +5,7 @@ rounds of eight digits, from double-double products. Directions that are no larg
 of the data itself form the null space. Vectors are rows throughout.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +13,7 @@ from scipy.linalg import svd
 
 from fastreg.kernels.twofold import add_scaled
 from fastreg.solvers import choose
-from fastreg.solvers.linalg.pivoting import NOISE, Cholesky, pivot, to_least_norm
+from fastreg.solvers.linalg.pivoting import NOISE, WEAK, Cholesky, pivot, to_least_norm
 from fastreg.solvers.linalg.twofold import EPS, few_dots, product, widened
 
 
@@ -97,6 +97,40 @@ class Factor:
 
     def solve(self, rows: np.ndarray) -> np.ndarray:
         return self._solve_with(self._weak[0], rows)
+
+    @property
+    def null(self) -> np.ndarray:
+        return self._weak[1]
+
+    def without_faint_ridge(self, noise: np.ndarray) -> "Factor | None":
+        """The factor of `gram` alone, if the ridge is too faint to hold dependent columns still."""
+        if self._pivoted.is_clear or not self._ridge.any():
+            return None
+        live = self.live & (self._gram[0].diagonal()[: self.size] > 0)
+        return Factor(self._gram, 0 * self._ridge, live, noise, self._n_jobs)
+
+    def steadied(
+        self, solve: Callable[[np.ndarray], np.ndarray]
+    ) -> Callable[[np.ndarray], np.ndarray]:
+        """`solve`, kept to the coefficients that the ridge charges least for their fit.
+
+        The optimum is among them. A step out of them would be rounding, divided by the ridge.
+        """
+        if not (plain := self.without_faint_ridge(self._noise)) or not len(null := plain.null):
+            return solve
+        share = (self._ridge[plain._pivoted.order] / plain._pivoted.norms**2).max()
+        if share * (plain.inverse_trace() + self.size / WEAK) < 1e-4:
+            solve = plain.solve  # which has no huge steps to take back
+        root = np.sqrt(self._ridge / self._ridge.max())
+        charged = np.abs(null * root).max(axis=1)
+        null = null[charged > 0] / charged[charged > 0, None]
+        amounts = root[:, None] * np.linalg.pinv(null * root, 1e-12)  # some mixtures may go free
+
+        def steady(rows: np.ndarray) -> np.ndarray:
+            step = solve(rows - rows @ null.T @ amounts.T)
+            return step - step @ amounts @ null
+
+        return steady
 
     @property
     def n_weak(self) -> int:

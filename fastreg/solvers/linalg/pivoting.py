@@ -18,6 +18,7 @@ from fastreg.data.threads import map_in_order
 from fastreg.solvers.linalg.twofold import EPS
 
 WEAK = 1e-5  # below this pivot, plain doubles would keep fewer than about 11 digits
+_FAINT = 1e-9  # below this pivot, rounding can outweigh the ridge that holds a dependent column
 NOISE = 1e-13  # below this pivot, they cannot tell a column from a dependent one
 _TILE, _STRIP = 192, 32
 _MANY_ROWS = 64
@@ -73,6 +74,11 @@ class Pivoted(NamedTuple):
     @property
     def rank(self) -> int:
         return self.lower.shape[1]
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether no pivot is faint."""
+        return bool(np.sum(self.lower.diagonal() ** 2 > _FAINT) == len(self.order))
 
     def leading(self, count: int) -> Cholesky:
         """The factor of the first `count` columns in the order."""

@@ -19,14 +19,16 @@ def penalty_value(coef: np.ndarray, l1: np.ndarray, l2: np.ndarray) -> float:
 
 
 @np.errstate(all="ignore")
-def gain_to_be_seen(l1: np.ndarray, steepest: np.ndarray) -> float:
-    """The factor that lifts a penalty out of the rounding of slopes this steep, or 0 if it is out.
+def strength_in_sight(strength: float, pull: np.ndarray, steepest: np.ndarray) -> float:
+    """A strength that the rounding of slopes this steep does not hide, or 0 if this one will do.
 
-    Within it, any of many exact fits would pass for the optimum, and not only the least penalised.
-    So a fit starts from that of the lifted penalty. The column in the middle decides.
+    `pull` is the slope of the penalty at a strength of 1. Where rounding hides it, any of many
+    exact fits would pass for the optimum, and not only the least penalised. The column in the
+    middle decides.
     """
-    gains = np.sort((_SEEN * steepest / l1)[(l1 > 0) & (steepest > 0)])
-    return float(gain) if len(gains) and 10 < (gain := gains[len(gains) // 2]) < np.inf else 0.0
+    seen = np.sort((_SEEN * steepest / pull)[(pull > 0) & (steepest > 0)])
+    middle = float(seen[len(seen) // 2]) if len(seen) else 0.0
+    return middle if 0 < 10 * strength < middle < np.inf else 0.0
 
 
 class ElasticNet(Penalty):

@@ -9,6 +9,7 @@ import numpy as np
 from fastreg.data.block import Block
 from fastreg.solvers.linalg.intercept import rounded_intercepts
 from fastreg.solvers.linalg.twofold import plus, widened
+from fastreg.solvers.objective import Objective
 from fastreg.solvers.robust.problem import RobustPoint, RobustProblem, Rows
 from fastreg.solvers.solution import Solution, Status, certify
 
@@ -107,6 +108,28 @@ class Certifier:
         self.gap = self._relative(self.best.value - self.best.noise * self.best.is_exact)
         self.n_stalls += not self.gap < before / 2
         return self.gap <= self.tol
+
+    def adopts(self, point: RobustPoint) -> bool:
+        """Whether this point is now the best, being no worse but for rounding. One pass."""
+        candidate = self._evaluate(point)
+        if is_tied := candidate.value <= self.best.value + max(candidate.noise, self.best.noise):
+            self.best = candidate
+            self.gap = self._relative(candidate.value - candidate.noise * candidate.is_exact)
+        return is_tied
+
+    def prefer_least_penalised(
+        self, objective: Objective, solve: Callable[["Certifier"], None]
+    ) -> None:
+        """Among exact fits that rounding cannot rank, take that of a stronger penalty."""
+        if not self.best.is_exact and (self.gap <= self.tol or self.out_of_iterations):
+            return
+        for margin in 1e4, 1.0:  # the stronger ranks them more sharply, but may not fit exactly
+            if not (problem := self.problem.in_sight(objective, margin)):
+                return
+            solve(stronger := Certifier(problem, self.rows, self.tol, self.max_iter))
+            if self.adopts(stronger.best.point):
+                self.gap, self.n_iter = max(self.gap, stronger.gap), stronger.n_iter
+                return
 
     def step_back(self, start: RobustPoint, end: RobustPoint) -> RobustPoint:
         """The best of some points on the way to an `end` that is worse. One pass."""

@@ -19,6 +19,7 @@ _REFINEMENTS = 3
 _FAR_OFF = 1e-5  # a gap that cancelled digits do not explain
 _NEARLY_VIOLATED = 0.8
 _PRUNING_TURNS = 30
+_ROUNDING = 1e-14  # of the steepest slope: what is left of one that should be zero
 
 
 class Outcome(NamedTuple):
@@ -53,7 +54,8 @@ def solve_held(
         pressure = np.zeros(len(working))
         if len(part.columns) < problem.live.sum():
             score = rows.X.transpose_matvec(dual[None, : len(rows.weight)])[0]
-            pressure[optional] = np.abs(score[optional]) / problem.l1[optional]
+            withstood = np.maximum(problem.l1, _ROUNDING * problem.loss.steepest(problem.centring))
+            pressure[optional] = np.abs(score[optional]) / withstood[optional]
         violation = pressure[~working].max(initial=0)
         if violation <= 1 + FEASIBLE:
             break

@@ -8,14 +8,19 @@ Few rows are solved whole, by an interior-point method. On many, a sample gives 
 pass a damped Newton step to the optimum of `huber_model`.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from fastreg.data.source import Source
+from fastreg.data.storage import Coefficients
 from fastreg.data.threads import serial_blas
+from fastreg.data.views.basic import InMemory
 from fastreg.solvers import choose
 from fastreg.solvers.least_squares.normal_equations import factorise
+from fastreg.solvers.least_squares.same_margins import FAINT, least_charged
 from fastreg.solvers.linalg.pivoting import pivot
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.robust.certificate import TOLERANCE, Certifier
@@ -138,6 +143,22 @@ def _newton(certifier: Certifier, objective: Objective, start: Start | None) -> 
     certifier.accepts(best)
 
 
+def _break_ties(certifier: Certifier, objective: Objective) -> None:
+    """Move dependent columns to where a faint ridge wants them."""
+    problem, rows, point = certifier.problem, certifier.rows, certifier.best.point
+    is_faint = problem.l2 * point.scale < FAINT * problem.centring.squares
+    if certifier.best.is_exact or not problem.l2.any() or is_faint.sum() < 2:
+        return
+    model = Coefficients(point.coef[None], np.array([point.level]))
+    sample = InMemory(rows.source, [rows.sample]).changed(counters=())
+    for coef, level in least_charged(model, objective, rows.source, rows.n_rows, sample):
+        change = np.abs(coef[0] - point.coef) @ problem.spread
+        if change <= 1e-8 * np.abs(point.coef) @ problem.spread:
+            return
+        if certifier.adopts(RobustPoint(coef[0], float(level[0]), point.scale)):
+            return
+
+
 @serial_blas
 def solve_huber(
     source: Source,
@@ -159,14 +180,15 @@ def solve_huber(
         raise ValueError("Huber regression takes a finite epsilon of at least 1, and no l1.")
     problem, rows = pose(source, objective, RobustLoss(-epsilon, epsilon, epsilon > 1))
     certifier = Certifier(problem, rows, tol, max_iter)
+    solve: Callable[[Certifier], None]
     if rows.whole or problem.has_constant_y:
-        solver = "interior_point"
-        solve_whole(certifier)
+        solver, solve = "interior_point", solve_whole
     elif epsilon == 1:  # then a scale of zero is best, which leaves the absolute loss
-        solver = "working_rows"
-        solve_by_working_rows(certifier)
+        solver, solve = "working_rows", solve_by_working_rows
     else:
-        solver = "newton"
-        _newton(certifier, objective, start)
+        solver, solve = "newton", partial(_newton, objective=objective, start=start)
+    solve(certifier)
+    certifier.prefer_least_penalised(objective, solve)
+    _break_ties(certifier, objective)
     point = certifier.best.point
     return certifier.solution(solver), max(point.scale, problem.resolution(point))

@@ -23,6 +23,8 @@ from fastreg.solvers.statistics.centring import Centring
 from fastreg.solvers.statistics.column_stats import centred_view
 from fastreg.solvers.takes import PENALTIES, require_taken
 
+_FAINTEST = 1e-60  # of the steepest slope. Fainter penalties act alike, and would underflow
+
 
 class RobustLoss(NamedTuple):
     low: float  # the slope far below the fit, under 0
@@ -33,6 +35,10 @@ class RobustLoss(NamedTuple):
         if not scale:
             return np.where(residual > 0, self.high, self.low)
         return residual.clip(self.low * scale, self.high * scale) / scale
+
+    def steepest(self, centring: Centring) -> np.ndarray:
+        """A bound on the slope of the summed loss along each column."""
+        return max(-self.low, self.high) * np.sqrt(centring.squares) * np.sqrt(centring.weight)
 
     def total(self, residual: np.ndarray, scale: float, weight: np.ndarray) -> float:
         slope = self.slope(residual, scale)
@@ -100,6 +106,16 @@ class RobustProblem(NamedTuple):
         offsets = float(np.abs(point.coef) @ np.abs(self.centring.shift)) + abs(self.origin)
         return 4 * (self.rounding(point) + EPS * (offsets + self.y_spread)) + 1e-300
 
+    def in_sight(self, objective: Objective, margin: float) -> "RobustProblem | None":
+        """This problem with a stronger penalty, if rounding would hide that of its objective."""
+        variance, weight = self.centring.variance, self.centring.weight
+        coef = self.y_spread / np.where(self.live, self.spread, np.inf)
+        steepest = self.loss.steepest(self.centring) * self.live * margin
+        if not (stronger := objective.in_sight(variance, weight, steepest, coef)):
+            return None
+        l1, l2, _ = stronger.strengths(variance, weight)
+        return self._replace(l1=l1, l2=l2)
+
     def n_likely_columns(self, point: RobustPoint) -> int:
         """A generous guess at how many coefficients will not be zero."""
         free = np.count_nonzero(self.live & ((self.l1 == 0) | (point.coef != 0)))
@@ -165,7 +181,10 @@ def pose(source: Source, objective: Objective, loss: RobustLoss) -> tuple[Robust
     source = choose.uncompiled_if_small(source.counted())
     source, centring = centred_view(source, objective.fit_intercept)
     l1, l2, unit = objective.strengths(centring.variance, centring.weight)
-    steepest = max(-loss.low, loss.high) * np.sqrt(centring.squares) * np.sqrt(centring.weight)
+    steepest = loss.steepest(centring)
+    faintest, y_squares = _FAINTEST * steepest, centring.y_squares[0] or np.inf
+    l1 = np.maximum(l1, faintest * (l1 > 0))
+    l2 = np.maximum(l2, faintest * (l2 > 0) * np.sqrt(centring.squares) / np.sqrt(y_squares))
     live = centring.live & (l1 < steepest)
     problem = RobustProblem(loss, l1, l2, unit, objective.fit_intercept, centring, live)
     n_rows = source.n_rows or source.expected_rows or count_rows(source)

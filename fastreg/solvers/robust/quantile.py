@@ -94,8 +94,8 @@ def solve_quantile(
         raise ValueError(f"quantile must lie strictly between 0 and 1, not {quantile!r}.")
     problem, rows = pose(source, objective, RobustLoss(quantile - 1, quantile))
     certifier = Certifier(problem, rows, tol, max_iter)
-    if rows.whole or problem.has_constant_y:
-        solve_whole(certifier)
-        return certifier.solution("interior_point")
-    solve_by_working_rows(certifier)
-    return certifier.solution("working_rows")
+    is_whole = rows.whole or problem.has_constant_y
+    solve = solve_whole if is_whole else solve_by_working_rows
+    solve(certifier)
+    certifier.prefer_least_penalised(objective, solve)
+    return certifier.solution("interior_point" if is_whole else "working_rows")
