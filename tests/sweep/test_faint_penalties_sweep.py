@@ -87,6 +87,20 @@ def test_other_losses_under_a_ridge(seed, monkeypatch):
     assert_least_squared(model, X)
 
 
+@seeds(16)
+def test_a_ridge_that_is_weak_beside_many_rows(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    for name in "SMALL_GLM", "FREE_HESSIAN_SECONDS", "CHEAP_HESSIAN_PASSES":
+        monkeypatch.setattr(choose, name, 0)
+    monkeypatch.setattr(choose, "hessian_seconds", lambda *_: 1.0)
+    monkeypatch.setattr(choose, "LARGEST_HESSIAN", pick(rng, 1, 4096))
+    X = rng.normal(size=(20_000, 3))
+    y = X[:, 0] + rng.logistic(size=len(X)) > 0
+    model = fr.LogisticRegression(C=10 ** rng.uniform(0, 4)).fit(np.c_[X, 2 * X[:, 0]], y)
+    assert model.solution_.converged
+    assert model.coef_[0, 3] == pytest.approx(2 * model.coef_[0, 0], rel=1e-2)
+
+
 @seeds(30)
 def test_l1(seed):
     rng = np.random.default_rng(seed)

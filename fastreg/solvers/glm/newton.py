@@ -32,6 +32,7 @@ _POLISHING_STEPS = 200
 _MOST_IDLE_STEPS = 2  # on a Hessian. Steps on its diagonal gain less evenly, and get MEMORY
 _MOST_DIAGONALS = 6  # some 400 slow steps, after which Newton-CG does better
 _MOST_WOODBURYS = 20  # more are a sign that rounding has spoiled them
+_LEAST_TARGET = 1e-13
 _MET = 1e-17  # of the scale: a fit that leaves no more loss has met every y to 13 digits
 
 
@@ -41,6 +42,7 @@ class Newton:
         self.base: Inverse  # the latest measure of curvature
         self.gap_ratio = 1.0  # how far the gap lay above its forecast
         self.plateau = False  # whether L-BFGS on the diagonal gains no more, but Newton-CG may
+        self.took_diagonal = False
         self.goal = descent.tol  # Newton-CG solves its system in full only below this excess
         self.forcing, self.last_excess = FORCING, np.inf  # of its rough steps
 
@@ -56,7 +58,7 @@ class Newton:
         # Levels add up to the intercept, of which a diagonal knows nothing.
         cheap = choose.CHEAP_HESSIAN_PASSES * (4 if loss.source.coding else 1)
         if budget > cheap and budget * loss.pass_seconds() > choose.FREE_HESSIAN_SECONDS:
-            descent.solver = "lbfgs"
+            descent.solver, self.took_diagonal = "lbfgs", True
             yield from self._wide_iterations()
             while budget > 0 and not self.plateau:
                 turn = descent.n_iter + 1
@@ -70,7 +72,7 @@ class Newton:
                 descent.solver, before = "newton_cg", loss.source.n_passes
                 yield self._newton_cg(min(budget / 2, MOST_PRODUCTS))
                 budget -= 2 * (loss.source.n_passes - before)
-        descent.solver = "newton"
+        descent.solver, descent.idle = "newton", 0
         if sample:
             for allowance in min(price(sample), price(loss) / 4), price(loss):
                 hessian = Hessian(problem, sample, descent.point.params, problem.live)
@@ -129,7 +131,8 @@ class Newton:
     def _newton_cg(self, most_products: float) -> bool:
         """Whether the descent is over, once a Newton step has judged the point and been taken."""
         problem, descent, point = self.problem, self.descent, self.descent.point
-        gradient, goal = problem.gradient(point), self.goal * descent.scale
+        gradient, target = problem.gradient(point), self._ridge_target()
+        goal = min(self.goal, target) * descent.scale
         forcing = self.forcing * (descent.idle < _MOST_IDLE_STEPS)  # the last verdict is not rough
         step = conjugate_gradients(
             problem, point, gradient, problem.live, goal, most_products, forcing
@@ -140,7 +143,10 @@ class Newton:
         descent.gap = np.inf
         if step.solved or problem.may_separate(step.excess):
             gap, escape, _ = judge(problem, point, step)
-            if descent.settle(gap, None if escape is None else self._by_free_columns(escape)):
+            escape = None if escape is None else self._by_free_columns(escape)
+            if descent.settle(gap, escape):
+                if not descent.separated and step.excess > target * descent.scale:
+                    descent.line_search(step.direction, 2 * step.excess)  # the gap still holds
                 return True
             if descent.gap == np.inf:  # some rows head for infinity; rough steps can follow them
                 self.goal = min(self.goal, problem.negligible / descent.scale)
@@ -178,10 +184,7 @@ class Newton:
                     return True
             idle = descent.idle >= (_MOST_IDLE_STEPS if isinstance(base, Hessian) else MEMORY)
             at_rounding = idle or previous <= excess < 1e-19 * value
-            target = descent.target
-            if isinstance(base, Diagonal) and self.descent.needs_proof and not problem.penalised:
-                target = max(descent.tol, HANDOVER)
-            if at_rounding or self._forecast(base, excess) <= target * value:
+            if at_rounding or self._forecast(base, excess) <= self._target(base) * value:
                 if self._judge(base, excess) or descent.separated:
                     return True
                 if at_rounding and exact and step < 3 and (idle or descent.gap < np.inf):
@@ -203,6 +206,24 @@ class Newton:
             before, gradient, previous = gradient, problem.gradient(descent.point), excess
             inverse.learn(descent.point.params - start, gradient - before)
         raise AssertionError
+
+    def _target(self, base: Inverse) -> float:
+        """The relative gap at which to ask for a verdict."""
+        descent = self.descent
+        if isinstance(base, Diagonal) and descent.needs_proof and not self.problem.penalised:
+            return max(descent.tol, HANDOVER)
+        return min(descent.target, self._ridge_target())
+
+    def _ridge_target(self) -> float:
+        """A relative gap that is small beside the penalty too, once a diagonal has taken steps.
+
+        Those split dependent columns by their sizes. Only the penalty can tell that this is wrong.
+        """
+        descent = self.descent
+        if not (self.took_diagonal and descent.needs_proof and self.problem.penalised):
+            return descent.tol
+        share = self.problem.penalty.value(descent.point.params) / descent.scale
+        return min(descent.tol, max(10 * share * descent.tol, _LEAST_TARGET))
 
     def _recent_gains(self) -> float:
         values = self.descent.values
