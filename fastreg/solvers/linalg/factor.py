@@ -99,6 +99,15 @@ class Factor:
         return self._solve_with(self._weak[0], rows)
 
     @property
+    def strong_columns(self) -> np.ndarray:
+        return np.sort(self._strong.columns)
+
+    @property
+    def weak_directions(self) -> np.ndarray:
+        """What the strong columns leave of the others, at unit curvature. None is null."""
+        return self._weak[0]
+
+    @property
     def null(self) -> np.ndarray:
         return self._weak[1]
 

@@ -75,11 +75,17 @@ def _whitened(model: HuberModel, objective: Objective, source: Source) -> Frame:
     """A pass or two, for directions that the rounding of a Gram matrix would hide."""
     moments, frame = measure(source), model.frame
     factor = factorise(moments, replace(objective, l2=objective.l2 * model.point.scale))
-    directions = np.pad(factor.pseudo_inverse_root(), ((0, 0), (0, 1)))
+    strong, p = factor.strong_columns, len(frame.centre)
+
+    def about_mean(rows: np.ndarray) -> np.ndarray:
+        level = rows @ (frame.centre - moments.mean[:-1]) * objective.fit_intercept
+        return np.column_stack([rows, level])
+
     if objective.fit_intercept:
-        directions[:, -1] = directions[:, :-1] @ (frame.centre - moments.mean[:-1])
-        directions = np.vstack([directions, np.eye(1, len(frame.free), len(frame.centre))])
-    return frame._replace(directions=directions)
+        strong = np.append(strong, p)
+    basis = np.vstack([np.eye(p + 1)[strong], about_mean(factor.weak_directions)])
+    basis += about_mean(factor.without_null(basis[:, :p], model.problem.spread))
+    return frame._replace(strong=strong, basis=basis)
 
 
 def _median_fit(certifier: Certifier, scale: float) -> RobustPoint:

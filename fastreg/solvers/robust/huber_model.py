@@ -27,7 +27,9 @@ class Frame(NamedTuple):
 
     centre: np.ndarray
     free: np.ndarray  # (p + 1,)
-    directions: np.ndarray | None = None  # whitened ones, as rows, if the columns are dependent
+    # If columns are dependent, a row for each strong one, and then the rest, whitened.
+    basis: np.ndarray | None = None
+    strong: np.ndarray = np.empty(0, np.intp)
 
     @property
     def has_matrix(self) -> bool:
@@ -37,6 +39,19 @@ class Frame(NamedTuple):
         total = values.sum()
         products = block.storage.transpose_matvec(values[None])[0]
         return np.append(products - total * self.centre, total)
+
+    def in_basis(self, hessian: np.ndarray, block: Block, weight: np.ndarray) -> np.ndarray:
+        """The lower triangle of the block's `hessian` in the basis. Weak rows are measured anew."""
+        if self.basis is None:
+            return hessian
+        strong = hessian[np.ix_(self.strong, self.strong)]
+        if not (m := len(self.basis) - len(strong)):
+            return strong
+        no_y = frozen(np.empty((block.n_rows, 0)))
+        weak = block.storage.sandwich(no_y, weight, self.centre, self.basis[-m:])
+        return np.block(
+            [[strong, np.zeros((len(strong), m))], [weak[:, self.strong], weak[:, -m:]]]
+        )
 
     def as_point(self, step: np.ndarray) -> RobustPoint:
         return RobustPoint(step[:-1], float(step[-1] - step[:-1] @ self.centre))
@@ -85,19 +100,14 @@ class HuberModel(NamedTuple):
         residual, slope, curvature, inlying = self._rowwise(block)
         frame, storage, weight = self.frame, block.storage, block.full_weight()
         weighted, curvature, p = weight * slope, frozen(weight * curvature), len(frame.centre)
-        if frame.has_matrix and frame.directions is None:
+        if frame.has_matrix:
             gram = storage.sandwich(frozen(inlying[:, None]), curvature, np.append(frame.centre, 0))
             columns = np.append(np.arange(p), p + 1)
             inlying_score = np.append(gram[p, :p], gram[p + 1, p])
-            hessian = gram[np.ix_(columns, columns)]
+            hessian = frame.in_basis(gram[np.ix_(columns, columns)], block, curvature)
         else:
             inlying_score = frame.sums(block, weight * inlying)
-            if frame.has_matrix:
-                no_y = frozen(np.empty((block.n_rows, 0)))
-                hessian = storage.sandwich(no_y, curvature, frame.centre, frame.directions)
-                hessian = hessian[:, p + 1 :]
-            else:
-                hessian = np.append(storage.deviations(frame.centre, curvature)[1], curvature.sum())
+            hessian = np.append(storage.deviations(frame.centre, curvature)[1], curvature.sum())
         spent = weighted @ slope
         loss = weighted @ residual + self.point.scale * (weight.sum() - spent) / 2
         score = frame.sums(block, weighted)
@@ -116,15 +126,15 @@ class HuberModel(NamedTuple):
 
     def _solver(self, sums: HuberSums, source: Source, tolerance: float) -> Solve:
         """The solver of the curvature plus the ridge. Columns that are not free get no step."""
-        _, free, directions = self.frame
+        _, free, basis, _ = self.frame
         ridge = np.append(self.point.scale * self.problem.l2, 0.0)
 
         def times(step: np.ndarray) -> np.ndarray:
             return (source.reduce(partial(self._curvature_times, step)) + ridge * step) * free
 
-        if directions is not None:
-            solve = cholesky_solver(sums.curvature + directions * ridge @ directions.T)
-            return lambda right: solve(directions @ right) @ directions
+        if basis is not None:
+            solve = cholesky_solver(sums.curvature + basis * ridge @ basis.T)
+            return lambda right: solve(basis @ right) @ basis
         if self.frame.has_matrix:
             solve = cholesky_solver((sums.curvature + np.diag(ridge)) * free * free[:, None])
         else:
