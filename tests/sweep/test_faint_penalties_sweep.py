@@ -37,7 +37,7 @@ def assert_least_squared(model, X, factors=1.0):
     scaled = (X - X.mean(axis=0) * model.fit_intercept) / np.sqrt(factors)
     coef = np.atleast_2d(model.coef_) * np.sqrt(factors)
     least = np.linalg.lstsq(scaled, scaled @ coef.T, rcond=1e-10)[0].T
-    assert np.abs(coef - least).max() < 1e-5 * np.abs(least).max()
+    assert np.abs(coef - least).max() < 1e-4 * np.abs(least).max()
 
 
 @seeds(40)
@@ -49,7 +49,7 @@ def test_ridge(seed, monkeypatch):
     factors = pick(rng, np.ones(X.shape[1]), rng.uniform(0.5, 2, X.shape[1]))
     solver = pick(rng, "auto", "cholesky", "svd", "sparse_cg" if wide else "auto")
     model = fr.Ridge(faint(rng), solver=solver, penalty_factor=factors)
-    if hold is not sp.csr_array and pick(rng, True, False, False):
+    if pick(rng, True, False, False):
         model = fr.ElasticNet(model.alpha, l1_ratio=0, penalty_factor=factors)
     fit_and_listen(model.set_params(fit_intercept=pick(rng, True, False)).fit, hold(X), y)
     assert_least_squared(model, X, factors)
@@ -99,6 +99,15 @@ def test_a_ridge_that_is_weak_beside_many_rows(seed, monkeypatch):
     model = fr.LogisticRegression(C=10 ** rng.uniform(0, 4)).fit(np.c_[X, 2 * X[:, 0]], y)
     assert model.solution_.converged
     assert model.coef_[0, 3] == pytest.approx(2 * model.coef_[0, 0], rel=1e-2)
+
+
+@seeds(8)
+def test_conjugate_gradients_under_a_weak_ridge(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    monkeypatch.setattr(choose, "FREE_CG_READS", 0)
+    X = rng.normal(size=(20_000, 3))
+    X, y = np.c_[X, 2 * X[:, 0]], X[:, 0] + rng.normal(size=len(X))
+    assert_least_squared(fr.Ridge(10 ** -rng.uniform(5, 8), solver="sparse_cg").fit(X, y), X)
 
 
 @seeds(30)

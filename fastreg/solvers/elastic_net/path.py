@@ -365,15 +365,12 @@ def fit_elastic_net(
     if not (objective.positive or (penalised and objective.l1)):
         objective = replace(objective, groups=None, group_weights=None)
         # It breaks ties as no penalty or a faint one would. Under a ridge no column would stay out.
-        dense_and_wide = chosen == "working_set" and isinstance(data, Source) and not data.is_sparse
-        if dense_and_wide or (chosen == "gram" and max_iter) or not (penalised and objective.l2):
+        if max_iter or not (penalised and objective.l2):
             return _as_least_squares(data, replace(objective, l1=0.0), chosen, tol)
     alpha = 1.0
     if 0 < objective.l1 + objective.l2 < _FAINT:  # or an `alpha_in_sight` might overflow
-        alpha, objective = (
-            _FAINT,
-            replace(objective, l1=objective.l1 / _FAINT, l2=objective.l2 / _FAINT),
-        )
+        alpha = _FAINT
+        objective = replace(objective, l1=objective.l1 / alpha, l2=objective.l2 / alpha)
     return solve_path(
         data, objective, [alpha], method=method, tol=tol, max_iter=max_iter, start=start
     )

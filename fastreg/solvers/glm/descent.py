@@ -10,6 +10,7 @@ SLOW = 1 / 20  # a step that leaves more than this share of the excess
 HANDOVER = 1e-6  # the relative gain at which unproved steps end, while separation still shows
 
 _POLISHED = 1e-24  # the relative excess at which the coefficients have all their digits
+_LEAST_TARGET = 1e-13
 _ROUNDING = 1e-11  # relative changes in the objective below this say nothing
 
 
@@ -61,6 +62,17 @@ class Descent:
         """Record that no step gains, though a Newton step promises this `excess`."""
         if excess <= 1e-9 * self.scale + self.noise:
             self.shortfall = Status.LIMITED_BY_ROUNDING
+
+    @property
+    def tol_beside_penalty(self) -> float:
+        """The relative gap that is within `tol` of the penalty too.
+
+        Steps on a diagonal split dependent columns by their sizes. Only the penalty objects.
+        """
+        if not (self.needs_proof and self.problem.penalised):
+            return self.tol
+        share = self.problem.penalty.value(self.point.params) / self.scale
+        return min(self.tol, max(share * self.tol, _LEAST_TARGET))
 
     @property
     def separated(self) -> bool:

@@ -32,7 +32,6 @@ _POLISHING_STEPS = 200
 _MOST_IDLE_STEPS = 2  # on a Hessian. Steps on its diagonal gain less evenly, and get MEMORY
 _MOST_DIAGONALS = 6  # some 400 slow steps, after which Newton-CG does better
 _MOST_WOODBURYS = 20  # more are a sign that rounding has spoiled them
-_LEAST_TARGET = 1e-13
 _MET = 1e-17  # of the scale: a fit that leaves no more loss has met every y to 13 digits
 
 
@@ -215,15 +214,7 @@ class Newton:
         return min(descent.target, self._ridge_target())
 
     def _ridge_target(self) -> float:
-        """A relative gap that is small beside the penalty too, once a diagonal has taken steps.
-
-        Those split dependent columns by their sizes. Only the penalty can tell that this is wrong.
-        """
-        descent = self.descent
-        if not (self.took_diagonal and descent.needs_proof and self.problem.penalised):
-            return descent.tol
-        share = self.problem.penalty.value(descent.point.params) / descent.scale
-        return min(descent.tol, max(10 * share * descent.tol, _LEAST_TARGET))
+        return self.descent.tol_beside_penalty if self.took_diagonal else self.descent.tol
 
     def _recent_gains(self) -> float:
         values = self.descent.values

@@ -51,7 +51,7 @@ def descend_in_orthants(descent: Descent, l1: np.ndarray) -> bool:
     inverse, is_settled = QuasiNewton(Diagonal(problem, None, problem.live)), False
     falls: list[float] = []  # the least so far, at each step
     while descent.n_iter < descent.max_iter // 2 and (fall := _step(descent, l1, inverse)):
-        goal = descent.tol * descent.scale
+        goal = min(descent.tol, 10 * descent.tol_beside_penalty) * descent.scale
         near = fall <= goal and problem.gap(descent.point) <= goal
         descent.n_iter += len(falls) % _STRETCH == 0
         if near and descent.settle(*judge_free(problem, descent.point)):

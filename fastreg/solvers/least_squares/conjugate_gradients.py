@@ -154,6 +154,13 @@ class _System:
         with np.errstate(over="ignore"):
             return np.vecdot(gradient, self._flattest * gradient)
 
+    def goal(self, coef: np.ndarray, value: np.ndarray, tol: float) -> float:
+        """A gap that is small beside the penalty too, which alone can undo the diagonal's split."""
+        if self.factor or self.elimination or self._diagonal is not self._jacobi:
+            return tol
+        share = ratio(np.vecdot(coef, self.ridge * coef), value)
+        return tol * float(np.clip(1e4 * share[share > 0].min(initial=1.0), 1e-8, 1.0))
+
     def run(self, gradient: np.ndarray, value: np.ndarray, tol: float, max_iter: int) -> _Run:
         """The run from a point with this gradient and value. `gradient` is changed."""
         cg = ConjugateGradients(
@@ -205,14 +212,16 @@ def solve_conjugate(
     coef, n_iter = np.zeros((source.n_targets, source.n_features)), 0
     gradient, value = system.at(coef)
     # A run's own gradient drifts from the true one. If the true one proves nothing, go on from it.
+    goal = tol
     for steps in _runs(system, objective, max_iter):
-        run = system.run(gradient, value, tol, min(steps, max_iter - n_iter))
+        run = system.run(gradient, value, goal, min(steps, max_iter - n_iter))
         coef, n_iter = coef + run.step, n_iter + run.n_iter
         gradient, value = system.at(coef)
         bound = np.minimum(system.excess(gradient), value)
         excess = np.minimum(bound, run.excess)
         gap = relative_gaps(excess, value, system.centring).max()
-        if n_iter >= max_iter or gap <= tol:
+        goal = system.goal(coef, value, tol)
+        if n_iter >= max_iter or gap <= goal:
             break
     shortfall = Status.STALLED if gap > max(tol, ROUNDING_TOL) else Status.LIMITED_BY_ROUNDING
     return conclude(
