@@ -573,6 +573,16 @@ def test_a_long_path_on_a_square_table_takes_one_pass(rng, monkeypatch):
     np.testing.assert_allclose(model.mse_path_, peer.mse_path_, rtol=1e-5)
 
 
+def test_a_long_path_on_many_levels_takes_one_pass(rng, monkeypatch):
+    monkeypatch.setattr("fastreg.solvers.choose.LARGEST_GRAM_OF_ALL", 4096)
+    X = sp.csr_matrix(np.eye(600)[rng.integers(600, size=3000)])
+    y = X @ rng.normal(size=600) + rng.normal(size=3000)
+    model = fr.LassoCV(alphas=10, eps=0.05, cv=2).fit(X, y)
+    peer = linear_model.LassoCV(alphas=model.alphas_, cv=2, tol=1e-12).fit(X, y)
+    assert model.solution_.n_passes == 1
+    np.testing.assert_allclose(model.mse_path_, peer.mse_path_, rtol=1e-5)
+
+
 @pytest.mark.parametrize("index", [np.array([0, 3, 4]), np.array([], int), slice(1, 3)])
 def test_columns_of_many_rows_are_those_that_numpy_picks(index):
     X = np.random.default_rng(0).normal(size=(2101, 5))

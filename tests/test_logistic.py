@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import fastreg as fr
 from fastreg.data import as_source
-from fastreg.solvers.glm import prepare
+from fastreg.solvers.glm import blocks, prepare
 from fastreg.solvers.glm.passes import SummedLoss
 from fastreg.solvers.losses.classification import Logistic, Softmax
 
@@ -398,3 +398,37 @@ def test_no_iterations_leave_the_start(rng):
 def test_a_tall_fit_starts_from_a_sample_and_takes_three_passes(rng):
     X, y = problem(rng, 300_000, 10)
     assert fr.LogisticRegression().fit(X, y).solution_.n_passes <= 3
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 0.5])
+@pytest.mark.parametrize("as_table", [False, True])
+def test_softmax_on_many_levels_never_makes_its_rows_dense(as_table, l1_ratio, rng, monkeypatch):
+    level, numbers = rng.integers(150, size=6000), rng.normal([0, 50], size=(6000, 2))
+    X, weight = np.c_[numbers, np.eye(150)[level]], rng.uniform(0, 2, 6000)
+    y = X[:, 2:] @ rng.normal(size=(150, 3)) + X[:, :1] * [0, 1, 2] + rng.gumbel(size=(6000, 3))
+    table = pd.DataFrame(numbers, columns=["a", "b"]).assign(level=pd.Categorical(level))
+    calls, usual = [], blocks._sparse_hessian
+    monkeypatch.setattr(blocks, "_sparse_hessian", lambda *a: calls.append(1) or usual(*a))
+    monkeypatch.setattr("fastreg.solvers.choose.hessian_seconds", lambda *_: 1e-3)
+    model = fr.LogisticRegression(l1_ratio=l1_ratio)
+    model.fit(table if as_table else sp.csr_array(X), y.argmax(axis=1), weight)
+    assert calls and model.n_iter_[0] < 15
+    assert Oracle(X, y.argmax(axis=1), weight).violation(model) < 1e-8
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("tol", [1e-2, 1e-6])
+def test_a_column_in_large_units_does_not_hold_up_the_proof(
+    n_classes, fit_intercept, tol, rng, monkeypatch
+):
+    words = sp.random_array((4000, 300), density=0.02, rng=rng)
+    y = (words @ rng.normal(size=(300, n_classes)) + rng.gumbel(size=(4000, n_classes))).argmax(1)
+    X = sp.hstack([1e6 * rng.normal(y)[:, None], words], format="csr")
+    best = fr.LogisticRegression(fit_intercept=fit_intercept, tol=1e-12).fit(X, y)
+    monkeypatch.setattr("fastreg.solvers.choose.SMALL_GLM", 0)
+    monkeypatch.setattr("fastreg.solvers.choose.hessian_seconds", lambda *_: 1e3)
+    model = fr.LogisticRegression(fit_intercept=fit_intercept, tol=tol).fit(X, y)
+    oracle, solution = Oracle(X.toarray(), y), model.solution_
+    assert solution.solver == "lbfgs" and solution.n_passes < 35 and solution.gap_is_bound
+    assert oracle.objective(model) / oracle.objective(best) - 1 <= solution.gap + 1e-14 < tol

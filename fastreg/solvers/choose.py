@@ -161,6 +161,7 @@ def cg_steps_before_cholesky(source: Source, objective: Objective, method: str) 
 
 MODEST_FEATURES = 512  # up to here, moments cost a few passes
 LARGEST_GRAM_OF_ALL = 4096  # features
+LARGEST_GRAM_OF_PATH = 2048  # features of sparse rows, however few their entries
 LARGEST_GRAM_OF_SET = 4096  # columns of a working set
 OVERFULL_SET = 1.25  # columns for each row
 FAR_ALPHA = 150  # times less than the largest that matters: a wide fit may then interpolate
@@ -177,15 +178,17 @@ def elastic_net_method(source: Source, moments_bytes: float, is_dense_fit: bool 
     p, n = source.n_features, float("inf") if source.n_rows is None else source.n_rows
     if p <= MODEST_FEATURES:
         tall = p <= FEW_FEATURES or n >= p
-    else:  # the rows must outweigh their Gram matrix
-        least = 1 if is_dense_fit and not source.is_sparse else 10
+    elif source.is_sparse and is_dense_fit and p <= LARGEST_GRAM_OF_PATH:
+        tall = n >= 2 * p  # every alpha would sweep the rows several times
+    else:  # the rows must outweigh their Gram matrix, which sparse ones fill quickly
+        least = 0.5 if source.is_sparse else 1 if is_dense_fit else 10
         tall = p <= LARGEST_GRAM_OF_ALL and n * source.row_size >= least * p * p
     return "gram" if tall and fits_in_memory(moments_bytes) else "working_set"
 
 
 def largest_working_set(source: Source, moments_bytes: float) -> float:
     """The size beyond which a fit is better begun anew, from the Moments of all columns."""
-    if elastic_net_method(source, moments_bytes, is_dense_fit=True) != "gram":
+    if source.is_sparse or elastic_net_method(source, moments_bytes, is_dense_fit=True) != "gram":
         return float("inf")
     return source.n_features * (0.35 if (source.n_rows or 0) >= 2 * source.n_features else 0.7)
 
@@ -320,11 +323,22 @@ def pass_seconds(source: Source, n_rows: int, k: int) -> float:
     return 6e-5 + n_rows * (per_value * source.row_size + 3e-9 * k) + 3e-8 * k * source.n_features
 
 
+def _row_seconds(row_size: float, k: int, size: float) -> tuple[float, float]:
+    """A row's rough cost in a Hessian: if dense, and if sparse for each pair of margins."""
+    sparse = 1e-9 * min(size / k, row_size) ** 2 + 2e-8 * (k > 1)
+    return 1.3e-11 * size**2 + 2e-9 * size * (k > 1), k * (k + 1) / 2 * sparse
+
+
+def hessian_by_pairs(row_size: float, k: int, size: float) -> bool:
+    dense, sparse = _row_seconds(row_size, k, size)
+    return k > 1 and size > FEW_FEATURES * k and sparse < dense
+
+
 def hessian_seconds(source: Source, n_rows: int, k: int, size: float) -> float:
     """The rough time to build and factorise a Hessian in `size` coordinates."""
-    per_row = 1.3e-11 * size**2 + 2e-9 * size * (k > 1)
-    if source.is_sparse and k == 1:
-        per_row = 1e-9 * min(size, source.row_size) ** 2
+    dense, sparse = _row_seconds(source.row_size, k, size)
+    stays_sparse = k == 1 or hessian_by_pairs(source.row_size, k, size)
+    per_row = sparse if source.is_sparse and stays_sparse else dense
     return pass_seconds(source, n_rows, k) + n_rows * per_row + 3e-8 * size**2 + 1.5e-11 * size**3
 
 

@@ -5,6 +5,7 @@ A model has k rows of margins. Products are with the uncentred `[X 1]`, except i
 
 from collections.abc import Callable
 from functools import reduce
+from itertools import combinations_with_replacement
 from operator import iadd
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from fastreg.data.storage import Coefficients, storage_of
 from fastreg.data.storage.base import Codes
 from fastreg.data.storage.cell_sums import CellSums
 from fastreg.kernels.recentring import recentre
+from fastreg.solvers import choose
 from fastreg.solvers.linalg.twofold import few_dots, widened
 from fastreg.solvers.losses.base import Loss, LossSums
 from fastreg.solvers.losses.rows import quiet, weighted, with_offset
@@ -166,6 +168,27 @@ def _device_hessian(
     return out
 
 
+def _sparse_hessian(
+    loss: Loss, margins: np.ndarray, centre: np.ndarray, chosen: np.ndarray, block: Block
+) -> np.ndarray:
+    """The same, from a Gram matrix of the rows as they are stored for each pair of margins."""
+    picks, k = [np.flatnonzero(mine) for mine in chosen], len(chosen)
+    places = np.append(0, np.cumsum([len(mine) for mine in picks]))
+    out = np.zeros((places[-1], places[-1]))
+    coupling, curvature = loss.coupling(margins), loss.curvature(block.y[:, 0], margins)
+    for a, b in combinations_with_replacement(range(k), 2):
+        weight = weighted(curvature[a] if a == b else coupling[a] * coupling[b], block)
+        if weight.any():
+            rows = block._replace(y=frozen(block.y[:, :0]), weight=frozen(weight))
+            gram = about_centre(*shifted_gram(rows, exact=False), centre)
+            if len(picks[a]) < len(gram) or len(picks[b]) < len(gram):
+                gram = gram[np.ix_(picks[a], picks[b])]
+            here, there = slice(*places[a : a + 2]), slice(*places[b : b + 2])
+            out[here, there] = gram if a == b else -gram
+            out[there, here] = out[here, there].T
+    return out
+
+
 @quiet
 def hessian(
     loss: Loss, model: Coefficients, centre: np.ndarray, chosen: np.ndarray, block: Block
@@ -190,7 +213,10 @@ def hessian(
         if rows.weight.any():
             out = about_centre(*shifted_gram(rows, exact=False), centre)
         return out if chosen[0, -1] else out[:-1, :-1]
-    size = int(chosen.sum())
+    storage, size = block.storage, int(chosen.sum())
+    if storage.is_sparse and choose.hessian_by_pairs(storage.row_size, len(chosen), size):
+        margins = _y_and_margins(model, block)[1]
+        return _sparse_hessian(loss, margins, centre, chosen, _some_columns(block, columns))
     out = np.zeros((size, size))
     for run in _runs(block, max(size, 1) if size < 256 else size // 16):
         margins = _y_and_margins(model, run)[1]

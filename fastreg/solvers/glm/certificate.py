@@ -105,9 +105,12 @@ def free_step(problem: GlmProblem, point: GlmPoint) -> NewtonStep:
 
 def judge_free(problem: GlmProblem, point: GlmPoint) -> Verdict:
     """The gap without a full Hessian. Only unpenalised columns can separate."""
-    if not problem.free.any():
+    chosen = problem.free | (problem.stiff & problem.penalised)
+    if not chosen.any():
         return Verdict(problem.gap(point), None, Dual(point.params, point.params, 0 * point.params))
-    return judge(problem, point, free_step(problem, point))
+    return judge(
+        problem, point, newton_step(problem, point, problem.gradient(point), chosen, np.inf)
+    )
 
 
 def separating_columns(descent: Descent) -> tuple[int, ...]:

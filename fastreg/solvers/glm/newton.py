@@ -15,6 +15,7 @@ from itertools import count
 import numpy as np
 
 from fastreg.solvers import choose
+from fastreg.solvers.glm.blocks import Correction
 from fastreg.solvers.glm.certificate import (
     FORCING,
     MOST_PRODUCTS,
@@ -225,7 +226,9 @@ class Newton:
         if isinstance(base, Hessian):
             excess *= 2 * (base.loss.stride or 1.0) if self.descent.needs_proof else 2
         elif self.problem.penalised and self.descent.needs_proof:
-            excess += self.problem.gap(self.descent.point)
+            problem, point = self.problem, self.descent.point
+            cancelled = -problem.gradient(point) * problem.stiff if problem.stiff.any() else 0.0
+            excess += problem.gap(point, Correction(0.0, 0.0, np.asarray(cancelled)))
         else:
             excess += self._recent_gains()
         return excess * (self.gap_ratio if self.gap_ratio < np.inf else 1.0)

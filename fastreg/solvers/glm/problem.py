@@ -19,7 +19,10 @@ from fastreg.solvers.glm.passes import GlmPoint, SummedLoss
 from fastreg.solvers.glm.prepare import Prepared
 from fastreg.solvers.linalg.twofold import EPS
 from fastreg.solvers.penalties.base import Penalty
+from fastreg.solvers.penalties.elastic_net import ElasticNet
 from fastreg.solvers.solution import PERFECT_GLM
+
+_STIFF, _MOST_STIFF = 1e5, 32  # times the usual curvature for each unit of ridge; columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +58,16 @@ class GlmProblem:
     def free(self) -> np.ndarray:
         """The live columns that the penalty does not keep finite."""
         return self.live & self.penalty.free
+
+    @cached_property
+    def stiff(self) -> np.ndarray:
+        """A few columns in such large units that a proof must cancel their gradient, as if free."""
+        penalty, stiff = self.penalty, np.zeros(len(self.live), bool)
+        ridged = np.flatnonzero(self.live & (penalty.diagonal > 0) & ~penalty.kinked)
+        if len(ridged) > _MOST_STIFF and isinstance(penalty, ElasticNet) and not self.is_bounded:
+            ratio = self.spread[ridged] / penalty.diagonal[ridged]
+            stiff[ridged] = ratio > _STIFF * np.median(ratio)
+        return stiff & (stiff.sum() <= _MOST_STIFF)
 
     @cached_property
     def penalised(self) -> bool:

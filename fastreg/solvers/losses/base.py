@@ -128,7 +128,7 @@ class Loss(ABC):
         return self.derivatives(y, margin)[1:]
 
     def coupling(self, margin: np.ndarray) -> np.ndarray:
-        """u, where the second derivative between a row's margins c and d is `-u[c] * u[d]`."""
+        """u >= 0, where the second derivative between margins c and d is `-u[c] * u[d]`."""
         raise NotImplementedError
 
     def response(self, y: np.ndarray, margin: np.ndarray, change: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 
 from fastreg.data.block import Block
 from fastreg.data.storage import Coefficients
+from fastreg.data.storage.base import Codes
 from fastreg.kernels.families import LOGIT_BINOMIAL
 from fastreg.kernels.logistic import binary_gradient, softmax_residuals
 from fastreg.kernels.vector.simd import padded
@@ -105,7 +106,7 @@ class Softmax(Loss):
         return _chi_squared(class_shares(margin), moved)
 
     def fused_sums(self, block: Block, model: Coefficients) -> LossSums | None:
-        if not _is_fused(block):
+        if "offset" in block.extras or not (_is_fused(block) or isinstance(block.X, Codes)):
             return None
         (n, p), k = block.X.shape, self.n_margins
         table, out = np.zeros((k + 2, padded(n))), np.empty((k, p + 1))

@@ -62,7 +62,7 @@ def solve_held(
         count = max(choose.FEW_WORKING_COLUMNS, len(part.columns) - len(zeros)) // 2
         joining = np.argsort(pressure * working - pressure)[:count]
         if turn < _PRUNING_TURNS:  # then the set only grows, so that the loop must end
-            working &= ~optional | (pressure > _NEARLY_VIOLATED)
+            working[zeros] &= ~optional[zeros] | (pressure[zeros] > _NEARLY_VIOLATED)
         working[joining[pressure[joining] > _NEARLY_VIOLATED]] = True
     overreach = max(part.overreach(dual), violation)
     end = part.point(at.step, at.scale(part.program), zeros)
