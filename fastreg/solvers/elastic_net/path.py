@@ -46,7 +46,7 @@ from fastreg.solvers.statistics.moments import Moments
 from fastreg.solvers.takes import PENALTIES, require_taken
 
 METHODS = ("auto", "gram", "working_set")
-_FAINT = 2.0**-500
+_FAINT = 2.0**-500  # a power of two, so that moving it from the penalty to alpha is exact
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

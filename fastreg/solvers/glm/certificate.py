@@ -108,9 +108,8 @@ def judge_free(problem: GlmProblem, point: GlmPoint) -> Verdict:
     chosen = problem.free | (problem.stiff & problem.penalised)
     if not chosen.any():
         return Verdict(problem.gap(point), None, Dual(point.params, point.params, 0 * point.params))
-    return judge(
-        problem, point, newton_step(problem, point, problem.gradient(point), chosen, np.inf)
-    )
+    step = newton_step(problem, point, problem.gradient(point), chosen, np.inf)
+    return judge(problem, point, step)
 
 
 def separating_columns(descent: Descent) -> tuple[int, ...]:

@@ -10,7 +10,7 @@ SLOW = 1 / 20  # a step that leaves more than this share of the excess
 HANDOVER = 1e-6  # the relative gain at which unproved steps end, while separation still shows
 
 _POLISHED = 1e-24  # the relative excess at which the coefficients have all their digits
-_LEAST_TARGET = 1e-13
+_LEAST_TARGET = 1e-13  # relative; a penalty that asks for less is left to `ties`
 _ROUNDING = 1e-11  # relative changes in the objective below this say nothing
 
 
