@@ -96,9 +96,11 @@ def solve_moments(
     products = moments.products(objective.fit_intercept)
     whitened = factor.pseudo_inverse_root() if method == "svd" else None
 
-    @factor.steadied
-    def solve(rows: np.ndarray) -> np.ndarray:
+    def inverse(rows: np.ndarray) -> np.ndarray:
         return factor.solve(rows) if whitened is None else rows @ whitened.T @ whitened
+
+    # Rough sums cannot tell a dependent column from a nearly dependent one.
+    solve = factor.steadied(inverse) if moments.refined or factor.is_as_expected else inverse
 
     def newton(coef: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The step from double-double `coef`, what it gains, and the squared residuals there."""
