@@ -168,6 +168,13 @@ def _device_hessian(
     return out
 
 
+def _gram_about(centre: np.ndarray, rows: Block) -> np.ndarray:
+    """The Gram matrix of the weighted `[X - centre, 1]`."""
+    if not rows.weight.any():
+        return np.zeros((len(centre) + 1,) * 2)
+    return about_centre(*shifted_gram(rows, exact=False), centre)
+
+
 def _sparse_hessian(
     loss: Loss, margins: np.ndarray, centre: np.ndarray, chosen: np.ndarray, block: Block
 ) -> np.ndarray:
@@ -178,14 +185,12 @@ def _sparse_hessian(
     coupling, curvature = loss.coupling(margins), loss.curvature(block.y[:, 0], margins)
     for a, b in combinations_with_replacement(range(k), 2):
         weight = weighted(curvature[a] if a == b else coupling[a] * coupling[b], block)
-        if weight.any():
-            rows = block._replace(y=frozen(block.y[:, :0]), weight=frozen(weight))
-            gram = about_centre(*shifted_gram(rows, exact=False), centre)
-            if len(picks[a]) < len(gram) or len(picks[b]) < len(gram):
-                gram = gram[np.ix_(picks[a], picks[b])]
-            here, there = slice(*places[a : a + 2]), slice(*places[b : b + 2])
-            out[here, there] = gram if a == b else -gram
-            out[there, here] = out[here, there].T
+        gram = _gram_about(centre, block._replace(y=frozen(block.y[:, :0]), weight=frozen(weight)))
+        if len(picks[a]) < len(gram) or len(picks[b]) < len(gram):
+            gram = gram[np.ix_(picks[a], picks[b])]
+        here, there = slice(*places[a : a + 2]), slice(*places[b : b + 2])
+        out[here, there] = gram if a == b else -gram
+        out[there, here] = out[here, there].T
     return out
 
 
@@ -209,9 +214,7 @@ def hessian(
         rows = _some_columns(weighted_by_curvature(loss, model, block), columns)
         if is_coded:
             return cell_sums(rows)
-        out = np.zeros((len(columns) + 1,) * 2)
-        if rows.weight.any():
-            out = about_centre(*shifted_gram(rows, exact=False), centre)
+        out = _gram_about(centre, rows)
         return out if chosen[0, -1] else out[:-1, :-1]
     storage, size = block.storage, int(chosen.sum())
     if storage.is_sparse and choose.hessian_by_pairs(storage.row_size, len(chosen), size):

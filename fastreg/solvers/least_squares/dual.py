@@ -190,6 +190,19 @@ class ScaledColumns(Source):
         return self.over_runs(of_run, np.maximum)
 
 
+def _beyond_reach(moments: Moments, factor: Factor) -> np.ndarray:
+    """Orthonormal columns that span what X cannot fit, as where equal rows differ in y.
+
+    They are needed only under a faint ridge, where they would add much rounding to `B a`.
+    """
+    if not factor.well_conditioned:
+        squares = moments.gram(centred=False)[0].diagonal()
+        noise = rounding_noise(squares, 0 * squares, moments.refined)
+        if plain := factor.without_faint_ridge(noise):
+            return np.linalg.qr(plain.null.T)[0]
+    return np.empty((factor.size, 0))
+
+
 def solve_dual(
     source: Source, objective: Objective, solve_free: Callable[[Source, Objective], Solution]
 ) -> tuple[Solution, np.ndarray | None]:
@@ -201,10 +214,7 @@ def solve_dual(
     centring, penalised, free = columns.centring, columns.penalised, columns.free
     moments, factor = measure_and_factorise(columns, columns.factorise)
     residual = target = columns.projected(columns.target)
-    # What no column can fit, as where equal rows differ in y, would add only rounding to `B a`.
-    squares = moments.gram(centred=False)[0].diagonal()
-    plain = factor.without_faint_ridge(rounding_noise(squares, 0 * squares, moments.refined))
-    null = np.linalg.qr(plain.null.T)[0] if plain else np.empty((len(squares), 0))
+    null = _beyond_reach(moments, factor)
     unfitted = target @ null @ null.T
     dual, scaled = unfitted.copy(), np.zeros((len(target), source.n_features))
 

@@ -93,10 +93,10 @@ class Factor:
 
     @property
     def rank(self) -> int:
-        return int(self._pivoted.n_strong + len(self._weak[0]))
+        return int(self._pivoted.n_strong + len(self.weak_directions))
 
     def solve(self, rows: np.ndarray) -> np.ndarray:
-        return self._solve_with(self._weak[0], rows)
+        return self._solve_with(self.weak_directions, rows)
 
     @property
     def strong_columns(self) -> np.ndarray:
@@ -157,16 +157,16 @@ class Factor:
 
     def inverse_trace(self) -> float:
         """The inverse's trace along the weak directions, for a unit diagonal."""
-        return float(np.sum(self._weak[0] ** 2 @ self._gram[0].diagonal()[: self.size]))
+        return float(np.sum(self.weak_directions**2 @ self._gram[0].diagonal()[: self.size]))
 
     def null_directions(self) -> np.ndarray:
         """An orthonormal basis of the null space, for columns of unit norm."""
-        scaled = self._weak[1] * np.sqrt(self._gram[0].diagonal()[: self.size].clip(0))
+        scaled = self.null * np.sqrt(self._gram[0].diagonal()[: self.size].clip(0))
         return np.linalg.qr(scaled.T)[0].T
 
     def without_null(self, rows: np.ndarray, scale: np.ndarray) -> np.ndarray:
         """The change along the null space that leaves `rows * scale` with the least norm."""
-        return to_least_norm(rows, self._weak[1], scale)
+        return to_least_norm(rows, self.null, scale)
 
     def root(self) -> np.ndarray:
         """R with `R.T @ R` equal to the matrix. Without a ridge it has the singular values of X."""
@@ -174,7 +174,7 @@ class Factor:
         root = np.zeros((self.size, self.rank)).T
         root.T[order, :strong] = np.tril(lower[:, :strong]) * norms[:, None]
         if not self.well_conditioned:
-            root[strong:] = self.times(self._weak[0])
+            root[strong:] = self.times(self.weak_directions)
         return root
 
     def pseudo_inverse_root(self) -> np.ndarray:

@@ -106,7 +106,8 @@ class Softmax(Loss):
         return _chi_squared(class_shares(margin), moved)
 
     def fused_sums(self, block: Block, model: Coefficients) -> LossSums | None:
-        if "offset" in block.extras or not (_is_fused(block) or isinstance(block.X, Codes)):
+        has_products = block.storage.has_row_kernels or isinstance(block.X, Codes)
+        if not has_products or "offset" in block.extras:
             return None
         (n, p), k = block.X.shape, self.n_margins
         table, out = np.zeros((k + 2, padded(n))), np.empty((k, p + 1))

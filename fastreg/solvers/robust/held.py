@@ -42,6 +42,7 @@ def solve_held(
     optional = working & (problem.l1 > 0) & (anchor.coef == 0)
     if optional.sum() > choose.FEW_WORKING_COLUMNS:
         working &= ~optional
+    withstood = np.maximum(problem.l1, _ROUNDING * problem.loss.steepest(problem.centring))
     for turn in itertools.count():
         part = Restricted(problem, anchor, rows, np.flatnonzero(working))
         at, n_iter = part.solve(max_iter, precision)
@@ -54,7 +55,6 @@ def solve_held(
         pressure = np.zeros(len(working))
         if len(part.columns) < problem.live.sum():
             score = rows.X.transpose_matvec(dual[None, : len(rows.weight)])[0]
-            withstood = np.maximum(problem.l1, _ROUNDING * problem.loss.steepest(problem.centring))
             pressure[optional] = np.abs(score[optional]) / withstood[optional]
         violation = pressure[~working].max(initial=0)
         if violation <= 1 + FEASIBLE:
