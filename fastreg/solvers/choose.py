@@ -65,6 +65,7 @@ FEW_FEATURES = 64  # moments are instant, whatever the shape
 FREE_EXACT_SUMS = 2**16  # products; up to here, double-double sums take no time worth saving
 CHEAP_EXACT_FEATURES = 16  # up to here, they cost no more than a pass along the weak directions
 MANY_TARGETS = 64  # beyond these, a fit leaves out the products between targets
+LARGEST_TANGLE = 256  # the fullest sparse columns, which may be taken together
 LEAST_POLYNOMIAL_ROWS = 2**14  # on fewer, finding which sums repeat takes longer than summing them
 
 

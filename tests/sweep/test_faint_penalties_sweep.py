@@ -124,3 +124,19 @@ def test_l1(seed):
     assert np.abs(model.coef_).sum() == pytest.approx(least, rel=1e-4)
     rival = type(model)(**{**model.get_params(), "alpha": 1e-7}).fit(X, y)
     assert model.predict(X)[3:-3] == pytest.approx(rival.predict(X)[3:-3], abs=1e-3)
+
+
+@seeds(20)
+def test_both_parts_of_an_elastic_net(seed):
+    rng = np.random.default_rng(seed)
+    X, y, hold = draw(rng, wide=False)
+    X = np.column_stack([X[:, :4], X[:, 1]])
+    kind, l1_ratio = pick(rng, fr.ElasticNet, fr.PoissonRegressor), pick(rng, 0.5, 0.05, 1e-9)
+    model = kind(alpha=10 ** -rng.uniform(14, 32), l1_ratio=l1_ratio)
+    fit_and_listen(model.fit, hold(X), y)
+    # Each pair is split so that the penalty's slopes are in the ratio of the columns.
+    for first, second, multiple in (0, 3, 2.5), (1, 4, 1.0):
+        total = abs(both := model.coef_[first] + multiple * model.coef_[second])
+        pull = (multiple - 1) * l1_ratio / (1 - l1_ratio)
+        own = max((total - multiple * pull) / (1 + multiple**2), 0)
+        assert model.coef_[first] == pytest.approx(np.sign(both) * own, abs=1e-2 * total)

@@ -1,4 +1,4 @@
-"""Sources that read another Source: in another storage, or some of its rows."""
+"""Sources that read another Source: in another storage, or some of its rows or columns."""
 
 import operator
 from collections.abc import Callable, Iterator
@@ -20,6 +20,16 @@ def _as_plain(block: Block) -> Block:
 def uncompiled(source: Source) -> Source:
     """The same dense rows, in the storage that compiles nothing."""
     return Transformed(source, _as_plain)
+
+
+def _of_columns(columns: np.ndarray, block: Block) -> Block:
+    return block._replace(X=block.storage.columns(columns), names=None)
+
+
+def with_columns(source: Source, columns: np.ndarray) -> Source:
+    """The same rows with these columns alone, which lose their names."""
+    narrow = Transformed(source, partial(_of_columns, columns))
+    return narrow.changed(n_features=len(columns), feature_names=None, coding=None)
 
 
 class InMemory(View):

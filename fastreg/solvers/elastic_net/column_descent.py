@@ -138,13 +138,20 @@ class ColumnDescent:
         return gram
 
     def finish(
-        self, index: np.ndarray, l1: np.ndarray, l2: np.ndarray, tol: float, max_iter: int
+        self,
+        index: np.ndarray,
+        l1: np.ndarray,
+        l2: np.ndarray,
+        tol: float,
+        max_iter: int,
+        gram: np.ndarray | None = None,
     ) -> None:
-        """Minimise over some columns at once, through their Gram matrix."""
-        index = index[self._squares[index] > 0]
+        """Minimise over some columns at once, through their Gram matrix, which may be given."""
+        index = index[live := self._squares[index] > 0]
         if not len(index):
             return
-        gram, slope, coef = self.gram(index), self.slope(index), self.coef[index]
+        gram = self.gram(index) if gram is None else gram[np.ix_(live, live)]
+        slope, coef = self.slope(index), self.coef[index]
         linear = slope + gram @ coef
         constant = self.loss + coef @ (linear + slope) / 2
         best = solve_quadratic(

@@ -229,7 +229,7 @@ def _in_groups(
 ) -> tuple[np.ndarray, ...]:
     """As `_each_target`. A fit that may interpolate would crawl, unless stronger ones lead in."""
     follow = partial(follow_groups, problem, GroupNorms(penalty.l1, penalty.l2, groups))
-    lead = seen = alpha_in_sight(problem, penalty.l1, alphas[0], problem.centring.y_squares.sum())
+    lead = seen = alpha_in_sight(problem, penalty, alphas[0], problem.centring.y_squares.sum())
     is_wide = isinstance(problem, Wide) and problem.X.n_rows < len(problem.norms)
     if is_wide and (least := seen.max(initial=alphas[0])) and not start.any():
         ladder = _grid(problem, penalty, groups, 1, 1.0) * 0.3 ** np.arange(32)

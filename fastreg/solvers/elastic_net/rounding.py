@@ -47,10 +47,13 @@ def at_start(
 
 
 def alpha_in_sight(
-    problem: Wide | Tall, l1: np.ndarray, alpha: float, y_squares: float
+    problem: Wide | Tall, penalty: PenaltyWeights, alpha: float, y_squares: float
 ) -> np.ndarray:
     """An alpha to solve for first, if rounding would hide the penalty of this one; or else none."""
-    seen = strength_in_sight(alpha, l1, problem.norms * y_squares**0.5)
+    norms, size = problem.norms, y_squares**0.5
+    coef = np.divide(size, norms, out=np.zeros(len(norms)), where=norms > 0)  # if it gave all of y
+    pull = (penalty.l1 + penalty.l2 * coef) * (penalty.l1 > 0)
+    seen = strength_in_sight(alpha, pull, norms * size)
     return np.array([seen] if seen else [])
 
 
@@ -64,11 +67,14 @@ def follow_in_sight(
     max_iter: int,
 ) -> Trace:
     """What `follow` returns, by way of any `alpha_in_sight`."""
-    seen = alpha_in_sight(problem, penalty.l1, alphas[0], problem.centring.y_squares[target])
+    seen = alpha_in_sight(problem, penalty, alphas[0], problem.centring.y_squares[target])
     if len(seen):
         first = problem.follow(target, penalty, seen, start, tol, max_iter)
         support = np.flatnonzero(start := first.coef[0])
         if not (problem.resolves(len(support)) and independent(problem.gram(support))):
+            if penalty.l2.any() and problem.resolves(len(support)):
+                slope = problem.evaluate(target, widened(start))[0]
+                start = start + _newton_step(problem, support, slope, 0 * slope)[0]
             trace = at_start(problem, target, penalty, alphas, start)  # steps would only drift
             if (trace.gap <= trace.noise).all():
                 return trace._replace(rounds=trace.rounds + first.rounds)

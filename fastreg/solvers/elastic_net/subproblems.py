@@ -14,7 +14,7 @@ from fastreg.data.block import frozen
 from fastreg.data.columns import ByColumns
 from fastreg.data.storage import storage_of
 from fastreg.data.threads import map_in_order
-from fastreg.kernels.lasso.gram_descent import FREE_WORK
+from fastreg.kernels.lasso.gram_descent import FREE_WORK, POLISHING_ROUNDS
 from fastreg.kernels.lasso.penalty import ROUNDING, PenaltyWeights, duality_gap
 from fastreg.solvers import choose
 from fastreg.solvers.elastic_net.column_descent import ColumnDescent, combine
@@ -25,6 +25,7 @@ from fastreg.solvers.elastic_net.quadratic import (
     new_state,
     relative_gap,
 )
+from fastreg.solvers.statistics.tangle import Tangle, is_loosely_held
 
 _FIRST_SWEEPS, _MOST_SWEEPS = 2, 8  # between two extrapolations; hard sets gain from more
 _SLACK = 1.1  # a Gram matrix keeps unwanted columns up to this size, as they often come back
@@ -43,6 +44,7 @@ class Task(NamedTuple):
     spreads: np.ndarray  # as `data.columns.spreads` gives them
     norms: np.ndarray  # of the centred columns; 0 holds a coefficient at zero
     sizes: np.ndarray  # of the uncentred ones, which rounding follows: centring is by algebra
+    tangle: Tangle
     at_zero: float
     penalty: PenaltyWeights
     fit_intercept: bool
@@ -164,6 +166,7 @@ class SweptSet:
         self.index = np.empty(0, np.intp)
         self._coef, self._residual = np.empty(0), task.y  # where the last set ended
         self.has_crawled = False
+        self.tangled = np.empty(0, np.intp)  # columns that every set should hold from now on
 
     def solve(
         self,
@@ -198,12 +201,19 @@ class SweptSet:
             residuals -= np.average(residuals, axis=1, weights=task.root**2, keepdims=True)
         return coefs, residuals * task.root
 
+    def _untangle(self, descent: ColumnDescent, l1: np.ndarray, l2: np.ndarray) -> None:
+        task, self.tangled = self._task, self._task.tangle.columns
+        _, here, there = np.intersect1d(self.index, self.tangled, True, return_indices=True)
+        if len(here):
+            gram = task.tangle.moments.gram(task.fit_intercept)[0][np.ix_(there, there)]
+            descent.finish(here, l1, l2, 0.0, POLISHING_ROUNDS, gram)
+
     def _crawls(self, descent: ColumnDescent, alpha: float, tol: float, patience: float) -> bool:
         """Whether `patience` sweeps leave a gap above `tol`, where a direct solve can follow."""
         task, size = self._task, len(self.index)
         l1, l2, _ = task.penalty_of(self.index, alpha)
         free, promising = np.flatnonzero(l1 + l2 == 0), np.inf
-        done, runs = 0, count(_FIRST_SWEEPS)
+        done, runs, squares = 0, count(_FIRST_SWEEPS), task.norms[self.index] ** 2
         while done < task.max_iter:
             if choose.gram_fits(size) and (
                 done >= min(patience, task.max_iter // 2) or len(free) == size
@@ -213,6 +223,8 @@ class SweptSet:
             gain, done = descent.advance(l1, l2, sweeps), done + sweeps
             if choose.gram_fits(len(used := free[descent.coef[free] != 0])):
                 descent.finish(used, l1, l2, tol, task.max_iter)
+            if task.X.is_sparse and is_loosely_held(descent.coef, squares, l1, l2):
+                self._untangle(descent, l1, l2)
             if gain > promising and run % 4:
                 continue
             gap, value, noise = task.gap(

@@ -26,6 +26,7 @@ from fastreg.solvers.statistics.column_stats import (
     resolved_variance,
     without_offsets,
 )
+from fastreg.solvers.statistics.tangle import Tangle
 
 _LEAD_IN = 0.75 ** np.arange(1, 33)  # of the least alpha that leaves the model empty
 
@@ -69,6 +70,7 @@ class Wide:
         self.centring = centring = Centring.of(
             stats.weight, stats.mean, stats.variance, p, objective.fit_intercept
         )
+        self._tangle = Tangle(X.source, X.n_rows, objective.fit_intercept)
         self._spreads = np.array([stats.mean, stats.variance, stats.full])[:, :p]
         self.norms, self.root = np.sqrt(centring.squares), np.sqrt(weight)
         self.y = np.where(centring.y_squares > 0, X.y - centring.y_mean, 0.0).T
@@ -106,7 +108,8 @@ class Wide:
             self.sizes,
         )
         at_zero = float(self.centring.y_squares[target]) / 2
-        return Task(*data, at_zero, penalty, self.fit_intercept, max_iter, self.largest_set)
+        settings = self.fit_intercept, max_iter, self.largest_set
+        return Task(*data, self._tangle, at_zero, penalty, *settings)
 
     def slope_when_empty(self, target: int, penalty: PenaltyWeights) -> np.ndarray:
         """`X.T @ residual` of the fit that uses the unpenalised columns alone."""

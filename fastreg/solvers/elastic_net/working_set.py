@@ -62,7 +62,9 @@ class Search:
     def _choose(self, least_alpha: float) -> np.ndarray:
         """The support, and the likeliest of the columns that the strong rule lets through."""
         (l1, _, positive), norms = self._task.penalty, self._task.norms
-        kept = (self._support | ((l1 == 0) & (not positive))) & (norms > 0)
+        kept = self._support | ((l1 == 0) & (not positive))
+        kept[self._swept.tangled] = True
+        kept &= norms > 0
         margin = max(2 * (self._seen - least_alpha), _MARGIN * self._seen)
         near = np.flatnonzero((self._slack <= margin * l1) & ~kept & (norms > 0))
         X = self._task.X

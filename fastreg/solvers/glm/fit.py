@@ -10,6 +10,7 @@ import numpy as np
 from fastreg.data.memory import require_memory
 from fastreg.data.source import Source
 from fastreg.data.threads import serial_blas
+from fastreg.data.views.sample import Sample
 from fastreg.solvers import choose
 from fastreg.solvers.elastic_net.path import solve_elastic_net
 from fastreg.solvers.glm.certificate import judge_free, separating_columns
@@ -23,9 +24,9 @@ from fastreg.solvers.glm.plateau import Restarts
 from fastreg.solvers.glm.prepare import prepare
 from fastreg.solvers.glm.problem import GlmProblem
 from fastreg.solvers.glm.proximal import ProximalNewton
-from fastreg.solvers.glm.sample import Sample
 from fastreg.solvers.glm.small import fit_small
 from fastreg.solvers.glm.ties import break_ties
+from fastreg.solvers.linalg.conjugate_gradients import ratio
 from fastreg.solvers.linalg.intercept import rounded_intercepts
 from fastreg.solvers.linalg.twofold import two_sum
 from fastreg.solvers.losses.families import FAMILIES
@@ -33,6 +34,7 @@ from fastreg.solvers.losses.rows import quiet
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.solution import Solution, Start, Status, certify, start_from
 from fastreg.solvers.statistics.centring import far_from_zero
+from fastreg.solvers.statistics.tangle import Tangle
 from fastreg.solvers.takes import PENALTIES, require_taken
 
 TOLERANCE = 1e-6
@@ -149,8 +151,9 @@ class GlmRows:
         part, centring = copy(self), self.rows.centring
         names = "variance", "mean", "shift", "squares"
         centring = centring._replace(**{name: getattr(centring, name)[columns] for name in names})
+        tangle = Tangle(held.source, self.rows.n_rows, self.rows.fit_intercept)
         part.rows = self.rows._replace(
-            source=held.source, centring=centring, sample=None, held=held
+            source=held.source, centring=centring, sample=None, held=held, tangle=tangle
         )
         part._columns, part._reported_passes = columns, 0
         return part
@@ -203,7 +206,9 @@ class GlmRows:
             descent.settle(*judge_free(problem, point))
             return descent
         point = _first_point(problem, rows.sample, guess)
-        descent = Descent(problem, point, _goal(problem, point, tol), max_iter, self._polish)
+        # Where rounding hides both parts of an elastic net, polishing would only drift.
+        polish = self._polish and not (objective.l1 and objective.l2 and self.in_sight(objective))
+        descent = Descent(problem, point, _goal(problem, point, tol), max_iter, polish)
         _minimise(descent, rows.sample)
         if not rows.null.loss.bounds_gap:
             restarts = Restarts(descent, partial(_minimise, sample=None))
@@ -228,7 +233,9 @@ class GlmRows:
         """An objective to fit first, if rounding would hide the l1 penalty of this one."""
         null, centring = self.rows.null, self.rows.centring
         size = np.sqrt(2 * abs(null.value) * null.curvature.sum() / null.weight)
-        return objective.in_sight(centring.variance, null.weight, np.sqrt(centring.squares) * size)
+        steepest, curvature = np.sqrt(centring.squares) * size, null.curvature.sum() / null.weight
+        coef = ratio(steepest, curvature * centring.squares)
+        return objective.in_sight(centring.variance, null.weight, steepest, coef)
 
     def _as_start(self, descent: Descent) -> Start:
         coef, level = descent.point.params[:, :-1], descent.point.params[:, -1]

@@ -10,8 +10,9 @@ import numpy as np
 from fastreg.data.block import Block
 from fastreg.data.folds.cells import EMPTY_FOLD
 from fastreg.data.folds.splits import Split
-from fastreg.data.source import Source, Transformed
+from fastreg.data.source import Source
 from fastreg.data.storage import Coefficients
+from fastreg.data.views.basic import with_columns
 from fastreg.solvers import choose
 from fastreg.solvers.cross_validation.driver import Fits, Trials
 from fastreg.solvers.cross_validation.means import weighted_means
@@ -120,10 +121,6 @@ def _summed_loss(loss: Loss, model: Coefficients, block: Block) -> Any:
     return blocks.sums(loss, model, block).value
 
 
-def _of_columns(columns: np.ndarray, block: Block) -> Block:
-    return block._replace(X=block.storage.columns(columns), names=None)
-
-
 def on_support(solutions: Sequence[Solution], test: Source) -> tuple[list[Coefficients], Source]:
     """The models and the rows, without the columns that no model uses if those are most."""
     used = np.flatnonzero(reduce(np.logical_or, (each.coef.any(axis=0) for each in solutions)))
@@ -131,7 +128,7 @@ def on_support(solutions: Sequence[Solution], test: Source) -> tuple[list[Coeffi
     if not (is_wide and 0 < len(used) < test.n_features / 4):
         return [Coefficients(each.coef, each.intercept) for each in solutions], test
     models = [Coefficients(each.coef[:, used], each.intercept) for each in solutions]
-    return models, Transformed(test, partial(_of_columns, used))
+    return models, with_columns(test, used)
 
 
 def mean_losses(loss: Loss, solutions: Sequence[Solution], test: Source) -> np.ndarray:

@@ -8,14 +8,15 @@ from fastreg.data.block import concatenate
 from fastreg.data.source import Source
 from fastreg.data.storage import Coefficients
 from fastreg.data.views.basic import InMemory
+from fastreg.data.views.sample import Sample, draw_sample
 from fastreg.solvers import choose
 from fastreg.solvers.glm.held import HeldColumns
 from fastreg.solvers.glm.null import NullModel, null_model_at
 from fastreg.solvers.glm.passes import SummedLoss
-from fastreg.solvers.glm.sample import Sample, draw_sample
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.statistics.centring import Centring, far_from_zero
 from fastreg.solvers.statistics.column_stats import column_stats, without_offsets
+from fastreg.solvers.statistics.tangle import Tangle
 
 
 class Prepared(NamedTuple):
@@ -26,6 +27,7 @@ class Prepared(NamedTuple):
     fit_intercept: bool
     sample: Sample | None
     held: HeldColumns
+    tangle: Tangle
 
     def summed_loss(self, sample: Sample | None = None) -> SummedLoss:
         loss, centre = self.null.loss, self.centring.mean
@@ -78,6 +80,5 @@ def prepare(source: Source, null: NullModel, objective: Objective, digits: int =
         model = Coefficients(nearest[None], np.array([-nearest @ centring.mean]))
         moved = null_model_at(model, objective.smooth_loss, source, objective.fit_intercept)
         null = moved._replace(loss=null.loss, is_optimum=False)
-    return Prepared(
-        source, n_rows, null, centring, objective.fit_intercept, sample, HeldColumns(source)
-    )
+    lazy = HeldColumns(source), Tangle(source, n_rows, objective.fit_intercept)
+    return Prepared(source, n_rows, null, centring, objective.fit_intercept, sample, *lazy)

@@ -21,6 +21,7 @@ from fastreg.solvers.linalg.twofold import EPS
 from fastreg.solvers.penalties.base import Penalty
 from fastreg.solvers.penalties.elastic_net import ElasticNet
 from fastreg.solvers.solution import PERFECT_GLM
+from fastreg.solvers.statistics.tangle import is_loosely_held
 
 _STIFF, _MOST_STIFF = 1e5, 32  # times the usual curvature for each unit of ridge; columns
 
@@ -91,6 +92,15 @@ class GlmProblem:
     def negligible(self) -> float:
         """A gain so small that a step which moves any row far for it shows separation."""
         return self.rows.null.weight * max(1e-7 / self.rows.n_rows, 1e-12)
+
+    def tangled(self, params: np.ndarray) -> np.ndarray:
+        """The columns of the Tangle, unless the penalty holds these `params` firmly."""
+        penalty, curvature = self.penalty, self.rows.null.curvature[:, None] * self.spread
+        if isinstance(penalty, ElasticNet) and self.rows.source.is_sparse:
+            parts = params, curvature, penalty.l1, penalty.l2
+            if is_loosely_held(*(part[..., :-1] for part in parts)):
+                return self.rows.tangle.columns
+        return np.empty(0, np.intp)
 
     def for_each_margin(self, columns: np.ndarray) -> np.ndarray:
         return np.tile(columns, (self.loss.k, 1))

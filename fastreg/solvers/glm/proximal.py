@@ -38,6 +38,7 @@ class ProximalNewton:
         descent.solver = "projected_newton" if self.problem.is_bounded else "proximal_newton"
         self.hessian: OnHessian | None = None
         self.columns: OnColumns | None = None
+        self.on_tangle: OnHessian | None = None
         self.allowance = 0.0  # slow steps that the Hessian may still take
         self.crawled = 0
         self.sampled = 0  # Hessians that the sample has given
@@ -131,6 +132,20 @@ class ProximalNewton:
         tol = 1e-3 * descent.tol if descent.needs_proof else min(10 * descent.tol, 1e-2)
         return self.hessian.step(descent.point, tol)
 
+    def _untangle(self) -> None:
+        """Take a step in the columns that sweeps would trade against one another for ever."""
+        problem, descent, point = self.problem, self.descent, self.descent.point
+        if self.on_tangle is None:
+            chosen = np.zeros(point.params.shape, bool)
+            chosen[:, [*(tangled := problem.tangled(point.params)), -1]] = True
+            chosen &= problem.live
+            if not (len(tangled) and choose.hessian_fits(chosen.sum())):
+                return
+            self.on_tangle = OnHessian(problem, problem.loss, point.params, chosen, 1e-10)
+        step = self.on_tangle.step(point, 0.0)
+        if (fall := self.penalty.fall(point.params, problem.gradient(point), step)) > descent.noise:
+            descent.line_search(step, fall)
+
     def _judge(self, step: np.ndarray) -> bool:
         """Whether the gap that the model's step gives, which is recorded, ends the descent."""
         problem, point, hessian = self.problem, self.descent.point, self.hessian
@@ -159,6 +174,7 @@ class ProximalNewton:
         previous = fall = np.inf
         if self.active_set and descend_in_orthants(descent, self.active_set.penalty.l1):
             descent.solver = "lbfgs"
+            self._untangle()
             return
         while True:
             point, scale = descent.point, descent.scale
@@ -185,6 +201,8 @@ class ProximalNewton:
                 if not hessian or hessian.is_exact_at(point):
                     break
                 self.allowance = 0
+            if self.columns and not hessian and descent.needs_proof:
+                self._untangle()
             self.allowance -= fall > SLOW * previous
             fresh = hessian is not None and hessian.is_exact_at(point)
             self.crawled += fresh and previous / 2 < fall < 1e-2 * scale

@@ -1,11 +1,13 @@
 """Among coefficients that give the same margins, those of least norm, or that a ridge prefers."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 
 from fastreg.solvers.glm.descent import Descent
 from fastreg.solvers.glm.passes import GlmPoint
+from fastreg.solvers.least_squares.normal_equations import untangled
 from fastreg.solvers.least_squares.same_margins import FAINT, least_charged
 from fastreg.solvers.linalg.pivoting import to_least_norm
 from fastreg.solvers.objective import Objective
@@ -38,10 +40,23 @@ def _least_norm(descent: Descent, objective: Objective) -> Iterator[np.ndarray]:
         yield params + to_least_norm(params.ravel(), null, metric).reshape(params.shape)
 
 
+def _untangled(descent: Descent) -> Iterator[np.ndarray]:
+    problem, params = descent.problem, descent.point.params
+    penalty, rows = problem.penalty, problem.rows
+    if descent.solver == "newton" or penalty.kinked.any() or not penalty.diagonal.any():
+        return
+    if len(own := problem.tangled(params)):
+        coef = untangled(params[:, :-1], rows.tangle, penalty.diagonal)
+        off_centre = rows.tangle.moments.mean[: len(own)] - rows.centring.mean[own]
+        rise = (coef[:, own] - params[:, own]) @ off_centre * rows.fit_intercept
+        yield np.column_stack([coef, params[:, -1] - rise])
+
+
 def break_ties(descent: Descent, objective: Objective) -> GlmPoint:
     """The point to return. `objective` has the columns that the descent has."""
     is_faint = objective.is_elastic_net and _ridge_is_faint(descent)
-    for params in (_least_charged if is_faint else _least_norm)(descent, objective):
+    first = (_least_charged if is_faint else _least_norm)(descent, objective)
+    for params in chain(first, _untangled(descent)):
         moved = descent.problem.loss.at(params)
         allowed = 1e-10 * descent.scale + descent.noise * is_faint
         if descent.problem.value(moved) <= descent.values[-1] + allowed:

@@ -3,8 +3,8 @@
 By conjugate gradients. Each step is one pass, which multiplies by the centred `X'X` without forming
 it. The targets advance side by side. Under a ridge the diagonal is the preconditioner. Without one,
 iterates that start from zero stay in the row space and so reach the minimum norm, which a
-preconditioner would spoil, unless the columns prove to be independent. A faint ridge on a wide X
-counts as none in this. Where one category has most of the columns, eliminating it gives a
+preconditioner would spoil, unless the columns prove to be independent. A faint ridge counts as
+none in this. Where one category has most of the columns, eliminating it gives a
 preconditioner that is nearly exact, and keeps the minimum norm.
 
 Small steps prove nothing, as a weak direction may yet show. So the gap comes from the gradient g,
@@ -23,7 +23,7 @@ import numpy as np
 
 from fastreg.data.block import Block, frozen
 from fastreg.data.columns import ByColumns
-from fastreg.data.source import Source
+from fastreg.data.source import Source, count_rows
 from fastreg.data.views.basic import InMemory
 from fastreg.solvers import choose
 from fastreg.solvers.least_squares.certificate import (
@@ -33,15 +33,19 @@ from fastreg.solvers.least_squares.certificate import (
     relative_gaps,
 )
 from fastreg.solvers.least_squares.elimination import Elimination, exclusive_columns
+from fastreg.solvers.least_squares.normal_equations import untangled
 from fastreg.solvers.linalg.conjugate_gradients import ConjugateGradients, ratio
 from fastreg.solvers.linalg.factor import Factor
 from fastreg.solvers.linalg.twofold import EPS
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.solution import Solution, Status
 from fastreg.solvers.statistics.column_stats import centred_view
+from fastreg.solvers.statistics.tangle import Tangle
 
 _RESOLUTION = 1e-14  # the least curvature, as a share of a column's sum of squares
 _FAINT = 1e-6  # a ridge, likewise, that is too slow to undo steps out of the row space
+_FAINT_IF_TALL = 1e-7  # where those steps lose more by doing without the diagonal
+_VISIBLE = 1e-2  # of the largest coefficient, as a bound on the others' errors
 _POLISHED = 1e-22  # the gap at which the coefficients have all their digits
 _MOST_POLISHING = 1000  # steps
 _MOST_ELIMINATED_STEPS = 20
@@ -77,8 +81,9 @@ class _System:
         self.ridge = ridge = objective.strengths(variance, self.centring.weight).l2
         self._jacobi = ratio(live, squares + ridge)
         self._diagonal = self._jacobi if ridge.any() else live / objective.scale(variance) ** 2
-        is_wide = (source.n_rows or np.inf) < live.sum()
-        if is_wide and ridge.all() and 2 * np.sum(ridge < _FAINT * squares) > live.sum():
+        faint = _FAINT if (source.n_rows or np.inf) < live.sum() else _FAINT_IF_TALL
+        self.is_faint = ridge.all() and 2 * np.sum(ridge < faint * squares) > live.sum()
+        if self.is_faint:
             self._diagonal = live * (ridge.min() / ridge)
         penalised = ridge > EPS**2 * squares
         self._flattest = ratio(live, np.where(penalised, ridge, _RESOLUTION * squares))
@@ -91,7 +96,8 @@ class _System:
 
     def eliminate(self, run: range, objective: Objective) -> None:
         found = Elimination(self.source, run, self.centring, self.ridge, objective.fit_intercept)
-        if found.keep_least_norm(objective.scale(self.centring.variance)):
+        scale = objective.scale(self.centring.variance)
+        if found.keep_least_norm(np.sqrt(self.ridge) if self.ridge.all() else scale):
             self.elimination = found
 
     def precondition_if_independent(self, most_steps: int) -> None:
@@ -161,6 +167,12 @@ class _System:
         share = ratio(np.vecdot(coef, self.ridge * coef), value)
         return tol * float(np.clip(1e4 * share[share > 0].min(initial=1.0), 1e-8, 1.0))
 
+    def may_hide_split(self, coef: np.ndarray, excess: np.ndarray) -> bool:
+        """Whether the diagonal may still have split sparse columns in a way that shows."""
+        took_diagonal = self._diagonal is self._jacobi and self.ridge.any() and not self.factor
+        is_coarse = excess > _VISIBLE**2 * (self.ridge * coef**2).max(axis=1)
+        return bool(took_diagonal and self.source.is_sparse and is_coarse.any())
+
     def run(self, gradient: np.ndarray, value: np.ndarray, tol: float, max_iter: int) -> _Run:
         """The run from a point with this gradient and value. `gradient` is changed."""
         cg = ConjugateGradients(
@@ -197,7 +209,7 @@ def _runs(system: _System, objective: Objective, max_iter: int) -> Iterator[int]
         if run:
             system.eliminate(run, objective)
         most = _MOST_ELIMINATED_STEPS if system.elimination else max_iter
-    elif not (system.factor or penalised) and source.is_sparse:
+    elif (system.is_faint or not penalised) and not system.factor and source.is_sparse:
         system.precondition_if_independent(min(choose.MOST_RANK_STEPS, max_iter // 4))
     yield from (most, most)
     system.elimination = None  # it has taken a faint direction for a null one
@@ -223,6 +235,10 @@ def solve_conjugate(
         goal = system.goal(coef, value, tol)
         if n_iter >= max_iter or gap <= goal:
             break
+    if system.may_hide_split(coef, excess):
+        tangle = Tangle(system.source, count_rows(system.source), objective.fit_intercept)
+        before, coef = coef, untangled(coef, tangle, system.ridge)
+        value = value + (coef**2 - before**2) @ system.ridge
     shortfall = Status.STALLED if gap > max(tol, ROUNDING_TOL) else Status.LIMITED_BY_ROUNDING
     return conclude(
         CentredFit(coef, value, excess),

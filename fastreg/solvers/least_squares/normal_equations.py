@@ -22,6 +22,7 @@ from fastreg.solvers.solution import Solution
 from fastreg.solvers.statistics.level_sums import commonest_levels
 from fastreg.solvers.statistics.measuring import measure
 from fastreg.solvers.statistics.moments import Moments, Products
+from fastreg.solvers.statistics.tangle import Tangle
 
 _MOST_STEPS = 8
 
@@ -63,6 +64,16 @@ def measure_and_factorise(
 
     moments = measure(source, suffices)
     return moments, accepted or build(moments)
+
+
+def untangled(coef: np.ndarray, tangle: Tangle, ridge: np.ndarray) -> np.ndarray:
+    """`coef`, with the least `ridge` that the Tangle's dependences allow. Centred margins stay."""
+    coef = coef.copy()
+    if (ridge := ridge[own := tangle.columns]).any():
+        scale = np.sqrt(np.where(ridge > 0, ridge, 1e-8 * ridge[ridge > 0].min()))
+        factor = factorise(tangle.moments, Objective(fit_intercept=tangle.fit_intercept))
+        coef[:, own] += factor.without_null(coef[:, own], scale)
+    return coef
 
 
 def _tie_breaker(objective: Objective, variance: np.ndarray) -> np.ndarray:

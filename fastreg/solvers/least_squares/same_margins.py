@@ -30,10 +30,7 @@ def least_charged(
 
     The caller checks each, since a sample may miss a column and the steps may not suffice.
     """
-    is_long = n_rows >= (p := source.n_features)
-    if is_long and not choose.hessian_fits(p):
-        return
-    method = "auto" if is_long or p <= choose.LARGEST_WIDE_CHOLESKY else "cg"
+    method = "auto" if source.n_features <= max(n_rows, choose.LARGEST_WIDE_CHOLESKY) else "cg"
     fainter = Objective(
         l2=1e-12 * objective.l2 / objective.loss_weight,
         averaged=objective.averaged,

@@ -12,9 +12,9 @@ from fastreg.data.block import Block, frozen
 from fastreg.data.design.coding import Coding
 from fastreg.data.source import Source, Transformed
 from fastreg.data.storage import Coefficients, storage_of
+from fastreg.data.views.sample import draw_sample
 from fastreg.solvers import choose
 from fastreg.solvers.glm.null import null_model
-from fastreg.solvers.glm.sample import draw_sample
 from fastreg.solvers.losses import Family, Logistic, Loss
 from fastreg.solvers.losses.fused import weighted_derivatives
 from fastreg.solvers.losses.rows import quiet, weighted, with_offset
