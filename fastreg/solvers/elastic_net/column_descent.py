@@ -20,6 +20,8 @@ from fastreg.solvers.penalties.elastic_net import penalty_value
 from fastreg.solvers.statistics.centring import far_from_zero
 from fastreg.solvers.statistics.column_stats import resolved_variance
 
+_STEADY = 0.9  # a sweep that gains this share of the one before it repeats its step
+
 
 def combine(columns: Rows, coef: np.ndarray, n_jobs: int | None = 1) -> np.ndarray:
     """`coef @ columns`."""
@@ -115,6 +117,8 @@ class ColumnDescent:
             coefs.append(self.coef.copy())
         if sweeps > 1 and gains[-1] > 0:
             self._extrapolate(np.array(coefs), l1, l2)
+        if sweeps > 2 and gains[-1] > _STEADY * gains[-2] and not self._positive:
+            self._drift(coefs[-1] - coefs[-2], l1, l2)
         return max(gains[0] / sweeps, gains[-1])
 
     def _extrapolate(self, coefs: np.ndarray, l1: np.ndarray, l2: np.ndarray) -> None:
@@ -128,6 +132,15 @@ class ColumnDescent:
         residual = self._residual - combine(self._columns, coef - self.coef, self._n_jobs)
         if objective(coef, residual) < objective(self.coef, self._residual):
             self.coef, self._residual = coef, residual
+
+    def _drift(self, step: np.ndarray, l1: np.ndarray, l2: np.ndarray) -> None:
+        """Go on along a sweep's step, which among dependent columns later sweeps only repeat."""
+        moved = combine(self._columns, step, self._n_jobs)
+        lengths, centred = np.append(0, 2.0 ** np.arange(20)), self._centred(moved)
+        values = lengths * (lengths * (centred @ centred) / 2 - centred @ self._residual)
+        values += [penalty_value(self.coef + length * step, l1, l2) for length in lengths]
+        length = lengths[values.argmin()]
+        self.coef, self._residual = self.coef + length * step, self._residual - length * moved
 
     def gram(self, index: np.ndarray) -> np.ndarray:
         """The centred, weighted Gram matrix of some columns."""
