@@ -13,7 +13,7 @@ from sklearn.metrics import make_scorer, max_error
 
 import fastreg as fr
 from fastreg.solvers import choose
-from fastreg.solvers.least_squares import bands, leave_one_out
+from fastreg.solvers.least_squares import bands, leave_one_out, tridiagonal
 
 ALPHAS = np.array([10.0, 1e-3, 0.1, 1.0, 1e3])
 SCORINGS = [None, "r2", "neg_root_mean_squared_error", "neg_mean_absolute_error"]
@@ -166,6 +166,45 @@ def test_leave_one_out_equals_refitting_on_hard_data(spoil, shape, fit_intercept
 @pytest.mark.parametrize("spoil", [dependent, mixed_units, rare_columns, powers])
 def test_the_kernel_equals_refitting_on_hard_data(spoil, fused, rng):
     test_leave_one_out_equals_refitting_on_hard_data(spoil, (40, 8), True, rng)
+
+
+@pytest.fixture
+def reduced(monkeypatch):
+    """Gives a few wide rows the tridiagonal form, and checks that they take it."""
+    method = tridiagonal.Tridiagonal.inverse_diagonals
+    monkeypatch.setattr(choose, "LEAST_TRIDIAGONAL", 2)
+    with mock.patch.object(tridiagonal.Tridiagonal, method.__name__, autospec=True) as spy:
+        spy.side_effect = method
+        yield
+    assert spy.called
+
+
+@pytest.mark.parametrize("shape", [(20, 80), (20, 20), (20, 19)])
+@pytest.mark.parametrize("twist", ["plain", "weighted", "no_intercept", "per_target"])
+def test_the_tridiagonal_form_gives_scikit_learns_errors(shape, twist, reduced, rng):
+    X, y = problem(rng, *shape, (3,))
+    y[:, 0] = rng.normal(size=len(y))  # which wants another alpha
+    weight = rng.uniform(0.2, 3, len(y)) if twist == "weighted" else None
+    params = {"fit_intercept": twist != "no_intercept", "alpha_per_target": twist == "per_target"}
+    expected = sk.RidgeCV(ALPHAS, store_cv_results=True, **params).fit(X, y, weight)
+    for store in np.asarray, sp.csr_array:
+        found = fr.RidgeCV(ALPHAS, store_cv_results=True, **params).fit(store(X), y, weight)
+        assert_like(found, expected)
+
+
+@pytest.mark.parametrize(
+    "spoil", [dependent, mixed_units, rare_columns, powers, empty_row_and_column]
+)
+@pytest.mark.parametrize("least", [1e-7, 1e-2])
+def test_the_tridiagonal_form_equals_refitting_or_gives_way(spoil, least, reduced, rng):
+    X, y = problem(rng, 12, 30)
+    weight, alphas = rng.uniform(0.5, 2, 12) * (np.arange(12) != 5), [least, 1.0, 1e3]
+    spoil(spoilt := X[:, :8].copy())
+    for rows in X / 100, np.hstack([spoilt, X[:, 8:] * spoilt.any(axis=1)[:, None]]):
+        expected = refitted_errors(rows, y, alphas, weight)
+        for store in np.asarray, sp.csr_array:
+            found = fr.RidgeCV(alphas, store_cv_results=True).fit(store(rows), y, weight)
+            np.testing.assert_allclose(np.sqrt(found.cv_results_), np.sqrt(expected), 1e-5, 1e-6)
 
 
 @pytest.mark.parametrize("spoil", [dependent, mixed_units, rare_columns, powers])

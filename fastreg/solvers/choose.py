@@ -84,8 +84,14 @@ MANY_WEAK_COLUMNS = 100  # for each target; refining them costs more than some s
 MANY_PRODUCTS = 2**23  # in double-double; a well-conditioned solve then does without them
 THREADED_SOLVES = range(128, 2048)  # features; fewer repay no thread, and more take much memory
 FEW_ALPHAS = 3  # factorisations that cost less than one eigendecomposition
+LEAST_TRIDIAGONAL = 128  # wide rows; on fewer, a loop over them costs what it saves
 LEAST_FUSED_ROWS = 2**15  # for leave-one-out; on fewer, a kernel would not repay its compiling
 LEAST_BANDED_PRODUCTS = 2**28  # likewise
+
+
+def tridiagonal_suits(n_rows: int, n_targets: int, n_alphas: int) -> bool:
+    """Whether a tridiagonal solve for each alpha costs less than finding the eigenvectors."""
+    return n_rows >= LEAST_TRIDIAGONAL and n_alphas * (n_rows + 5 * n_targets) <= 32 * n_rows
 
 
 def fuses_leave_one_out(n_rows: int, depth: int, width: int) -> bool:

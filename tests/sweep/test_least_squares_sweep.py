@@ -70,6 +70,7 @@ def lower_thresholds(rng, monkeypatch):
     if rng.random() < 0.3:
         monkeypatch.setattr("fastreg.data.source.BLOCK_SIZE", 2**10)
         monkeypatch.setattr(choose, "LARGEST_UNTHREADED", 0)
+        monkeypatch.setattr(choose, "LEAST_TRIDIAGONAL", 2)
         monkeypatch.setattr("fastreg.solvers.statistics.measuring._LEAST_ROWS", 1)
 
 

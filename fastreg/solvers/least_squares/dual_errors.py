@@ -1,7 +1,7 @@
 """The leave-one-out errors of wide rows, as (rows, targets, alphas).
 
-They are `A y / diag(A)`, where A is the inverse of the rows' penalised Gram matrix. One Spectrum of
-that matrix serves each of the `ratios` to the objective's own penalty.
+They are `A y / diag(A)`, where A is the inverse of the rows' penalised Gram matrix. One
+decomposition of that matrix serves each of the `ratios` to the objective's own penalty.
 """
 
 from collections.abc import Callable
@@ -11,6 +11,7 @@ import numpy as np
 
 from fastreg.data.memory import require_memory
 from fastreg.data.source import Source
+from fastreg.solvers import choose
 from fastreg.solvers.least_squares.dual import ScaledColumns, dual_bytes
 from fastreg.solvers.least_squares.easy_dual import EasyDual, easy_dual
 from fastreg.solvers.least_squares.normal_equations import measure_and_factorise
@@ -20,6 +21,7 @@ from fastreg.solvers.least_squares.spectrum import (
     diagonalise,
     plain_spectrum,
 )
+from fastreg.solvers.least_squares.tridiagonal import Tridiagonal, tridiagonalise
 from fastreg.solvers.objective import Objective
 from fastreg.solvers.solution import Solution
 
@@ -31,10 +33,10 @@ Refit = Callable[[np.ndarray], Solution | None]  # at one strength, or at one fo
 
 
 def _errors(
-    columns: ScaledColumns | EasyDual, spectrum: Spectrum, ratios: np.ndarray
+    columns: ScaledColumns | EasyDual, spectrum: Spectrum | Tridiagonal, ratios: np.ndarray
 ) -> np.ndarray:
     spectrum = spectrum._replace(directions=columns.projected(spectrum.directions))
-    diagonal = spectrum.gains(ratios).T @ spectrum.directions**2 * np.sqrt(columns.weight)
+    diagonal = spectrum.inverse_diagonals(ratios) * np.sqrt(columns.weight)
     residuals = spectrum.solve(columns.target, ratios)
     residuals /= np.where(columns.weight > 0, diagonal, np.inf)
     return np.ascontiguousarray(residuals.transpose(2, 0, 1))
@@ -43,11 +45,16 @@ def _errors(
 def easy_errors(
     source: Source, objective: Objective, ratios: np.ndarray
 ) -> tuple[np.ndarray, Refit] | None:
-    """The errors of easy rows, and the way to the fit at some ratios from the same Spectrum."""
+    """The errors of easy rows, and the way to the fit at some ratios by the same inverses."""
     n, columns = source.n_rows or 0, easy_dual(source, objective)
     if columns is None or columns.weight.max() > _MOST_SHARE * columns.centring.weight:
         return None
-    if not (spectrum := plain_spectrum(columns.gram, np.ones(n), np.ones(n, bool))):
+    spectrum: Spectrum | Tridiagonal | None
+    if choose.tridiagonal_suits(n, source.n_targets, len(ratios)):
+        spectrum = tridiagonalise(columns.gram)
+    else:
+        spectrum = plain_spectrum(columns.gram, np.ones(n), np.ones(n, bool))
+    if not spectrum:
         return None
 
     def refit(chosen: np.ndarray) -> Solution | None:
@@ -70,7 +77,9 @@ def dual_errors(source: Source, objective: Objective, ratios: np.ndarray) -> np.
         )
     moments, factor = measure_and_factorise(columns, columns.factorise)
     gram = columns.gram(moments)[0]
-    spectrum = diagonalise(gram, np.ones(n), gram.diagonal() > 0, factor).completed(np.ones(n))
+    suits, ridge = choose.tridiagonal_suits(n, source.n_targets, len(ratios)), np.ones(n)
+    spectrum: Spectrum | Tridiagonal | None = tridiagonalise(gram) if suits else None
+    spectrum = spectrum or diagonalise(gram, ridge, gram.diagonal() > 0, factor).completed(ridge)
     residuals = _errors(columns, spectrum, ratios)
     # Huge columns went unpenalised, which a much stronger penalty no longer allows.
     if (strong := ratios > _MOST_RATIO).any() and objective.factors_for(p)[columns.free].any():

@@ -43,6 +43,10 @@ class Spectrum(NamedTuple):
         """Each row times the inverse at its own ratio, or at the one for all."""
         return (rows @ self.directions.T * self.gains(ratios).T) @ self.directions
 
+    def inverse_diagonals(self, ratios: np.ndarray) -> np.ndarray:
+        """The diagonal of each inverse, as (ratios, p)."""
+        return self.gains(ratios).T @ self.directions**2
+
     def completed(self, ridge: np.ndarray) -> "Spectrum":
         """The Spectrum with the penalised columns too that were left out for being constant."""
         absent = np.flatnonzero(~self.directions.any(axis=0) & (ridge > 0))
@@ -54,15 +58,20 @@ class Spectrum(NamedTuple):
         )
 
 
+def keeps_digits(least: float, largest: float) -> bool:
+    """Whether rotations in doubles resolve eigenvalues of this range, under a ridge of 1."""
+    return bool(largest / _MOST_SPREAD < least + 1)
+
+
 def plain_spectrum(gram: np.ndarray, ridge: np.ndarray, live: np.ndarray) -> Spectrum | None:
     """That of the `live` columns, if an eigendecomposition keeps enough digits."""
     with np.errstate(all="ignore"):
         diagonal = gram.diagonal()[live] / ridge[live]
-    if live.any() and diagonal.max() / _MOST_SPREAD < diagonal.min() + 1:
+    if live.any() and keeps_digits(diagonal.min(), diagonal.max()):
         unit = ridge[live] ** -0.5
         scaled = (gram if live.all() else gram[np.ix_(live, live)]) * unit
         curvature, rotation = np.linalg.eigh(np.multiply(scaled, unit[:, None], out=scaled))
-        if curvature[-1] / _MOST_SPREAD < curvature[0] + 1:
+        if keeps_digits(curvature[0], curvature[-1]):
             directions = np.zeros((len(ridge), len(unit)))
             directions[live] = np.multiply(rotation, unit[:, None], out=rotation)
             return Spectrum(directions.T, curvature, np.ones(len(unit)))
