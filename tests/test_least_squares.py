@@ -550,11 +550,11 @@ def test_conjugate_gradients_read_sparse_columns_in_place(alpha, rng, monkeypatc
 
 
 @pytest.mark.parametrize("twin", [False, True])
-def test_only_independent_columns_are_preconditioned_without_a_ridge(twin, rng):
+def test_uneven_columns_are_preconditioned_and_keep_the_least_norm(twin, rng):
     X = sp.random_array((2000, 100), density=0.1, rng=rng).toarray() * np.geomspace(1, 100, 100)
     X[:, 0] = 3 * X[:, 1] if twin else X[:, 0]
     y = rng.normal(size=(2000, 1))
     model = fr.LinearRegression(solver="cg").fit(sp.csr_array(X), y)
-    assert (model.solution_.n_passes < 80) != twin
+    assert model.solution_.n_passes < 80
     coef = oracle(X, y, np.ones(2000), np.zeros(100))[0]
     np.testing.assert_allclose(model.coef_, coef, atol=1e-8)

@@ -74,7 +74,8 @@ LEAST_POLYNOMIAL_ROWS = 2**14  # on fewer, finding which sums repeat takes longe
 LARGEST_CHOLESKY = 12_000  # the side of the largest Gram matrix worth factorising
 LARGEST_SPARSE_CHOLESKY = 4096  # likewise where a pass costs only the non-zeros
 ELIMINATION_PASSES = 30  # over a sparse matrix, that take as long as eliminating a category
-MOST_RANK_STEPS = 100  # that may show the columns to be independent
+MOST_RANK_STEPS = 100  # that may find a null direction, or show that there is none
+MOST_NULL_DIRECTIONS = 64  # that are sought, each by a run of steps
 LEAST_CG_TRIAL = 16  # steps; an elimination that costs fewer is done at once
 LARGEST_SPARSE_DUAL = 1e10  # products, in the Gram matrix of sparse rows
 LARGEST_WIDE_CHOLESKY = 1024  # features, where the dual of wide data proves too little
@@ -148,6 +149,12 @@ def cg_steps_before_elimination(source: Source, run: range, penalised: bool) -> 
     steps = cg_steps_worth(source, source.n_features - len(run))
     large = (source.n_rows or 0) * source.row_size > FREE_CG_READS / ELIMINATION_PASSES
     return steps + ELIMINATION_PASSES * (penalised and large and source.coding is None)
+
+
+def most_null_directions(source: Source, spread: float) -> int:
+    """Those that are worth seeking, where the columns' sums of squares have this ratio."""
+    entries = (source.n_rows or 0) * source.row_size / source.n_features  # of a column
+    return int(min(spread**0.5 / 2 - 2, entries, MOST_NULL_DIRECTIONS))
 
 
 def cg_steps_before_cholesky(source: Source, objective: Objective, method: str) -> int:

@@ -3,9 +3,9 @@
 By conjugate gradients. Each step is one pass, which multiplies by the centred `X'X` without forming
 it. The targets advance side by side. Under a ridge the diagonal is the preconditioner. Without one,
 iterates that start from zero stay in the row space and so reach the minimum norm, which a
-preconditioner would spoil, unless the columns prove to be independent. A faint ridge counts as
-none in this. Where one category has most of the columns, eliminating it gives a
-preconditioner that is nearly exact, and keeps the minimum norm.
+preconditioner would spoil, unless the whole null space is found first. A faint ridge counts as
+none in this. Where one category has most of the columns, eliminating it gives a preconditioner
+that is nearly exact, and keeps the minimum norm.
 
 Small steps prove nothing, as a weak direction may yet show. So the gap comes from the gradient g,
 recomputed from the rows: `sum(g**2 / ridge)` is a duality gap. An unpenalised column is given the
@@ -17,6 +17,7 @@ steps suffice, and the gap is a multiple of the Newton decrement.
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +35,7 @@ from fastreg.solvers.least_squares.certificate import (
 )
 from fastreg.solvers.least_squares.elimination import Elimination, exclusive_columns
 from fastreg.solvers.least_squares.normal_equations import untangled
+from fastreg.solvers.least_squares.row_space import RowSpace, find_row_space
 from fastreg.solvers.linalg.conjugate_gradients import ConjugateGradients, ratio
 from fastreg.solvers.linalg.factor import Factor
 from fastreg.solvers.linalg.twofold import EPS
@@ -50,7 +52,6 @@ _POLISHED = 1e-22  # the gap at which the coefficients have all their digits
 _MOST_POLISHING = 1000  # steps
 _MOST_ELIMINATED_STEPS = 20
 _UNEVEN = 30  # a ratio of sums of squares that slows plain steps
-_RECOVERED = 1e-12  # a null direction leaves less of a random vector once in a million times
 
 
 def _light_passes(source: Source) -> Source | ByColumns:
@@ -92,38 +93,34 @@ class _System:
         self._noise = (1e3 * EPS) ** 2 * (1 + ratio(self.centring.mean**2, variance).max())
         reads = (source.n_rows or np.inf) * source.row_size + 10 * source.n_features
         self._free_steps = min(choose.FREE_CG_READS / reads, _MOST_POLISHING)
-        self.elimination: Elimination | None = None
+        self.least_norm: Elimination | RowSpace | None = None  # a preconditioner that keeps it
 
     def eliminate(self, run: range, objective: Objective) -> None:
         found = Elimination(self.source, run, self.centring, self.ridge, objective.fit_intercept)
         scale = objective.scale(self.centring.variance)
         if found.keep_least_norm(np.sqrt(self.ridge) if self.ridge.all() else scale):
-            self.elimination = found
+            self.least_norm = found
 
-    def precondition_if_independent(self, most_steps: int) -> None:
-        """Without a ridge, take the diagonal too if the least norm cannot be at stake.
-
-        Steps recover a random vector from its product only if it has no part in a null space.
-        """
+    def seek_row_space(self, most_steps: int) -> None:
+        """Without a ridge, take the diagonal too if the least norm can be kept."""
         live, n_rows = self.centring.live, self.source.n_rows or 0
         spread = (self._diagonal * self.centring.squares)[live]
         if not 0 < len(spread) < n_rows or spread.max() < _UNEVEN * spread.min():
             return
-        wanted = np.random.default_rng(0).standard_normal((1, len(live))) * np.sqrt(self._jacobi)
-
-        def times(direction: np.ndarray) -> np.ndarray:
-            return self.at(direction, with_y=False)[0]
-
-        cg = ConjugateGradients(self._jacobi.__mul__, np.vdot, times(wanted), 0 * wanted)
-        for _ in range(most_steps):
-            cg.advance(times)
-            if (missed := np.sum((wanted - cg.solution) ** 2 * self.centring.squares)) < _RECOVERED:
-                self._diagonal = self._jacobi
-            if missed < _RECOVERED or cg.norm < _RECOVERED * missed:
-                return
+        products, norm = partial(self._loss_at, with_y=False), ratio(live, self._diagonal)
+        most_null = choose.most_null_directions(self.source, spread.max() / spread.min())
+        found = find_row_space(products, self._jacobi, norm, most_steps, most_null)
+        if found and len(found.null):
+            self.least_norm = found
+        elif found:
+            self._diagonal = self._jacobi
 
     def at(self, coef: np.ndarray, with_y: bool = True) -> tuple[np.ndarray, np.ndarray]:
         """Half the gradient, and the value. Without y, the first is `coef @ (X'X + ridge)`."""
+        (gradient, squares), shrinkage = self._loss_at(coef, with_y), self.ridge * coef
+        return gradient + shrinkage, squares + np.vecdot(coef, shrinkage)
+
+    def _loss_at(self, coef: np.ndarray, with_y: bool) -> tuple[np.ndarray, np.ndarray]:
         mean, p = self.centring.mean, len(self.ridge)
         offset = (self.centring.y_mean if with_y else 0.0) - coef @ mean
         coef = frozen(coef)
@@ -143,13 +140,11 @@ class _System:
             sums = np.column_stack(parts)
         else:
             sums = X.reduce(of_block, np.ndarray.__iadd__)
-        shrinkage = self.ridge * coef
-        gradient = sums[:, :p] - sums[:, p, None] * mean + shrinkage
-        return gradient, sums[:, p + 1] + np.vecdot(coef, shrinkage)
+        return sums[:, :p] - sums[:, p, None] * mean, sums[:, p + 1]
 
     def _precondition(self, gradient: np.ndarray) -> np.ndarray:
-        if self.elimination:
-            return self.elimination.solve(gradient)
+        if self.least_norm:
+            return self.least_norm.solve(gradient)
         return (
             self.factor.preconditioner.solve(gradient) if self.factor else self._diagonal * gradient
         )
@@ -162,7 +157,7 @@ class _System:
 
     def goal(self, coef: np.ndarray, value: np.ndarray, tol: float) -> float:
         """A gap that is small beside the penalty too, which alone can undo the diagonal's split."""
-        if self.factor or self.elimination or self._diagonal is not self._jacobi:
+        if self.factor or self.least_norm or self._diagonal is not self._jacobi:
             return tol
         share = ratio(np.vecdot(coef, self.ridge * coef), value)
         return tol * float(np.clip(1e4 * share[share > 0].min(initial=1.0), 1e-8, 1.0))
@@ -188,6 +183,8 @@ class _System:
             goal = min(tol, _POLISHED) if n_iter < self._free_steps else tol
             active &= relative_gaps(self.excess(gradient), value - gained, self.centring) > goal
             active &= np.vecdot(gradient, self._jacobi * gradient) > self._noise * value
+            if self.least_norm:  # the rest of the gradient may lie along what it took for null
+                active &= cg.norm[:, 0] > self._noise * value
             active &= gained < (1 + 1e-9) * value  # or else rounding has taken over
         resolved = np.vecdot(gradient, self._jacobi * gradient) / _RESOLUTION
         return _Run(-cg.solution, n_iter, gained + np.minimum(self.excess(gradient), resolved))
@@ -208,11 +205,12 @@ def _runs(system: _System, objective: Objective, max_iter: int) -> Iterator[int]
             run = exclusive_columns(source, penalised)
         if run:
             system.eliminate(run, objective)
-        most = _MOST_ELIMINATED_STEPS if system.elimination else max_iter
+        most = _MOST_ELIMINATED_STEPS if system.least_norm else max_iter
     elif (system.is_faint or not penalised) and not system.factor and source.is_sparse:
-        system.precondition_if_independent(min(choose.MOST_RANK_STEPS, max_iter // 4))
+        system.seek_row_space(min(choose.MOST_RANK_STEPS, max_iter // 4))
+        most = choose.MOST_RANK_STEPS if system.least_norm else max_iter
     yield from (most, most)
-    system.elimination = None  # it has taken a faint direction for a null one
+    system.least_norm = None  # it has taken a faint direction for a null one
     yield from (max_iter, max_iter)
 
 
