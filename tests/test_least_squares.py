@@ -17,6 +17,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import fastreg as fr
 from fastreg.data.threads import serial_blas
+from fastreg.solvers import choose
 from fastreg.solvers.statistics import column_stats
 
 SOLVERS = ["cholesky", "svd", "dual", "cg"]
@@ -472,6 +473,29 @@ def test_smooth_spectra_are_fitted_by_a_few_steps_on_the_rows(rng):
     np.testing.assert_allclose(model.coef_, coef[0], atol=1e-9)
     objective = oracle(X, y, np.ones(700), np.full(200, 1e-3))[2]
     assert model.partial_fit(X[600:], y[600:]).solution_.objective == pytest.approx(objective)
+
+
+@pytest.mark.parametrize("twist", ["plain", "weights", "far", "float32", "no_intercept"])
+def test_many_weak_columns_are_as_accurate_as_by_qr(twist, rng, monkeypatch, small_blocks):
+    monkeypatch.delattr("fastreg.solvers.statistics.measuring.refine")
+    monkeypatch.setattr(choose, "FREE_EXACT_SUMS", 0)
+    X = rng.normal(size=(700, 10)) @ rng.normal(size=(10, 150)) + 5e-4 * rng.normal(size=(700, 150))
+    X = (X + 1e3 * (twist == "far")).astype(np.float32 if twist == "float32" else float)
+    y, centred = X[:, 0] + rng.normal(size=700), twist != "no_intercept"
+    weight = rng.uniform(0.1, 3, 700) * (np.arange(700) >= 350) if twist == "weights" else None
+    with monkeypatch.context() as patch:
+        patch.delattr("fastreg.solvers.linalg.factor.Factor._weak")
+        model = fr.LinearRegression(fit_intercept=centred).fit(X, y, weight)
+    assert (model.rank_, model.solution_.n_passes) == (150, 2)
+
+    root = np.sqrt(np.ones(700) if weight is None else weight)
+    rows = np.column_stack([X.astype(float) - 1e3 * (twist == "far"), np.ones((700, 1 * centred))])
+    Q, R = np.linalg.qr(rows * root[:, None])
+    coef = np.linalg.solve(R, Q.T @ (y * root))
+    variance = np.sum((root * (y - rows @ coef)) ** 2) / (np.count_nonzero(root) - len(coef))
+    errors = np.sqrt(variance * np.sum(np.linalg.inv(R) ** 2, axis=1))[:150]
+    np.testing.assert_allclose(model.coef_, coef[:150], 0, 1e-10 * np.abs(coef).max())
+    np.testing.assert_allclose(model.summary().stderr[-150:], errors, 1e-10)
 
 
 @pytest.mark.parametrize("alpha", [0.0, 0.5])

@@ -69,6 +69,11 @@ LARGEST_TANGLE = 256  # the fullest sparse columns, which may be taken together
 LEAST_POLYNOMIAL_ROWS = 2**14  # on fewer, finding which sums repeat takes longer than summing them
 
 
+def slices_weak_columns(n_rows: int, n_features: int, n_weak: int) -> bool:
+    """Whether to sum all products again, since correcting so many columns would cost more."""
+    return n_weak > max(MANY_WEAK_COLUMNS, n_features / 2) and n_rows <= 8 * n_weak
+
+
 # Least squares and ridge
 
 LARGEST_CHOLESKY = 12_000  # the side of the largest Gram matrix worth factorising
@@ -176,6 +181,7 @@ def cg_steps_before_cholesky(source: Source, objective: Objective, method: str) 
 MODEST_FEATURES = 512  # up to here, moments cost a few passes
 LARGEST_GRAM_OF_ALL = 4096  # features
 LARGEST_GRAM_OF_PATH = 2048  # features of sparse rows, however few their entries
+LARGEST_RESTART = 2500  # features; on more, a working set of any size is quicker than Moments
 LARGEST_GRAM_OF_SET = 4096  # columns of a working set
 OVERFULL_SET = 1.25  # columns for each row
 FAR_ALPHA = 150  # times less than the largest that matters: a wide fit may then interpolate
@@ -202,7 +208,8 @@ def elastic_net_method(source: Source, moments_bytes: float, is_dense_fit: bool 
 
 def largest_working_set(source: Source, moments_bytes: float) -> float:
     """The size beyond which a fit is better begun anew, from the Moments of all columns."""
-    if source.is_sparse or elastic_net_method(source, moments_bytes, is_dense_fit=True) != "gram":
+    is_dear = source.is_sparse or source.n_features > LARGEST_RESTART
+    if is_dear or elastic_net_method(source, moments_bytes, is_dense_fit=True) != "gram":
         return float("inf")
     return source.n_features * (0.35 if (source.n_rows or 0) >= 2 * source.n_features else 0.7)
 

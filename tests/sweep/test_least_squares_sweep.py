@@ -71,6 +71,7 @@ def lower_thresholds(rng, monkeypatch):
         monkeypatch.setattr("fastreg.data.source.BLOCK_SIZE", 2**10)
         monkeypatch.setattr(choose, "LARGEST_UNTHREADED", 0)
         monkeypatch.setattr(choose, "LEAST_TRIDIAGONAL", 2)
+        monkeypatch.setattr(choose, "slices_weak_columns", lambda *_: True)
         monkeypatch.setattr("fastreg.solvers.statistics.measuring._LEAST_ROWS", 1)
 
 

@@ -108,7 +108,10 @@ def solve_moments(
     whitened = factor.pseudo_inverse_root() if method == "svd" else None
 
     def inverse(rows: np.ndarray) -> np.ndarray:
-        return factor.solve(rows) if whitened is None else rows @ whitened.T @ whitened
+        if whitened is not None:
+            return rows @ whitened.T @ whitened
+        is_rough = factor.n_weak > _MOST_STEPS * len(rows) and factor.is_roughly_inverted
+        return factor.preconditioner.solve(rows) if is_rough else factor.solve(rows)
 
     # Rough sums cannot tell a dependent column from a nearly dependent one.
     solve = factor.steadied(inverse) if moments.refined or factor.is_as_expected else inverse

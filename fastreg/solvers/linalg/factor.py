@@ -16,6 +16,8 @@ from fastreg.solvers import choose
 from fastreg.solvers.linalg.pivoting import NOISE, WEAK, Cholesky, pivot, to_least_norm
 from fastreg.solvers.linalg.twofold import EPS, few_dots, product, widened
 
+_ROUGHLY_INVERTED = 1e-11  # the least curvature, on a unit diagonal
+
 
 def rounding_noise(squares: np.ndarray, offset: np.ndarray, refined: bool) -> np.ndarray:
     """The part of each column's sum of squares that may be rounding error.
@@ -93,6 +95,8 @@ class Factor:
 
     @property
     def rank(self) -> int:
+        if self.is_roughly_inverted:
+            return self._pivoted.rank
         return int(self._pivoted.n_strong + len(self.weak_directions))
 
     def solve(self, rows: np.ndarray) -> np.ndarray:
@@ -109,7 +113,7 @@ class Factor:
 
     @property
     def null(self) -> np.ndarray:
-        return self._weak[1]
+        return np.empty((0, self.size)) if self.is_roughly_inverted else self._weak[1]
 
     def without_faint_ridge(self, noise: np.ndarray) -> "Factor | None":
         """The factor of `gram` alone, if the ridge is too faint to hold dependent columns still."""
@@ -154,6 +158,18 @@ class Factor:
     def preconditioner(self) -> Cholesky:
         """The Cholesky factor of all the columns."""
         return self._pivoted.leading(self._pivoted.rank)
+
+    @cached_property
+    def is_roughly_inverted(self) -> bool:
+        """Whether many columns are weak, yet the `preconditioner` has some digits along them all.
+
+        Then none is null, and a few more steps of refinement can spare resolving them.
+        """
+        if self.n_weak <= choose.MANY_WEAK_COLUMNS or not self._pivoted.is_clear:
+            return False
+        order, norms = self._pivoted[:2]
+        least = self.preconditioner.least_curvature()
+        return bool(least > max(_ROUGHLY_INVERTED, 1e6 * (self._noise[order] / norms**2).max()))
 
     def inverse_trace(self) -> float:
         """The inverse's trace along the weak directions, for a unit diagonal."""

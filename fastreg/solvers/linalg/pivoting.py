@@ -53,6 +53,16 @@ class Cholesky:
             out[..., self.columns] = _solved(self.upper, scaled).T / self.norms
         return out
 
+    def least_curvature(self) -> float:
+        return _least_curvature(self.upper)
+
+
+def _least_curvature(upper: np.ndarray) -> float:
+    """About the least eigenvalue of `upper.T @ upper`, by a step of inverse iteration."""
+    probe = np.random.default_rng(0).standard_normal(len(upper))
+    grown = _solved(upper, probe)
+    return float(grown @ probe / (grown @ grown))
+
 
 def _solved(upper: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """As `dpotrs`, which would first repack the whole factor even for one vector."""
@@ -138,10 +148,7 @@ def _factorise_on_threads(unit: np.ndarray, n_jobs: int | None) -> bool:
         inverse = dtrtri(corner, lower=1)[0]
         below = (unit[top : top + 2 * _TILE] for top in range(start + _TILE, size, 2 * _TILE))
         list(map_in_order(partial(_eliminate, row, inverse), below, n_jobs))
-    # Without pivoting a weak direction can hide. A step of inverse iteration brings it out.
-    probe = np.random.default_rng(0).standard_normal(size)
-    grown = _solved(unit.T, probe)
-    return bool(grown @ probe > WEAK / 100 * (grown @ grown))
+    return _least_curvature(unit.T) > WEAK / 100  # without pivoting a weak direction can hide
 
 
 def _with_last(unit: np.ndarray, first: np.ndarray, last: np.ndarray, rows: np.ndarray) -> Any:

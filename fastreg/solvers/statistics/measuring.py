@@ -99,7 +99,7 @@ def first_moments(block: Block, exact: bool, between_targets: bool = False) -> M
         gram, shift = shifted_gram(block, exact)
         return moments_of_gram(block, gram[0], shift, refined=False)
     elif square and block.storage.is_plain and not on_device(block.X):
-        weight = sliced_moments(block, mean, cross)
+        weight = sliced_moments(block, mean, cross, n_slices=3)
     elif square:
         weight = centre(*shifted_gram(block, exact), mean, cross)
     elif not (exact or on_device(block.X)):
@@ -114,6 +114,14 @@ def first_moments(block: Block, exact: bool, between_targets: bool = False) -> M
             cross[:, :p, columns] = part.twofold_cross[:, :p]
             cross[:, p, columns[p:]] = target_squares(part.twofold_cross, p)
     return _moments(block.n_rows, _counts(block), p, weight, mean, cross, exact)
+
+
+def _sharper_moments(block: Block) -> Moments:
+    """The moments of a dense block to 22 digits, which refines any pivot that is not faint."""
+    p, q = block.X.shape[1], block.X.shape[1] + block.y.shape[1]
+    mean, cross = np.zeros((2, q)), np.zeros((2, q, q))
+    weight = sliced_moments(block, mean, cross, n_slices=1) if block.total_weight else (0.0, 0.0)
+    return _moments(block.n_rows, _counts(block), p, weight, mean, cross, True)
 
 
 def _centred(n_rows: int, counts: Any, p: int, gram: np.ndarray, shift: np.ndarray) -> Moments:
@@ -194,6 +202,7 @@ def _second_read(
     reduce: Reducer,
     suffices: Callable[[Moments], bool] = lambda first: False,
     n_jobs: int | None = 1,
+    is_dense_here: bool = False,
 ) -> Moments:
     """Moments that are `refined`, unless the first suffice. Only weak directions take a read."""
     if first.refined or first.weight == 0:
@@ -209,6 +218,9 @@ def _second_read(
     diagonal = weight * variance * (variance > TINY**2)
     pivoted = pivot(first.twofold_cross[0, :p, :p], diagonal, n_jobs)
     if n_weak := len(pivoted.weak):
+        is_square = is_dense_here and first.is_square
+        if is_square and pivoted.is_clear and choose.slices_weak_columns(first.n_rows, p, n_weak):
+            return reduce(_sharper_moments, merged_into)
         # Exact sums cost no more on few columns, or on hardly more rows than weak columns.
         nearly_dependent = pivoted.lower.shape[1] > pivoted.n_strong
         if (p <= choose.CHEAP_EXACT_FEATURES and nearly_dependent) or first.n_rows <= 3 * n_weak:
@@ -301,7 +313,9 @@ def measure(
         else:
             first = polynomial or FirstRead(source, of_block, rows)
             moments = first.source.reduce(first.of_block, merged_into, first.block_rows)
-        moments = _second_read(replace(moments, coding=coding), reduce, suffices, source.n_jobs)
+        is_dense_here = not (source.is_sparse or source.device or coding)
+        moments = replace(moments, coding=coding)
+        moments = _second_read(moments, reduce, suffices, source.n_jobs, is_dense_here)
     names, flat = source.feature_names, source.flat_target
     return replace(moments, feature_names=names, flat_target=flat, coding=coding)
 
