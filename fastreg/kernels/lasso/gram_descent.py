@@ -239,7 +239,9 @@ def descend(
     trace: Trace,
 ) -> int:
     """How many alphas are done, after solving from `first` on. Call again for the rest."""
-    coef, spent = state.coef, 0.0
+    coef, spent, has_ridge = state.coef, 0.0, False
+    for j in range(len(coef)):
+        has_ridge |= penalty.l2[j] > 0
     _refresh(problem, state)
     for t in range(first, len(alphas)):
         alpha, rounds_in_noise = alphas[t], 0
@@ -263,7 +265,9 @@ def descend(
             trace.rounds[t] += 1
             polish = price <= FREE_WORK and trace.rounds[t] < POLISHING_ROUNDS
             lower = value - gap
-            if gap <= (min(tol, EXACT) if polish else tol) * lower or trace.rounds[t] >= max_rounds:
+            # A weak ridge shares a fit among dependent columns for a gain that no gap shows.
+            goal = (0.0 if has_ridge else min(tol, EXACT)) if polish else tol
+            if gap <= goal * lower or trace.rounds[t] >= max_rounds:
                 break
             rounds_in_noise += gap <= noise
             if rounds_in_noise > POLISHING_ROUNDS or not np.isfinite(gap):
