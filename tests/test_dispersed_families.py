@@ -1,5 +1,7 @@
 """The quasi-families and the estimate of theta, against statsmodels."""
 
+import math
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +12,7 @@ from panels import with_dummies
 from sklearn.exceptions import ConvergenceWarning
 
 import fastreg as fr
+from fastreg.solvers.losses.families import FAMILIES
 
 ESTIMATE = "negative.binomial(estimate)"
 
@@ -78,3 +81,10 @@ def test_counts_without_overdispersion_get_the_poisson_fit(rng):
 def test_only_a_plain_fit_estimates_theta(rng):
     with pytest.raises(ValueError, match="Only the fit of a GeneralizedLinearRegressor"):
         fr.GeneralizedLinearRegressorCV(family=ESTIMATE).fit(rng.normal(size=(20, 1)), [1, 5] * 10)
+
+
+@pytest.mark.parametrize("y", [[0, 1, 3, 1, 2], [0, 0.5, 3, 1, 2], [0, 1, 1e30], [0, 0]])
+def test_poissons_likelihood_is_the_same_with_and_without_its_table(y):
+    expected = [math.log(2) * count - 2 - math.lgamma(count + 1) for count in y]
+    found = FAMILIES["poisson"].log_likelihood(np.array(y, float), np.full(len(y), 2.0))
+    assert_allclose(found, expected, 1e-14)

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.special import gammaln, log_wright_bessel, xlog1py, xlogy
 
 from fastreg.data.block import Block
+from fastreg.data.device import on_device
 from fastreg.data.storage import Coefficients
 from fastreg.kernels import families as kernels
 from fastreg.solvers.losses.base import Derivatives, Loss, LossSums
@@ -32,6 +33,15 @@ def _bend(rate: float, miss: np.ndarray, base: np.ndarray, grown: np.ndarray) ->
 def _poisson_loss(y: np.ndarray, log_mean: np.ndarray) -> np.ndarray:
     mean, miss = np.exp(log_mean), log_mean - np.log(np.where(y > 0, y, 1.0))
     return np.where(y > 0, _bend(1, miss, y, mean), mean)
+
+
+def _log_factorial(y: np.ndarray) -> np.ndarray:
+    """Counts repeat, so a table of them is far quicker."""
+    if not on_device(y) and 0 < y.max(initial=0) < len(y):
+        counts = y.astype(np.intp).clip(0)
+        if np.array_equal(counts, y):
+            return gammaln(np.arange(counts.max() + 1) + 1.0)[counts]
+    return gammaln(y + 1)
 
 
 def _chained(outer: Derivatives, inner: Derivatives) -> Derivatives:
@@ -228,7 +238,7 @@ class Tweedie(Family):
         """The log-likelihoods. They are NaN unless the power is 0, 3 or from 1 to 2."""
         p, precision = self.power, weight / dispersion
         if p == 1:
-            return precision * (xlogy(y, mean) - mean - gammaln(y + 1))
+            return precision * (xlogy(y, mean) - mean - _log_factorial(y))
         if p == 2:
             scaled = precision * y / mean
             return precision * np.log(scaled) - scaled - gammaln(precision) - np.log(y)
@@ -365,7 +375,7 @@ class NegativeBinomial(Family):
         self, y: np.ndarray, mean: np.ndarray, weight: Any = 1.0, dispersion: float = 1.0
     ) -> np.ndarray:
         failures, odds = 1 / self.theta, self.theta * mean
-        ways = gammaln(y + failures) - gammaln(failures) - gammaln(y + 1)
+        ways = gammaln(y + failures) - gammaln(failures) - _log_factorial(y)
         return weight * (ways + xlogy(y, odds) - (y + failures) * np.log1p(odds))
 
 
