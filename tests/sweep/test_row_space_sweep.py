@@ -69,12 +69,12 @@ def test_the_fit_is_best_and_has_the_least_norm(seed, found):
 
 
 @seeds(8)
-def test_an_elimination_that_takes_a_faint_direction_for_null_keeps_the_least_norm(
-    seed, monkeypatch
-):
+@pytest.mark.parametrize(("unit", "twin"), [(1, 2e-6), (1e-3, 2e-5)])
+def test_an_elimination_beside_near_twins_keeps_the_least_norm(unit, twin, seed, monkeypatch):
+    """The nearer twins are first taken for a null direction."""
     monkeypatch.setattr(elimination, "FEWEST_ELIMINATED", 4)
     monkeypatch.setattr(choose, "LEAST_CG_TRIAL", np.inf)
-    X, y, null = draw(np.random.default_rng(seed), twin=2e-6)
+    X, y, null = draw(np.random.default_rng(seed), unit=unit, twin=twin)
     model = fr.LinearRegression(solver="cg")
     fit_and_listen(model.fit, sp.csr_array(X), y)
     assert np.abs(null @ model.coef_).max() < 1e-6 * np.linalg.norm(model.coef_)

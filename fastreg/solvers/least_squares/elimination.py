@@ -25,6 +25,7 @@ from fastreg.data.source import Source
 from fastreg.data.storage import storage_of
 from fastreg.solvers import choose
 from fastreg.solvers.linalg.pivoting import Pivoted
+from fastreg.solvers.linalg.twofold import EPS
 from fastreg.solvers.statistics.centring import Centring, far_from_zero
 
 FEWEST_ELIMINATED = 256  # columns; conjugate gradients cope with fewer
@@ -156,8 +157,9 @@ class Elimination:
         if not fits_in_memory(32.0 * k * self._size):
             return False
         if k:
-            # Rounding would tie in a column of tiny units.
-            null = self._pivoted.null_directions(self._B.shape[1], _NULL)
+            # Rounding would tie in a column of tiny units, the more if it nearly has a twin.
+            least = np.maximum(_NULL, 1e3 * EPS * self._factor.growth())
+            null = self._pivoted.null_directions(self._B.shape[1], least)
             whole = self._completed(0.0, null) * scale
             self._null = qr(whole.T, mode="economic")[0].T
         return True

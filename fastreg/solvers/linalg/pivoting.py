@@ -56,6 +56,13 @@ class Cholesky:
     def least_curvature(self) -> float:
         return _least_curvature(self.upper)
 
+    def growth(self) -> np.ndarray:
+        """About how much a solve magnifies errors in each of its columns, on the unit diagonal."""
+        if not (size := len(self.columns)):
+            return np.empty(0)
+        probes = np.random.default_rng(0).standard_normal((size, 4))
+        return np.abs(_solved(self.upper, probes)).max(axis=1)
+
 
 def _least_curvature(upper: np.ndarray) -> float:
     """About the least eigenvalue of `upper.T @ upper`, by a step of inverse iteration."""
@@ -95,7 +102,7 @@ class Pivoted(NamedTuple):
         upper = np.ascontiguousarray(self.lower[:count, :count]).T
         return Cholesky(self.order[:count], self.norms[:count], upper)
 
-    def null_directions(self, size: int, least: float = 0.0) -> np.ndarray:
+    def null_directions(self, size: int, least: np.ndarray | float = 0.0) -> np.ndarray:
         """A row for each column in the noise: itself, less its regression on those above it.
 
         Coefficients below `least`, on the unit diagonal, count as rounding and are dropped.
