@@ -16,6 +16,7 @@ from fastreg.solvers import choose
 from fastreg.solvers.elastic_net.quadratic import TOLERANCE, feasible, independent, new_trace
 from fastreg.solvers.elastic_net.tall import Tall
 from fastreg.solvers.elastic_net.wide import Wide
+from fastreg.solvers.linalg.conjugate_gradients import ratio
 from fastreg.solvers.linalg.intercept import rounded_intercepts
 from fastreg.solvers.linalg.pivoting import NOISE, pivot
 from fastreg.solvers.linalg.twofold import widened
@@ -51,7 +52,7 @@ def alpha_in_sight(
 ) -> np.ndarray:
     """An alpha to solve for first, if rounding would hide the penalty of this one; or else none."""
     norms, size = problem.norms, y_squares**0.5
-    coef = np.divide(size, norms, out=np.zeros(len(norms)), where=norms > 0)  # if it gave all of y
+    coef = ratio(np.full(len(norms), size), norms)  # if it gave all of y
     pull = (penalty.l1 + penalty.l2 * coef) * (penalty.l1 > 0)
     seen = strength_in_sight(alpha, pull, norms * size)
     return np.array([seen] if seen else [])

@@ -93,13 +93,12 @@ class _System:
         self._noise = (1e3 * EPS) ** 2 * (1 + ratio(self.centring.mean**2, variance).max())
         reads = (source.n_rows or np.inf) * source.row_size + 10 * source.n_features
         self._free_steps = min(choose.FREE_CG_READS / reads, _MOST_POLISHING)
-        self.least_norm: Elimination | RowSpace | None = None  # a preconditioner that keeps it
+        self.least_norm: RowSpace | None = None  # a preconditioner that keeps it
 
     def eliminate(self, run: range, objective: Objective) -> None:
         found = Elimination(self.source, run, self.centring, self.ridge, objective.fit_intercept)
         scale = objective.scale(self.centring.variance)
-        if found.keep_least_norm(np.sqrt(self.ridge) if self.ridge.all() else scale):
-            self.least_norm = found
+        self.least_norm = found.row_space(np.sqrt(self.ridge) if self.ridge.all() else scale)
 
     def seek_row_space(self, most_steps: int) -> None:
         """Without a ridge, take the diagonal too if the least norm can be kept."""

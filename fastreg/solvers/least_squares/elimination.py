@@ -24,6 +24,7 @@ from fastreg.data.memory import fits_in_memory
 from fastreg.data.source import Source
 from fastreg.data.storage import storage_of
 from fastreg.solvers import choose
+from fastreg.solvers.least_squares.row_space import RowSpace
 from fastreg.solvers.linalg.pivoting import Pivoted
 from fastreg.solvers.linalg.twofold import EPS
 from fastreg.solvers.statistics.centring import Centring, far_from_zero
@@ -142,7 +143,6 @@ class Elimination:
         self._pivoted = Pivoted(order - 1, norms[order - 1], lower[:, :rank], rank)
         self._factor = self._pivoted.leading(rank)
         self._size = source.n_features
-        self._null = np.empty((0, self._size))
 
     def _completed(self, own: np.ndarray | float, others: np.ndarray) -> np.ndarray:
         """Whole vectors, from their entries in the rest and their own scaled right-hand side."""
@@ -151,24 +151,20 @@ class Elimination:
         out[:, self._levels] = (own - others @ self._B.T) / self._root
         return out
 
-    def keep_least_norm(self, scale: np.ndarray) -> bool:
-        """Whether memory allows it. If so, later steps have the least norm of `scale * step`."""
-        self._scale, k = scale, len(self._pivoted.weak)
-        if not fits_in_memory(32.0 * k * self._size):
-            return False
-        if k:
+    def row_space(self, scale: np.ndarray) -> RowSpace | None:
+        """Its steps with the least norm of `scale * step`, if memory allows."""
+        if not fits_in_memory(32.0 * len(self._pivoted.weak) * self._size):
+            return None
+        basis = np.empty((0, self._size))
+        if len(self._pivoted.weak):
             # Rounding would tie in a column of tiny units, the more if it nearly has a twin.
             least = np.maximum(_NULL, 1e3 * EPS * self._factor.growth())
             null = self._pivoted.null_directions(self._B.shape[1], least)
-            whole = self._completed(0.0, null) * scale
-            self._null = qr(whole.T, mode="economic")[0].T
-        return True
+            basis = qr((self._completed(0.0, null) * scale).T, mode="economic")[0].T
+        return RowSpace(self._solve, basis / scale, basis * scale)
 
-    def solve(self, rows: np.ndarray) -> np.ndarray:
-        null, scale = self._null, self._scale
-        rows = rows - (rows / scale) @ null.T @ null * scale
+    def _solve(self, rows: np.ndarray) -> np.ndarray:
         own = rows[:, self._levels] / self._root
         sides = -(own @ self._B)
         sides[:, : len(self._rest)] += rows[:, self._rest]
-        step = self._completed(own, self._factor.solve(sides))
-        return step - (step * scale) @ null.T @ null / scale
+        return self._completed(own, self._factor.solve(sides))
