@@ -104,6 +104,30 @@ def test_a_fit_is_at_its_optimum_or_says_so(seed, monkeypatch):
     assert_optimal(draw_model(rng, d, k), d, Y, Y)
 
 
+def weak(rng, Z):
+    """Columns that two factors explain to about three digits."""
+    X = Z[:, :2] @ rng.normal(size=(2, Z.shape[1])) + 10 ** -rng.uniform(2.7, 3.7) * Z
+    return X + pick(rng, 0, 100), Z
+
+
+@seeds(40)
+def test_the_routes_for_many_weak_columns_or_wide_rows_reach_the_optimum(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    for name, lowered in [
+        ("LARGEST_UNCOMPILED", 0),
+        ("FREE_EXACT_SUMS", 0),
+        ("MANY_WEAK_COLUMNS", 0),
+        ("LEAST_TRIDIAGONAL", 2),
+        ("slices_weak_columns", lambda *_: True),
+    ]:
+        monkeypatch.setattr(choose, name, lowered)
+    d = draw_design(rng, [weak], storages=["C", "F", "float32", "frame"])
+    Y = d.signal[:, None] + pick(rng, 1e-3, 1) * rng.normal(size=(len(d.X), 1))
+    alphas = d.weight.mean() * np.array([1, 30])
+    model = fr.RidgeCV(alphas) if d.shape == "wide" else fr.LinearRegression()
+    assert_optimal(model, d, Y, Y)
+
+
 @seeds(30)
 def test_a_ridge_classifier_is_at_its_optimum_or_says_so(seed, monkeypatch):
     rng = np.random.default_rng(seed)
